@@ -1,0 +1,1 @@
+"""The records and mechanisms that every other folder builds on."""

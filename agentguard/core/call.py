@@ -1,0 +1,245 @@
+"""A call on its way through the chain, and how a stage reports on it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.failures import describe
+from agentguard.core.policy import Policy
+from agentguard.core.run import Outcome, Run
+from agentguard.core.violation import Action, Kind, Layer, Violation
+
+E = TypeVar("E", bound=GuardError)
+
+STRIKES = 3
+"""The number of business violations of one rule that ends a run."""
+
+CALL: ContextVar[Call | None] = ContextVar("agentguard.call", default=None)
+
+
+def current_call() -> Call | None:
+    """The innermost guarded call that this code is part of, or ``None``."""
+    return CALL.get()
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Call:
+    """One call of a guarded function, as middleware, checks and fallbacks see it.
+
+    For users: ``layer``, ``name``, ``arguments``, ``run``, ``attempt``, ``error``, ``reply`` and
+    ``idempotency_key``. The rest is how the library's own stages talk to each other.
+    """
+
+    policy: Policy
+    layer: Layer
+    name: str
+    arguments: dict[str, Any]
+    run: Run
+    is_async: bool = False
+    attempt: int = 1
+    """Counts from 1, and goes up with each retry and re-ask."""
+    error: Exception | None = None
+    """Why the previous attempt failed."""
+    reply: str | None = None
+    """The text of the latest model reply that broke its contract."""
+
+    parent: Call | None = None
+    function: Callable[..., Any] | None = None
+    """What a toolset was given, which may be other decorators around the guarded function."""
+    guarded_outside: object = None
+    """The site whose own wrapper must let this call straight through."""
+    positional: int = 0
+    """How many of the arguments the caller passed by position."""
+    injected: dict[str, Any] | None = None
+    dispatched: bool = False
+    """Whether a model wrote this call, through a toolset."""
+    unknown: bool = False
+    """Whether the model made the tool's name up."""
+    written: Any = None
+    """The argument text that the model wrote, with what came of reading it."""
+    rendered: tuple[Any, str] | None = None
+    """A result, and the text that stands for it."""
+    notes: tuple[str, ...] = ()
+    """Sentences to add to what the model is told."""
+    violation: Violation | None = None
+    """The latest one."""
+    outcome: Outcome | None = None
+    remedy: Action = "blocked"
+    """What a fault would lead to at this point of the chain, for shadow mode to record."""
+    excused: GuardError | None = None
+    """What would have been raised but for shadow mode."""
+    settled: Exception | None = None
+    started: bool = False
+    """Whether the function's body was entered."""
+    returned: bool = False
+    writes: bool = False
+    wrote: bool = False
+    """Whether a write has started, in this call or in one inside it."""
+    streams: bool = False
+    emitted: bool = False
+    """Whether the consumer of a stream has been handed an item."""
+    inner_retries_spent: bool = False
+    loop_history: Any = None
+    model: str | None = None
+    provider: str | None = None
+    tokens: tuple[int, int] = (0, 0)
+    counted_reply: object = None
+    _idempotency_key: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Call {self.layer} {self.name} attempt={self.attempt}>"
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same on every attempt. Hand it to a service that drops duplicates."""
+        with self.run.lock:
+            if self._idempotency_key is None:
+                self._idempotency_key = os.urandom(16).hex()
+            return self._idempotency_key
+
+    def enclosing(self) -> list[Call]:
+        """The guarded calls around this one, innermost first."""
+        calls, call = [], self.parent
+        while call is not None:
+            calls.append(call)
+            call = call.parent
+        return calls
+
+    def start(self) -> None:
+        """Note that the function's body may be running from here on."""
+        self.started = True
+        if self.writes:
+            for call in (self, *self.enclosing()):
+                call.wrote = True
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait in the way that suits the function: around a sync one, this blocks."""
+        if self.is_async:
+            await self.policy.clock.asleep(seconds)
+        else:
+            self.policy.clock.sleep(seconds)
+
+    def report(
+        self,
+        rule: str,
+        message: str,
+        action: Action = "warned",
+        *,
+        kind: Kind = "technical",
+        private: bool = False,
+        field: str | None = None,
+        repair: str | None = None,
+    ) -> bool:
+        """Record a violation that raises nothing. Returns whether its rule is enforced."""
+        violation = self._violation(rule, message, action, kind, field, repair)
+        self._record(violation, private)
+        return violation.enforced
+
+    def make_error(
+        self,
+        error_type: type[E],
+        rule: str,
+        message: str,
+        feedback: str | None = None,
+        *,
+        kind: Kind = "technical",
+        private: bool = False,
+        field: str | None = None,
+    ) -> E:
+        error = error_type(self._violation(rule, message, "blocked", kind, field), feedback)
+        error.private = private
+        return error
+
+    def refuse(self, error: GuardError, *, ends: Run | None = None) -> None:
+        """Record and raise what no stage may heal. Returns only when the rule is shadowed."""
+        if not self.settle(error, "blocked"):
+            self.excused = error
+            return
+        if ends is not None:
+            ends.end(error)
+        raise error
+
+    def fault(self, error: GuardError) -> None:
+        """Raise what an outer stage may heal, and leave the recording to that stage.
+
+        Returns only when the rule is shadowed.
+        """
+        if error.violation.enforced:
+            raise error
+        self.excused = error
+        self.settle(error, self.remedy)
+
+    def settle(self, error: Exception, action: Action) -> bool:
+        """Record what is done about ``error``. Returns False if its rule is shadowed."""
+        rule = self.rule_of(error)
+        if isinstance(error, GuardError):
+            was, private = error.violation, error.private
+            violation = self._violation(rule, was.message, action, was.kind, was.field)
+            if not error.recorded:
+                error.violation, error.recorded = violation, True
+        elif private := isinstance(error, Refuse):
+            violation = self._violation(rule, str(error), action, "business")
+        else:
+            message = f"{self.name} raised {describe(error)}"
+            violation = self._violation(rule, message, action, "technical")
+        if not violation.enforced:
+            if error is self.settled:
+                return False
+            self.settled = error
+        self._record(violation, private)
+        if isinstance(error, GuardError) and violation.enforced:
+            self._escalate(error)
+        return violation.enforced
+
+    def rule_of(self, error: Exception) -> str:
+        if isinstance(error, GuardError):
+            return error.violation.rule
+        return f"{self.layer}.refused" if isinstance(error, Refuse) else f"{self.layer}.error"
+
+    def _escalate(self, error: GuardError) -> None:
+        violation = error.violation
+        if violation.kind == "security":
+            for run in self.run.lineage:
+                run.end(error)
+        elif violation.kind == "business":
+            key = "strikes", violation.rule
+            with self.run.lock:
+                strikes = self.run.memory[key] = self.run.memory.get(key, 0) + 1
+            if strikes >= STRIKES:
+                self.run.end(error)
+
+    def _violation(
+        self,
+        rule: str,
+        message: str,
+        action: Action,
+        kind: Kind,
+        field: str | None = None,
+        repair: str | None = None,
+    ) -> Violation:
+        return Violation(
+            layer=self.layer,
+            rule=rule,
+            target=self.name,
+            kind=kind,
+            action=action,
+            enforced=self.policy.enforces(rule),
+            message=message,
+            trace_id=self.run.trace_id,
+            session_id=self.run.session_id,
+            version=self.policy.version,
+            field=field,
+            repair=repair,
+        )
+
+    def _record(self, violation: Violation, private: bool) -> None:
+        self.violation = violation
+        for run in self.run.lineage:
+            run.violations.append(violation)
+            run.trim(run.violations)
+        self.policy.observer.violation(violation, self.run, private)

@@ -1,0 +1,71 @@
+"""What a guard's stages know about the guard."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from agentguard.core.clock import Clock
+
+if TYPE_CHECKING:
+    from agentguard.core.call import Call
+    from agentguard.core.run import Run, Step
+    from agentguard.core.violation import Violation
+
+
+class Observer:
+    """Is told what happens. This one keeps silent; none may raise."""
+
+    def run_entered(self, run: Run) -> None:
+        """May set ``run.trace_id``, and ``run.observed`` to hear of the run's calls."""
+
+    def run_left(self, run: Run) -> None:
+        """The ``with`` block is over, in the context that entered it."""
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        """The block is over and so is every stream that it started."""
+
+    def call_started(self, call: Call) -> object:
+        """Returns a handle for ``call_finished``."""
+        return None
+
+    def call_finished(
+        self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
+    ) -> None:
+        pass
+
+    def violation(self, violation: Violation, run: Run, private: bool) -> None:
+        """``private`` says that the message may hold users' content."""
+
+    def breaker_changed(self, target: str, state: str) -> None:
+        pass
+
+    def current_span(self, run: Run) -> tuple[str, str] | None:
+        """The id and trace flags of the span that is open in this context, if any."""
+        return None
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    """The most that one run may spend."""
+
+    tokens: float = math.inf
+    seconds: float = math.inf
+    model_calls: float = math.inf
+    tool_calls: float = math.inf
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    name: str
+    version: str | None
+    shadow: tuple[str, ...]
+    """Patterns of the rules that are recorded but not enforced."""
+    allowance: Allowance
+    clock: Clock
+    observer: Observer
+
+    def enforces(self, rule: str) -> bool:
+        return not (self.shadow and any(fnmatchcase(rule, pattern) for pattern in self.shadow))

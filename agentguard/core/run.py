@@ -1,0 +1,247 @@
+"""A run: one user request, with its trace, session, spending and violations."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar, Token, copy_context
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
+
+from agentguard.core.errors import ConfigError, GuardError
+from agentguard.core.options import names, require_count, require_type
+from agentguard.core.policy import Policy
+from agentguard.core.violation import Layer, Violation
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_RECORDS = 2_000
+"""How many steps, and how many violations, a run keeps. The oldest go first."""
+
+RUN: ContextVar[Run | None] = ContextVar("agentguard.run", default=None)
+
+_TRACEPARENT = re.compile(
+    r"(?:00|(?P<later>(?!00|ff)[0-9a-f]{2}))-(?!0{32})(?P<trace>[0-9a-f]{32})"
+    r"-(?!0{16})(?P<span>[0-9a-f]{16})-(?P<flags>[0-9a-f]{2})(?(later)(?:-.*)?)"
+)
+
+
+def current_run() -> Run | None:
+    """The run that this code is part of, or ``None``."""
+    return RUN.get()
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Principal:
+    """Who a run acts for."""
+
+    id: str
+    tenant: str | None
+    scopes: tuple[str, ...]
+
+    def __init__(self, id: str, tenant: str | None = None, scopes: Iterable[str] = ()) -> None:
+        require_type("A principal's id", id, str, "a string")
+        require_type("A principal's tenant", tenant, str | None, "a string")
+        several = isinstance(scopes, Iterable) and not isinstance(scopes, str)
+        object.__setattr__(self, "id", id)
+        object.__setattr__(self, "tenant", tenant)
+        object.__setattr__(self, "scopes", names("scopes", list(scopes) if several else scopes))
+
+
+@dataclass(slots=True)
+class Usage:
+    """What a run has spent, failed attempts and child runs included."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+Outcome = Literal["ok", "degraded", "refused", "failed", "unknown", "interrupted"]
+
+
+@dataclass(slots=True)
+class Step:
+    """A guarded call that has finished."""
+
+    layer: Layer
+    name: str
+    outcome: Outcome
+    duration: float
+    """Seconds, retries and their waits included."""
+    attempts: int
+
+
+class Run:
+    """One user request. Open it with ``guard.run()``, in ``with`` or ``async with``."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        session_id: str | None = None,
+        principal: Principal | None = None,
+        traceparent: str | None = None,
+    ) -> None:
+        self.policy = policy
+        self.session_id = session_id
+        self.principal = principal
+        self.violations: list[Violation] = []
+        self.steps: list[Step] = []
+        self.usage = Usage()
+        self.memory: dict[object, Any] = {}
+        """What the stages remember for the length of this run, each under its own key."""
+        self.lineage: tuple[Run, ...] = (self,)
+        """This run, then each run around it."""
+        self.lock = threading.RLock()
+        self.started = policy.clock.now()
+        self.observed = False
+        """Whether tracing or metrics want to hear of each call."""
+        self.telemetry: Any = None
+        """The observer's own notes on this run."""
+        self.remote_parent: tuple[str, str] | None = None
+        """The span id and trace flags of the ``traceparent`` that was taken in."""
+        self.error: GuardError | None = None
+        """What ended the run, if anything did."""
+        self.dropped = 0
+        """How many old steps and violations were let go to bound memory."""
+        self.closed = False
+        self.loop_history: Any = None
+        self._token: Token[Run | None] | None = None
+        self._exit_error: BaseException | None = None
+        self._holds = 1
+        # A malformed header starts a new trace, as the W3C standard asks.
+        if traceparent and (header := _TRACEPARENT.fullmatch(traceparent.strip())):
+            self.trace_id: str = header["trace"]
+            self.remote_parent = header["span"], header["flags"]
+        else:
+            self.trace_id = os.urandom(16).hex()
+
+    def __repr__(self) -> str:
+        return f"<Run {self.policy.name} trace_id={self.trace_id} session_id={self.session_id!r}>"
+
+    @property
+    def elapsed(self) -> float:
+        return self.policy.clock.now() - self.started
+
+    @property
+    def traceparent(self) -> str:
+        """A W3C header value that lets another service continue this trace."""
+        span = self.policy.observer.current_span(self)
+        if span is None:
+            flags = self.remote_parent[1] if self.remote_parent else "01"
+            span = self.memory.setdefault("span", (os.urandom(8).hex(), flags))
+        return f"00-{self.trace_id}-{span[0]}-{span[1]}"
+
+    def add_usage(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
+        """Count tokens that the guard could not read from a reply."""
+        require_count("input_tokens", input_tokens, 0)
+        require_count("output_tokens", output_tokens, 0)
+        with self.lock:
+            for run in self.lineage:
+                run.usage.input_tokens += input_tokens
+                run.usage.output_tokens += output_tokens
+
+    def bind(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Return ``function`` made to run inside this run, on whichever thread calls it."""
+        context = copy_context()
+        context.run(RUN.set, self)
+
+        @functools.wraps(function)
+        def bound(*args: P.args, **kwargs: P.kwargs) -> R:
+            return context.copy().run(function, *args, **kwargs)
+
+        @functools.wraps(function)
+        async def bound_async(*args: Any, **kwargs: Any) -> Any:
+            import asyncio
+
+            coroutine: Any = function(*args, **kwargs)
+            return await asyncio.create_task(coroutine, context=context.copy())
+
+        return cast(
+            "Callable[P, R]", bound_async if inspect.iscoroutinefunction(function) else bound
+        )
+
+    def __enter__(self) -> Self:
+        if self._token is not None:
+            raise ConfigError("A run can be entered once. Call guard.run() for each request.")
+        parent = RUN.get()
+        # A worker task started during some earlier request still carries that request's run.
+        if parent is not None and not parent.closed:
+            self._become_child_of(parent)
+        self._token = RUN.set(self)
+        self.policy.observer.run_entered(self)
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self.policy.observer.run_left(self)
+        if self._token is not None:
+            with suppress(ValueError):  # some web frameworks leave in another context
+                RUN.reset(self._token)
+        self._exit_error = error
+        self.release()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(
+        self, type_: object, error: BaseException | None, traceback: object
+    ) -> None:
+        self.__exit__(type_, error, traceback)
+
+    def hold(self) -> None:
+        """Keep the run open past its ``with`` block, until ``release``."""
+        with self.lock:
+            self._holds += 1
+
+    def release(self) -> None:
+        with self.lock:
+            self._holds -= 1
+            if self._holds or self.closed:
+                return
+            self.closed = True
+            error, self._exit_error = self._exit_error, None
+        self.policy.observer.run_finished(self, self.error or error)
+        if len(self.lineage) > 1:
+            self.lineage[1].release()
+
+    def end(self, error: GuardError) -> None:
+        """Make every new call in this run, and in its children, raise ``error``."""
+        with self.lock:
+            if self.error is None:
+                self.error = error
+
+    @property
+    def ended(self) -> bool:
+        return any(run.error is not None for run in self.lineage)
+
+    def raise_if_ended(self) -> None:
+        for run in self.lineage:
+            if run.error is not None:
+                raise run.error.with_traceback(None)
+
+    def trim(self, records: list[Any]) -> None:
+        """Bound ``steps`` or ``violations``."""
+        with self.lock:
+            if len(records) > MAX_RECORDS:
+                del records[: MAX_RECORDS // 10]
+                self.dropped += MAX_RECORDS // 10
+
+    def _become_child_of(self, parent: Run) -> None:
+        self.lineage = (self, *parent.lineage)
+        self.lock = parent.lock
+        self.trace_id = parent.trace_id
+        self.remote_parent = parent.remote_parent
+        self.session_id = self.session_id or parent.session_id
+        self.principal = self.principal or parent.principal
+        parent.hold()

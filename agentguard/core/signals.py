@@ -1,0 +1,55 @@
+"""Exceptions that steer a program and are no failure. The guard lets them through untouched."""
+
+from functools import lru_cache
+
+# Matched by package and class name, so that no framework has to be imported.
+_FRAMEWORK_SIGNALS = {
+    "concurrent": {"CancelledError"},
+    "langgraph": {"GraphBubbleUp"},
+    "ag2": {"HumanInputError"},
+    "agents": {
+        "InputGuardrailTripwireTriggered",
+        "OutputGuardrailTripwireTriggered",
+        "ToolInputGuardrailTripwireTriggered",
+        "ToolOutputGuardrailTripwireTriggered",
+        "MaxTurnsExceeded",
+    },
+    "pydantic_ai": {
+        "ApprovalRequired",
+        "CallDeferred",
+        "ModelRetry",
+        "RetryModelRequest",
+        "RunCancelled",
+        "SkipModelRequest",
+        "SkipToolExecution",
+        "SkipToolValidation",
+        "ToolFailed",
+        "UsageLimitExceeded",
+    },
+    "mcp": {"MCPError", "McpError"},
+    "crewai": {"HookAborted", "HumanFeedbackPending"},
+    "asyncio": {"CancelledError"},
+    "builtins": {"StopIteration", "StopAsyncIteration"},
+}
+
+
+class CarriedStop(BaseException):
+    """Takes a ``StopIteration`` through coroutines, which would turn it into an error."""
+
+    def __init__(self, stop: StopIteration) -> None:
+        self.stop = stop
+
+
+@lru_cache(maxsize=512)
+def lineage(error_type: type) -> frozenset[tuple[str, str]]:
+    """The top-level package and the name of a class and of each of its bases."""
+    return frozenset((cls.__module__.partition(".")[0], cls.__name__) for cls in error_type.__mro__)
+
+
+def is_control_flow(error: BaseException) -> bool:
+    if not isinstance(error, Exception):
+        return True
+    if isinstance(error, ExceptionGroup):
+        return any(map(is_control_flow, error.exceptions))
+    error_type: type = type(error)
+    return any(name in _FRAMEWORK_SIGNALS.get(package, ()) for package, name in lineage(error_type))

@@ -1,0 +1,89 @@
+"""Running a chain around a generator.
+
+The chain is one coroutine for the whole stream, so spans, breakers and middleware cover all of it.
+``emit`` suspends that coroutine with an item, and the drivers here hand the item to the consumer.
+"""
+
+import types
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextvars import Context
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.chain import SUSPENDED
+from agentguard.core.errors import ConfigError
+
+Chain = Coroutine[Any, Any, Any]
+
+
+class ConsumerSignal(BaseException):
+    """The consumer closed the stream or threw into it. That is no failure of the function."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class _Item:
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class _End(_Item):
+    __slots__ = ()
+
+
+@types.coroutine
+def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
+    """Hand over one item. Returns what the consumer sends back."""
+    call.emitted = True
+    return (yield _Item(value))
+
+
+def iterate(start: Callable[[], Chain], context: Context) -> Generator[Any, Any, Any]:
+    chain = start()
+    resume: Any = chain.send, None
+    while True:
+        item = _step(context, *resume)
+        if isinstance(item, _End):
+            return item.value
+        if not isinstance(item, _Item):
+            context.run(chain.close)
+            raise ConfigError(SUSPENDED)
+        try:
+            resume = chain.send, (yield item.value)
+        except BaseException as error:
+            resume = chain.throw, ConsumerSignal(error)
+
+
+async def aiterate(start: Callable[[], Chain], context: Context) -> AsyncGenerator[Any, Any]:
+    chain = start()
+    resume: Any = chain.send, None
+    while not isinstance(item := await _until_item(chain, context, resume), _End):
+        try:
+            resume = chain.send, (yield item.value)
+        except BaseException as error:
+            resume = chain.throw, ConsumerSignal(error)
+
+
+@types.coroutine
+def _until_item(chain: Chain, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
+    """Pass the chain's waits on to the event loop until it has an item."""
+    while not isinstance(waiting := _step(context, *resume), _Item):
+        try:
+            resume = chain.send, (yield waiting)
+        except BaseException as error:
+            resume = chain.throw, error
+    return waiting
+
+
+def _step(context: Context, method: Any, value: Any) -> Any:
+    # In the stream's own context, so that its run never shows in the consumer's.
+    try:
+        return context.run(method, value)
+    except StopIteration as done:
+        return _End(done.value)
+    except ConsumerSignal as signal:
+        error = signal.error
+    raise error

@@ -1,0 +1,125 @@
+"""Running a check, and acting on what it answers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from agentguard.core.call import Call
+from agentguard.core.chain import resolve
+from agentguard.core.errors import ContractError, GuardError, PolicyError, SecurityError
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.options import require_choice, require_type
+from agentguard.core.violation import Kind
+
+Check = Callable[[Any], Any]
+
+_ERRORS: dict[str, type[GuardError]] = {
+    "technical": ContractError,
+    "business": PolicyError,
+    "security": SecurityError,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Fail:
+    """A check's verdict that the value is not acceptable.
+
+    A ``technical`` failure may be re-asked or degraded, a ``business`` one is refused, and a
+    ``security`` one ends the run. With ``action="warn"`` it is only recorded.
+    """
+
+    message: str
+    _: KW_ONLY
+    kind: Kind = "business"
+    action: Literal["block", "blocked", "warn", "warned"] = "block"
+
+    def __post_init__(self) -> None:
+        require_type("A Fail's message", self.message, str, "a string")
+        require_choice("kind", self.kind, _ERRORS)
+        require_choice("action", self.action, ("block", "blocked", "warn", "warned"))
+
+
+@dataclass(frozen=True, slots=True)
+class Replace:
+    """A check's verdict that ``value`` is to be used instead. In ``before``, the new arguments."""
+
+    value: Any
+    message: str = "a check rewrote the value"
+
+
+class FailOpen:
+    """A check whose crash is a warning."""
+
+    def __init__(self, check: Check) -> None:
+        self.__wrapped__ = check
+        self.__name__ = name_of(check)
+
+    def __call__(self, value: Any) -> Any:
+        return self.__wrapped__(value)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    function = getattr(function, "func", function)  # a functools.partial
+    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
+    """Put ``value`` through ``checks`` in order, and return it as they left it."""
+    for check in checks:
+        if (replacement := await _judge(call, check, value)) is not None:
+            value = replacement.value
+    return value
+
+
+async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
+    try:
+        verdict = check(value)
+        if verdict is None or verdict is True:
+            return None
+        verdict = await resolve(call, verdict)
+    except Exception as error:
+        if not is_failure(error):
+            raise
+        call.run.raise_if_ended()
+        _crashed(call, check, f"raised {describe(error)}", error)
+        return None
+    if verdict is None or verdict is True:
+        return None
+
+    name = name_of(check)
+    rule = f"check.{name}"
+    if isinstance(verdict, Replace):
+        if value is call and not isinstance(verdict.value, dict):
+            _crashed(call, check, "replaced the arguments with something other than a dict")
+        elif call.report(rule, verdict.message, "repaired", private=True):
+            if value is not call:
+                return verdict
+            call.arguments = verdict.value
+        return None
+    if verdict is False or isinstance(verdict, str):
+        verdict = Fail(verdict or f"the check {name} failed")
+    if not isinstance(verdict, Fail):
+        _crashed(call, check, f"returned {type(verdict).__name__}, which is not a verdict")
+    elif verdict.action.startswith("warn"):
+        call.report(rule, verdict.message, kind=verdict.kind, private=True)
+    else:
+        error_type = _ERRORS[verdict.kind]
+        refusal = call.make_error(
+            error_type, rule, verdict.message, kind=verdict.kind, private=True
+        )
+        if verdict.kind == "technical":
+            call.fault(refusal)
+        else:
+            call.refuse(refusal)
+    return None
+
+
+def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None) -> None:
+    message = f"the check {name_of(check)} {how}"
+    if isinstance(check, FailOpen):
+        call.report("check.crashed", message)
+        return
+    feedback = "A required check could not be completed, so this was refused."
+    error = call.make_error(PolicyError, "check.crashed", message, feedback)
+    error.__cause__ = cause
+    call.refuse(error)
