@@ -1,0 +1,168 @@
+"""Finding the JSON in a reply, among prose, fences, tags and reasoning."""
+
+import re
+from typing import Any, NamedTuple
+
+from agentguard.parsing.findings import NOTHING, Mismatch, Problem
+from agentguard.parsing.strings import BARE_KEY, QUOTES, SPACE
+from agentguard.parsing.syntax import CUT_OFF, Reader, Unreadable, read_whole
+
+_REASONING = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis"
+_OPENS_REASONING = rf"<(?:\w{{1,10}}:)?(?:{_REASONING})(?:\s[^<>]{{0,100}})?>|\[THINK\]|◁think▷"
+_OPENS_REASONING += r"|<\|begin_of_thought\|>|<\|channel\|>analysis"
+_CLOSES_REASONING = rf"</(?:\w{{1,10}}:)?(?:{_REASONING})>|\[/THINK\]|◁/think▷"
+_CLOSES_REASONING += r"|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+_OTHER_LANGUAGES = "bash|sh|shell|zsh|console|powershell|sql|css|html|c|cpp|java|go|rust|latex"
+_LANDMARK = re.compile(
+    r"(?=[<\[\]{}［］｛｝`◁])"
+    rf"(?:(?P<reasoning>{_OPENS_REASONING})|(?P<reasoned>{_CLOSES_REASONING})"
+    rf"|(?P<code>```(?:{_OTHER_LANGUAGES})[ \r]*+\n)|(?P<open>[\[{{［｛])|(?P<close>[\]}}］｝]))",
+    re.IGNORECASE,
+)
+_REASONING_TAG = re.compile(rf"(?P<open>{_OPENS_REASONING})|{_CLOSES_REASONING}", re.IGNORECASE)
+_REASONING_END = re.compile(_CLOSES_REASONING, re.IGNORECASE)
+_GAP = rf"[{SPACE}]*+"
+_LOOKS_LIKE_JSON = re.compile(
+    rf"[{{｛]{_GAP}(?:[{QUOTES}]|{BARE_KEY}{_GAP}[:：]|//|/\*|\\\")"
+    rf"|[\[［]{_GAP}(?:[{QUOTES}{{｛]|\[{_GAP}[{QUOTES}{{\[\d]|(?:\.\.\.|…){_GAP},)"
+)
+_LOOKS_LIKE_LIST = re.compile(rf"[\[［]{_GAP}(?:-?[\d.]++|true|false|null){_GAP}[,，]")
+_MEMBER_FOLLOWS = re.compile(
+    rf"{_GAP}[,，]{_GAP}(?:[{QUOTES}][^{QUOTES}\n]{{1,100}}[{QUOTES}]{_GAP}[:：]|\.\.\.|…|\Z)"
+)
+_KEY_PRECEDES = re.compile(rf"[{QUOTES}]\s*[:：]\s*\Z")
+_ENCODED = re.compile(rf'"{_GAP}(?:[\[{{]|\\")')
+_FENCED = re.compile(r"(`{3,}+|~{3,}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
+_INVISIBLE = " \t\r\n\ufeff\u200b\u200c\u200d\u2060\u00a0\u3000"
+
+
+class Candidate(NamedTuple):
+    value: Any
+    repairs: frozenset[str]
+
+
+class Search:
+    """One pass over a reply. Every character is looked at a bounded number of times."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._start_answer(0)
+
+    def _start_answer(self, at: int) -> None:
+        self.answer_start = self._last_end = at
+        self.candidates: list[Candidate] = []
+        self._damage: Mismatch | None = None
+        self._prose_brackets = 0
+        self._after_key = False
+
+    def run(self) -> list[Candidate]:
+        """The objects and lists of the answer. Raises if any part of it is broken or cut off."""
+        text, at = self.text, 0
+        while not self._is_encoded(at) and (landmark := _LANDMARK.search(text, at)):
+            at = landmark.end()
+            if landmark.lastgroup == "open":
+                at = self._read(landmark.start())
+            elif landmark.lastgroup == "close":
+                self._stray_bracket(landmark.start())
+            elif landmark.lastgroup == "code":
+                end = text.find("```", at)
+                at = len(text) if end < 0 else end + 3
+            elif landmark.lastgroup == "reasoned":
+                self._start_answer(at)  # a chat template ate the opening tag
+            else:
+                at = self._skip_reasoning(at)
+        if self._damage is not None:
+            raise self._damage
+        return self.candidates
+
+    def bare_answer(self) -> Candidate:
+        """The answer as one scalar, for when it holds no object or list."""
+        answer = self.text[self.answer_start :].strip(_INVISIBLE)
+        if fenced := _FENCED.fullmatch(answer):
+            answer = fenced[2].strip(_INVISIBLE)
+        repairs = frozenset(["extracted"] if answer != self.text.strip() else [])
+        try:
+            return Candidate(read_whole(answer), repairs)
+        except Unreadable as error:
+            if answer.startswith('"') and error.complaint == CUT_OFF:
+                raise Mismatch.of(CUT_OFF) from None
+            return Candidate(answer, repairs | {"bare_text"})
+
+    def _is_encoded(self, at: int) -> bool:
+        """Whether the whole answer is JSON inside a JSON string."""
+        if at != self.answer_start:
+            return False
+        head = self.text[at : at + 100].lstrip(_INVISIBLE)
+        return bool(_ENCODED.match(re.sub(r"^```\w*\s*", "", head)))
+
+    def _skip_reasoning(self, at: int) -> int:
+        depth = 1
+        for tag in _REASONING_TAG.finditer(self.text, at):
+            depth += 1 if tag["open"] else -1
+            if depth == 0:
+                if not self.candidates:
+                    self.answer_start = tag.end()
+                return tag.end()
+        raise Mismatch.of("the reply ends inside its reasoning, with no answer")
+
+    def _read(self, start: int) -> int:
+        text, reader = self.text, Reader(self.text)
+        before = text[max(self._last_end, start - 40) : start]
+        if before.endswith('"') and text.startswith(('{\\"', '[\\"', '[{\\"'), start):
+            start, before = start - 1, before[:-1]  # JSON in a string, among prose
+        try:
+            value, end = reader.value(start, 0, ":")
+        except Unreadable as error:
+            return self._unreadable(start, error)
+        lead = before.rstrip(" \t")[-1:]
+        if self._prose_brackets and before.rstrip()[-1:] in tuple(",，:：[［"):
+            self._damaged("it is part of a larger value that is not valid JSON")
+        elif _MEMBER_FOLLOWS.match(text, end):
+            self._damaged("the JSON closes before its last members")
+        trivial = not value or (type(value) is list and len(value) == 1 and type(value[0]) is int)
+        # In a sentence, {} is a figure of speech and [1] a citation.
+        in_sentence = lead not in _INVISIBLE + "`>:：" or text[end : end + 2].strip().isalpha()
+        if not (trivial and in_sentence and not before.endswith(("```json", "```json "))):
+            if (text[:start].strip(" \t\r\n") if start < 100 else True) or (
+                end < len(text) and not text[end : end + 100].isspace()
+            ):
+                reader.repairs.add("extracted")
+            self.candidates.append(Candidate(value, frozenset(reader.repairs)))
+            self._after_key = bool(_KEY_PRECEDES.search(before))
+            self._last_end = end
+        return end
+
+    def _unreadable(self, start: int, error: Unreadable) -> int:
+        text = self.text
+        opens_answer = start < self.answer_start + 100 and not re.sub(
+            r"```\w*", "", text[self.answer_start : start]
+        ).strip(_INVISIBLE)
+        if not (
+            error.position >= len(text)
+            or _LOOKS_LIKE_JSON.match(text, start)
+            or (opens_answer and _LOOKS_LIKE_LIST.match(text, start))
+            or len(error.path) > 1
+            or any(bracket in text[start + 1 : error.position] for bracket in "}]")
+        ):
+            if not text.startswith("{{", start):  # as a template writes one brace
+                self._prose_brackets += 1
+            return max(start + 1, error.position)
+        near = text[error.position : error.position + 30] if error.complaint != CUT_OFF else ""
+        self._damage = self._damage or Mismatch(
+            [Problem(error.path[:20], error.complaint, near or NOTHING)]
+        )
+        # Only a draft may be broken, and then the end of the reasoning is still to come.
+        reasoning_end = None if opens_answer else _REASONING_END.search(text, error.position)
+        return reasoning_end.start() if reasoning_end else len(text)
+
+    def _stray_bracket(self, at: int) -> None:
+        if self._prose_brackets:
+            self._prose_brackets -= 1
+        elif self.candidates and self._damage is None:
+            between = self.text[self._last_end : at].strip()
+            if self._after_key or (between and self.text[at] in "}｝") or between[:1] in (",", '"'):
+                self._damaged("its brackets do not match")
+            self._last_end = at + 1
+
+    def _damaged(self, complaint: str) -> None:
+        self._damage = self._damage or Mismatch.of(complaint)

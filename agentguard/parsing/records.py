@@ -1,0 +1,150 @@
+"""Fitting an object to named fields: key spelling, wrappers, nulls and unknown keys."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentguard.core.text import clip, suggest
+from agentguard.parsing.conform import Walk, unless_same
+from agentguard.parsing.findings import NOTHING, Path
+from agentguard.parsing.scalars import same
+from agentguard.parsing.shape import ANY, Field, Shape
+from agentguard.parsing.spelling import fold
+
+_ARGUMENT_KEYS = {"arguments", "args", "parameters", "params", "input", "actioninput", "toolinput"}
+_NAME_KEYS = {"name", "tool", "toolname", "function", "action"}
+_ENVELOPE_KEYS = _ARGUMENT_KEYS | _NAME_KEYS | {"id", "type", "callid"}
+_MOST_SUGGESTIONS = 10
+
+
+def fit_record(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -> Any:
+    if walk.may_reshape() and (inside := _unwrapped(walk, value, shape, path)) is not NOTHING:
+        return inside
+
+    fitted: dict[Any, Any] = {}
+    found: dict[Field, Any] = {}
+    unknown = []
+    for key, item in value.items():
+        field = shape.by_key.get(key)
+        if field is None:
+            field = shape.spellings.respelt(key) if isinstance(key, str) else None
+            if field is None or not _may_rename(walk, value, field):
+                unknown.append(key)
+                continue
+            key = walk.repaired("key_spelling", (*path, field.keys[0]), field.keys[0])
+        item = _fit_field(walk, item, field, (*path, key))
+        if field in found and not same(found[field], item):
+            walk.refuse((*path, key), "given twice, with different values", certain=True)
+        found[field] = item
+        if item is not NOTHING:
+            fitted[key] = item
+
+    absent = [field for field in shape.fields if field not in found]
+    if unknown:
+        if not walk.mode.extras_pass and (walk.mode.from_model or shape.extra != "allow"):
+            _judge_unknown(walk, value, unknown, absent, shape, path)
+        extras = (shape.inner or ANY) if shape.extra == "allow" else None
+        for key in unknown:
+            fitted[key] = walk.fit(value[key], extras, (*path, key)) if extras else value[key]
+    for field in absent:
+        if field.required:
+            walk.refuse((*path, field.keys[0]), f"missing, expected {field.shape.expected}")
+    return unless_same(value, fitted)
+
+
+def _may_rename(walk: Walk, value: Mapping[Any, Any], field: Field) -> bool:
+    if walk.mode.exact:
+        return False
+    return not (walk.mode.extras_pass and any(key in value for key in field.keys))
+
+
+def _fit_field(walk: Walk, item: Any, field: Field, path: Path) -> Any:
+    """The fitted value, or ``NOTHING`` when a null says that the default is wanted."""
+    null = item is None or (isinstance(item, str) and item in ("null", "None", "NULL"))
+    if not null or field.required or not walk.may_reshape():
+        return walk.fit(item, field.shape, path)
+    attempt = walk.trial(item, field.shape, path)
+    # For a choice, "None" may be a member that the model made up.
+    if not attempt.problems or (item == "None" and field.shape.takes("choice")):
+        return walk.adopt(attempt)
+    return walk.repaired("null_for_default", path, NOTHING)
+
+
+def _judge_unknown(
+    walk: Walk,
+    value: Mapping[Any, Any],
+    unknown: list[Any],
+    absent: list[Field],
+    shape: Shape,
+    path: Path,
+) -> None:
+    names = [field.keys[0] for field in shape.fields]
+    described = value["properties"] if "properties" in unknown else None
+    if isinstance(described, dict) and not shape.by_key.keys().isdisjoint(described):
+        walk.refuse(path, "this is the schema; send values that follow it", certain=True)
+        return
+    # Where extra keys are welcome, a longer name is likely to be one of them.
+    welcome = shape.extra == "allow"
+    none_known = len(unknown) == len(value) and not (welcome and (shape.cls is None or not names))
+    for key in unknown:
+        if len(walk.problems) > _MOST_SUGGESTIONS:
+            return
+        name, place = str(key), (*path, key)
+        mistyped = [field for field in shape.spellings.mistyped(name) if field in absent]
+        related = () if welcome or mistyped else shape.spellings.related(name)
+        meant = mistyped or [field for field in related if field in absent]
+        if meant:
+            complaint = f"unknown key. Did you mean {meant[0].keys[0]}?"
+            walk.refuse(place, complaint, certain=bool(mistyped))
+        elif shape.extra == "forbid" or none_known:
+            # With no required field, the validator would see nothing amiss.
+            certain = none_known and not any(field.required for field in absent)
+            walk.refuse(place, clip(f"unknown key. {suggest(name, names)}", 300), certain=certain)
+        elif shape.extra == "ignore" and not walk.deferring:
+            walk.repaired("unknown_key", place, None)
+
+
+def _unwrapped(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -> Any:
+    """What a wrapper key or a call's envelope holds, fitted; or ``NOTHING`` if this is neither."""
+    if len(value) == 1:
+        kind, (key,) = "wrapper_key", value
+        if not isinstance(key, str) or not isinstance(walk.decoded(value[key]), dict | list):
+            return NOTHING
+        field = shape.by_key.get(key) or shape.spellings.respelt(key)
+        for meant in [field] if field else shape.spellings.mistyped(key):
+            if meant.shape.takes("any", "map", "record", "array"):
+                return NOTHING
+            if meant.shape.takes("string") and isinstance(value[key], str):
+                return NOTHING
+    elif 2 <= len(value) <= 4 and not value.keys() <= shape.by_key.keys():
+        kind, key = "envelope", _arguments_key(walk, value, shape)
+        if key is None:
+            return NOTHING
+    else:
+        return NOTHING
+
+    inside = walk.decoded(value[key])
+    if kind == "wrapper_key" and (not inside or not shape.fields):
+        return NOTHING
+    attempt = walk.trial(value[key], shape, path)
+    if attempt.problems and (kind == "wrapper_key" and not _has_known_key(inside, shape)):
+        return NOTHING
+    return walk.repaired(kind, path, walk.adopt(attempt))
+
+
+def _arguments_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | None:
+    keys = {fold(str(key)): key for key in value}
+    holders = [key for folded, key in keys.items() if folded in _ARGUMENT_KEYS]
+    names = [value[key] for folded, key in keys.items() if folded in _NAME_KEYS]
+    if not keys.keys() <= _ENVELOPE_KEYS or len(holders) != 1 or len(names) != 1:
+        return None
+    if shape.spellings.respelt(holders[0]) or not isinstance(names[0], str):
+        return None
+    if walk.tool_name is not None and fold(names[0].rpartition(".")[2]) != fold(
+        walk.tool_name.rpartition(".")[2]
+    ):
+        return None  # a call meant for another tool
+    return str(holders[0]) if isinstance(walk.decoded(value[holders[0]]), dict) else None
+
+
+def _has_known_key(value: Any, shape: Shape) -> bool:
+    return isinstance(value, dict) and any(shape.spellings.respelt(str(key)) for key in value)

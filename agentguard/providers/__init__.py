@@ -1,0 +1,1 @@
+"""The shapes of OpenAI's and Anthropic's replies and messages, as objects or dicts."""
