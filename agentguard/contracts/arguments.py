@@ -1,0 +1,217 @@
+"""A function's arguments, held to its annotations or to a given type or JSON Schema."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from inspect import Parameter
+from typing import Annotated, Any, NamedTuple, NotRequired
+
+from pydantic import ConfigDict
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import require_known
+from agentguard.core.parameters import Parameters, UnresolvedAnnotation
+from agentguard.core.rendering import jsonable
+from agentguard.parsing.conform import ARGUMENT, MODEL, Mode
+from agentguard.parsing.contract import Checked, Contract
+from agentguard.parsing.findings import Mismatch, Problem, Repair
+from agentguard.parsing.parse import contract_for
+from agentguard.parsing.reporting import contract_error, report_repairs
+from agentguard.parsing.type_contract import TypeContract, portable
+
+_CONFIG = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
+
+
+class Written(NamedTuple):
+    """What came of reading the arguments that a model wrote, when they were not a plain object."""
+
+    source: Any
+    repairs: list[Repair]
+    mismatch: Mismatch | None = None
+
+
+class Arguments:
+    def __init__(self, name: str, parameters: Parameters | None, spec: Any = None) -> None:
+        self._parameters = parameters
+        self._defaults: dict[str, Any] = {}
+        self._extras: Contract | None = None
+        place = f"{name}: args"
+        if spec is None and parameters is not None:
+            self.contract: Contract = _from_annotations(parameters)
+            if parameters.star_kwargs:
+                values = parameters.annotation(parameters.star_kwargs)
+                self._extras = TypeContract(dict[str, values], place)  # type: ignore[valid-type]
+        else:
+            self.contract = contract_for(spec, place, closed=True)
+        self.contract.tool_name = name
+        self._is_schema = isinstance(spec, Mapping)
+        self._from_annotations = spec is None
+
+        if not self.contract.shape.takes("record", "map", "any"):
+            raise ConfigError(f"{place} must describe an object, with a key for each argument")
+        for record in self.contract.shape.alternatives:
+            if record.kind == "record" and not self._is_schema and record.extra == "ignore":
+                record.extra = "allow" if self._extras else "forbid"
+        if parameters is not None:
+            self._defaults = {
+                key: parameter.default
+                for key, parameter in parameters.declared.items()
+                if parameter.default is not Parameter.empty
+                and not isinstance(parameter.default, FieldInfo)
+            }
+            if spec is not None and self.contract.shape.kind == "record":
+                _require_agreement(parameters, [field.name for field in self.contract.shape.fields])
+
+    def read(self, source: Any) -> tuple[dict[str, Any], Written | None]:
+        """What a model wrote, as a dict. A fault is held until the contract's turn in the chain."""
+        if source is None or (isinstance(source, str) and not source.strip()):
+            return {}, None
+        try:
+            data, repairs = (
+                self.contract.decode(source) if isinstance(source, str) else (source, ())
+            )
+            if not isinstance(data, Mapping):
+                data, reshaped = self.contract.reshape(data)
+                repairs = [*repairs, *reshaped]
+            if not isinstance(data, Mapping):
+                raise Mismatch([Problem((), "expected an object", data)])
+        except Mismatch as mismatch:
+            return {}, Written(source, [], mismatch.with_traceback(None))
+        return dict(data), Written(source, list(repairs)) if repairs else None
+
+    def check(self, arguments: dict[str, Any], mode: Mode) -> Checked:
+        """The validated arguments with their defaults filled in."""
+        value, repairs = self.contract.check(arguments, mode)
+        if type(value) is not dict:
+            value = _as_dict(value)
+        if self._extras is not None:
+            value, repairs = self._with_extras(arguments, value, repairs, mode)
+        if (
+            mode.from_model
+            and self._parameters
+            and (forged := self._parameters.injected & value.keys())
+        ):
+            raise Mismatch([Problem((min(forged),), "unknown key")])
+        for key, default in self._defaults.items():
+            if key not in value:
+                value = {**value, key: default}
+        return value, repairs
+
+    def json_schema(self) -> dict[str, Any]:
+        schema = self.contract.json_schema()
+        if self._is_schema:
+            return schema
+        if "$ref" in schema:  # a recursive model; providers want an object at the top
+            schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
+        schema.pop("title", None)
+        for key, described in schema.setdefault("properties", {}).items():
+            described.pop("title", None)
+            if self._from_annotations and key in self._defaults:
+                described["default"] = jsonable(self._defaults[key])
+        schema.setdefault("additionalProperties", self._extras is not None)
+        return schema
+
+    def _with_extras(self, given: Any, value: Any, repairs: Any, mode: Mode) -> Checked:
+        assert self._extras is not None
+        shape = self.contract.shape
+        rest = {
+            key: item
+            for key, item in given.items()
+            if key not in shape.by_key
+            and not (mode.from_model and shape.spellings.respelt(str(key)))
+        }
+        if any(
+            repair.kind in ("wrapper_key", "envelope") and not repair.path for repair in repairs
+        ):
+            raise Mismatch.of("send the arguments themselves, with no wrapper around them")
+        extras, more = self._extras.check(rest, mode)
+        return {**value, **extras}, [*repairs, *more]
+
+
+def argument_stage(arguments: Arguments, rule: str, lead: str, advice: str = "") -> Middleware:
+    contract = arguments.contract
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        written: Written | None = call.written
+        try:
+            if written is not None and written.mismatch is not None:
+                raise Mismatch(written.mismatch.problems)
+            checked, repairs = arguments.check(
+                call.arguments, MODEL if call.dispatched else ARGUMENT
+            )
+        except Mismatch as mismatch:
+            error = contract_error(call, rule, contract, mismatch, lead, advice)
+        else:
+            if repairs or written:
+                report_repairs(
+                    call, rule, contract, [*(written.repairs if written else ()), *repairs]
+                )
+            # Shadow mode leaves a program's arguments alone, but a model's must be built anyhow.
+            if not call.policy.shadow or call.dispatched or call.policy.enforces(rule):
+                call.arguments = checked
+            return await proceed(call)
+        call.refuse(error)
+        if written is not None and written.mismatch is not None and call.function is not None:
+            raise error  # shadowed, but there is nothing to call the function with
+        return await proceed(call)
+
+    return stage
+
+
+def _from_annotations(parameters: Parameters) -> TypeContract:
+    fields = {name: _field(parameters, name) for name in parameters.declared}
+    try:
+        return _contract_of(fields, parameters.place)
+    except UnresolvedAnnotation:
+        raise
+    except ConfigError:
+        for name, field in fields.items():  # find the one to blame
+            _contract_of({name: field}, f"{parameters.place}: the annotation of {name!r}")
+        raise
+
+
+def _contract_of(fields: dict[str, Any], place: str) -> TypeContract:
+    record = TypedDict("Arguments", fields)  # type: ignore[misc]
+    record.__pydantic_config__ = _CONFIG  # type: ignore[attr-defined]
+    return TypeContract(record, place)
+
+
+def _field(parameters: Parameters, name: str) -> Any:
+    annotation, default = parameters.annotation(name), parameters.declared[name].default
+    cls = typing.get_origin(annotation) or annotation
+    if getattr(cls, "_is_protocol", False) and not getattr(cls, "_is_runtime_protocol", False):
+        annotation = Any  # there is no way to test for it
+    try:
+        annotation = portable(annotation)
+    except TypeError as error:
+        raise UnresolvedAnnotation(f"{parameters.place}: {error}") from error
+    if name == parameters.star_args:
+        return NotRequired[tuple[annotation, ...]]  # type: ignore[valid-type]
+    if isinstance(default, FieldInfo):
+        annotation = Annotated[annotation, default]
+        return annotation if default.is_required() else NotRequired[annotation]
+    if default is Parameter.empty:
+        return annotation
+    return NotRequired[typing.Optional[annotation] if default is None else annotation]  # noqa: UP045
+
+
+def _require_agreement(parameters: Parameters, described: list[str]) -> None:
+    if not parameters.star_kwargs:
+        require_known(
+            f"args= does not fit: {parameters.place}", "parameter", described, parameters.declared
+        )
+    for name, parameter in parameters.declared.items():
+        if parameter.default is Parameter.empty and name not in (*described, parameters.star_args):
+            raise ConfigError(
+                f"{parameters.place} requires {name!r}, which args= does not describe"
+            )
+
+
+def _as_dict(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value)

@@ -1,0 +1,1 @@
+"""The stages that stop an agent from spending without end."""

@@ -1,0 +1,1 @@
+"""The stages that deal with a dependency that fails or hangs."""

@@ -1,0 +1,133 @@
+"""Leaving a failing dependency alone for a while."""
+
+import math
+import threading
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.errors import CircuitOpenError, ConfigError, Refuse
+from agentguard.core.failures import is_dependency_fault, is_failure
+from agentguard.core.options import require_amount, require_count
+from agentguard.resilience.retry import ErrorFilter, error_predicate
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker:
+    """Open after ``failures`` faults in a row; after ``cooldown`` seconds, let one call probe.
+
+    ``on`` says which errors count, as exception types or a predicate. By default those that speak
+    of the dependency do, and a caller's mistakes do not. This is only the setting: each guarded
+    function has a circuit of its own.
+    """
+
+    failures: int = 5
+    cooldown: float = 60.0
+    _: KW_ONLY
+    on: ErrorFilter | None = None
+
+    def __post_init__(self) -> None:
+        require_count("failures", self.failures)
+        require_amount("cooldown", self.cooldown, zero=True)
+        error_predicate("Breaker's on", self.on, is_dependency_fault)
+
+
+def as_breaker(option: Any) -> Breaker | None:
+    if option is None or isinstance(option, Breaker):
+        return option
+    if not isinstance(option, bool):
+        raise ConfigError(f"breaker must be True or a Breaker, not {option!r}")
+    return Breaker() if option else None
+
+
+class Circuit:
+    """A breaker's state. A permit is the epoch at which a call was let in.
+
+    Each change of state starts a new epoch, so the result of a call that began before the circuit
+    opened cannot close it, nor that of an expired probe undo a later one's.
+    """
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        self.failures = 0
+        self.closed = True
+        self.blocked_until = 0.0
+        self._lock = threading.Lock()
+
+    def take_probe(self, now: float, expiry: float) -> int | None:
+        """A permit while the circuit is open: one at a time, and again if it never reports."""
+        with self._lock:
+            if not self.closed:
+                if now < self.blocked_until:
+                    return None
+                self.blocked_until = now + expiry
+                self.epoch += 1
+            return self.epoch
+
+    def succeeded(self, permit: int) -> bool:
+        """Returns whether this closed the circuit."""
+        with self._lock:
+            if permit != self.epoch:
+                return False
+            self.failures = 0
+            if self.closed:
+                return False
+            self.closed = True
+            self.epoch += 1
+            return True
+
+    def failed(self, permit: int, now: float, breaker: Breaker) -> bool:
+        """Returns whether this opened the circuit."""
+        with self._lock:
+            if permit != self.epoch:
+                return False
+            self.failures += 1
+            if self.closed and self.failures < breaker.failures:
+                return False
+            self.closed = False
+            self.blocked_until = now + breaker.cooldown
+            self.epoch += 1
+            return True
+
+    def hand_back(self, permit: int) -> None:
+        """The call showed nothing about the dependency, so if it was the probe, another may go."""
+        with self._lock:
+            if permit == self.epoch:
+                self.blocked_until = 0.0
+
+
+def breaker_stage(breaker: Breaker, circuit: Circuit, timeout: float | None) -> Middleware:
+    counts = error_predicate("on", breaker.on, is_dependency_fault)
+    probe_expiry = max(breaker.cooldown, timeout or 0.0) or 60.0
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        permit: int | None = circuit.epoch
+        if not circuit.closed:
+            permit = circuit.take_probe(call.policy.clock.now(), probe_expiry)
+            if permit is not None:
+                call.policy.observer.breaker_changed(call.name, "half_open")
+        if permit is None:
+            call.fault(_open_error(call, circuit.blocked_until - call.policy.clock.now()))
+            return await proceed(call)
+        try:
+            result = await proceed(call)
+        except BaseException as error:
+            if is_failure(error) and not isinstance(error, Refuse) and counts(error):  # type: ignore[arg-type]
+                if circuit.failed(permit, call.policy.clock.now(), breaker):
+                    call.policy.observer.breaker_changed(call.name, "open")
+                    call.report("breaker.opened", f"{call.name} keeps failing, so it is paused")
+            else:
+                circuit.hand_back(permit)
+            raise
+        if circuit.failures and circuit.succeeded(permit):
+            call.policy.observer.breaker_changed(call.name, "closed")
+        return result
+
+    return stage
+
+
+def _open_error(call: Call, remaining: float) -> CircuitOpenError:
+    message = f"{call.name} is unavailable after repeated failures"
+    feedback = f"{message}, and was not run. Do not call it for {math.ceil(max(remaining, 1))} s."
+    return call.make_error(CircuitOpenError, "breaker.open", message, feedback)

@@ -1,0 +1,94 @@
+"""Deadlines, and a warning for calls that are merely slow."""
+
+from collections.abc import Callable, Coroutine
+from contextvars import Context, copy_context
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed, drive
+from agentguard.core.errors import GuardTimeoutError
+from agentguard.core.workers import Workers
+
+MAX_ABANDONED = 32
+"""How many timed-out calls of one function may still be running before new ones are refused."""
+
+Work = Callable[[], Coroutine[Any, Any, Any]]
+
+
+class Deadline:
+    def __init__(self, seconds: float, workers: Workers) -> None:
+        self.seconds = seconds
+        self._workers = workers
+        self._stubborn: set[Any] = set()
+        """Cancelled tasks that have not ended yet."""
+
+    def stage(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        return self.run(call, lambda: proceed(call), copy_context())
+
+    async def run(self, call: Call, work: Work, context: Context) -> Any:
+        rule = f"{call.layer}.timeout"
+        if not call.policy.enforces(rule):
+            return await self._measure(call, work, rule)
+        if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
+            message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
+            raise call.make_error(GuardTimeoutError, rule, message)
+        call.start()
+        if call.is_async:
+            return await self._in_task(call, work, context, rule)
+        job = self._workers.run(lambda: context.run(drive, work()), self.seconds)
+        if job.abandoned:
+            raise self._missed(call, rule)
+        return job.result()
+
+    async def _in_task(self, call: Call, work: Work, context: Context, rule: str) -> Any:
+        """A task of its own, so that work which resists cancellation cannot hold the caller."""
+        import asyncio
+
+        async def outcome() -> tuple[Any, BaseException | None]:
+            try:
+                return await work(), None
+            except BaseException as error:  # a task would raise SystemExit from the loop itself
+                return None, error
+
+        task = asyncio.create_task(outcome(), context=context)
+        try:
+            await asyncio.wait([task], timeout=self.seconds)
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task], timeout=self.seconds)
+            raise
+        finally:
+            if not task.done():
+                task.cancel()
+                self._stubborn.add(task)
+                task.add_done_callback(self._stubborn.discard)
+        if not task.done():
+            await asyncio.sleep(0)  # its finally blocks get a turn before the caller goes on
+            raise self._missed(call, rule)
+        value, error = task.result()
+        if error is not None:
+            raise error
+        return value
+
+    async def _measure(self, call: Call, work: Work, rule: str) -> Any:
+        started = call.policy.clock.now()
+        try:
+            return await work()
+        finally:
+            if call.policy.clock.now() - started > self.seconds:
+                call.fault(self._missed(call, rule))
+
+    def _missed(self, call: Call, rule: str) -> GuardTimeoutError:
+        message = f"{call.name} timed out after {self.seconds:g} s; its work may still be going on"
+        return call.make_error(GuardTimeoutError, rule, message)
+
+
+def slow_stage(seconds: float) -> Middleware:
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        started = call.policy.clock.now()
+        result = await proceed(call)
+        if (took := call.policy.clock.now() - started) > seconds:
+            call.report(f"{call.layer}.slow", f"{call.name} took {took:.3g} s, over {seconds:g} s")
+        return result
+
+    return stage

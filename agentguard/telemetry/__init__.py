@@ -1,0 +1,1 @@
+"""Spans, metrics and log lines. Nothing here may fail a call."""

@@ -1,0 +1,67 @@
+"""Metrics. Attributes come from code, never from traffic, so the number of series is bounded."""
+
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.run import Run, Step
+from agentguard.core.signals import is_control_flow
+from agentguard.core.violation import Violation
+from agentguard.telemetry.attributes import present, violation_attributes
+
+_BREAKER_STATES = {"closed": 0, "half_open": 1, "open": 2}
+_UNKNOWN_TOOL = "(unknown)"
+_SECONDS = [0.01 * 2**power for power in range(15)]
+_TOKENS = [4**power for power in range(12)]
+
+
+class Metrics:
+    def __init__(self, provider: Any, guard_name: str) -> None:
+        meter = provider.get_meter("agentguard")
+        self._agent = {"gen_ai.agent.name": guard_name}
+        self._violations = meter.create_counter("agentguard.violations", "{violation}")
+        self._breaker = meter.create_gauge("agentguard.breaker.state")
+        self._tokens = _histogram(meter, "gen_ai.client.token.usage", "{token}", _TOKENS)
+        self._run_seconds = _histogram(meter, "gen_ai.invoke_agent.duration", "s", _SECONDS)
+        self._tool_seconds = _histogram(meter, "gen_ai.execute_tool.duration", "s", _SECONDS)
+        self._model_seconds = _histogram(meter, "gen_ai.client.operation.duration", "s", _SECONDS)
+
+    def count_violation(self, violation: Violation, call: Call | None) -> None:
+        attributes = self._agent | violation_attributes(violation)
+        if call is not None and call.unknown:
+            attributes["agentguard.target"] = _UNKNOWN_TOOL
+        self._violations.add(1, attributes)
+
+    def record_run(self, run: Run, error: BaseException | None) -> None:
+        self._run_seconds.record(run.elapsed, self._with_error(error))
+
+    def record_call(self, call: Call, step: Step, error: BaseException | None) -> None:
+        attributes = self._with_error(error)
+        if call.layer == "tool":
+            attributes["gen_ai.tool.name"] = _UNKNOWN_TOOL if call.unknown else call.name
+            self._tool_seconds.record(step.duration, attributes)
+            return
+        attributes |= present(
+            {
+                "gen_ai.operation.name": "chat",
+                "gen_ai.provider.name": call.provider,
+                "gen_ai.response.model": call.model,
+            }
+        )
+        self._model_seconds.record(step.duration, attributes)
+        for kind, tokens in zip(("input", "output"), call.tokens, strict=True):
+            if tokens:
+                self._tokens.record(tokens, attributes | {"gen_ai.token.type": kind})
+
+    def set_breaker(self, target: str, state: str) -> None:
+        self._breaker.set(_BREAKER_STATES[state], self._agent | {"agentguard.target": target})
+
+    def _with_error(self, error: BaseException | None) -> dict[str, Any]:
+        failed = error is not None and not is_control_flow(error)
+        return self._agent | ({"error.type": type(error).__name__} if failed else {})
+
+
+def _histogram(meter: Any, name: str, unit: str, bounds: list[Any]) -> Any:
+    try:
+        return meter.create_histogram(name, unit, explicit_bucket_boundaries_advisory=bounds)
+    except TypeError:  # OpenTelemetry before 1.30
+        return meter.create_histogram(name, unit)
