@@ -1,0 +1,65 @@
+"""Keep an LLM agent that works in a demo working in production."""
+
+from agentguard import checks
+from agentguard.contracts.decision import Decision, ToolCall
+from agentguard.core.call import Call, current_call
+from agentguard.core.clock import Clock
+from agentguard.core.errors import (
+    BudgetError,
+    CircuitOpenError,
+    ConfigError,
+    ContractError,
+    GuardError,
+    GuardTimeoutError,
+    LoopError,
+    PolicyError,
+    Refuse,
+    SecurityError,
+)
+from agentguard.core.run import Principal, Run, current_run
+from agentguard.core.verdicts import Fail, Replace
+from agentguard.core.violation import Violation
+from agentguard.guard import Guard
+from agentguard.limits.budget import Budget
+from agentguard.limits.loops import Loops
+from agentguard.parsing.parse import parse
+from agentguard.resilience.breaker import Breaker
+from agentguard.resilience.fallback import answer_without_tool
+from agentguard.resilience.retry import Retry
+from agentguard.telemetry.providers import telemetry_providers
+from agentguard.toolset import ToolResult, Toolset
+
+__all__ = [
+    "Breaker",
+    "Budget",
+    "BudgetError",
+    "Call",
+    "CircuitOpenError",
+    "Clock",
+    "ConfigError",
+    "ContractError",
+    "Decision",
+    "Fail",
+    "Guard",
+    "GuardError",
+    "GuardTimeoutError",
+    "LoopError",
+    "Loops",
+    "PolicyError",
+    "Principal",
+    "Refuse",
+    "Replace",
+    "Retry",
+    "Run",
+    "SecurityError",
+    "ToolCall",
+    "ToolResult",
+    "Toolset",
+    "Violation",
+    "answer_without_tool",
+    "checks",
+    "current_call",
+    "current_run",
+    "parse",
+    "telemetry_providers",
+]

@@ -1,0 +1,16 @@
+"""The ``agentguard`` command: argument parsing and printing, nothing else."""
+
+import sys
+
+from agentguard.core.options import missing_extra
+
+
+def main() -> None:
+    try:
+        from agentguard.cli.app import app
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] not in ("typer", "rich"):
+            raise
+        print(missing_extra("cli", "The agentguard command"), file=sys.stderr)
+        sys.exit(2)
+    app(prog_name="agentguard")

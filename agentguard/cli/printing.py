@@ -1,0 +1,42 @@
+"""Printing. Whatever came from a file or a model is shown as text, never obeyed."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from agentguard.core.errors import ConfigError
+from agentguard.core.text import printable
+
+
+def print_line(line: str, *, stderr: bool = False) -> None:
+    Console(stderr=stderr, soft_wrap=True).print(Text(printable(line)))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table, rows = Table(box=box.SIMPLE_HEAD), list(rows)
+    for index, heading in enumerate(headings):
+        counts = all(isinstance(row[index], int) for row in rows)
+        table.add_column(heading, justify="right" if counts else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console().print(table)
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2))
+
+
+@contextmanager
+def exit_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        print_line(f"error: {error}", stderr=True)
+        raise typer.Exit(2) from None

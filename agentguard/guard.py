@@ -1,0 +1,273 @@
+"""``Guard``: the settings of one agent, and a decorator for each of its five layers."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
+
+from agentguard.contracts.states import Watch
+from agentguard.core.chain import Middleware, users_middleware
+from agentguard.core.clock import Clock
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, names, require_type
+from agentguard.core.policy import Policy
+from agentguard.core.rules import require_known_rules
+from agentguard.core.run import Principal, Run
+from agentguard.core.verdicts import Check, name_of
+from agentguard.core.violation import Violation
+from agentguard.layers.decision import DecisionOptions, DecisionSite
+from agentguard.layers.input import InputSite
+from agentguard.layers.output import OutputSite
+from agentguard.layers.runs import GuardedRun
+from agentguard.layers.signatures import Decorator, TypedDecision
+from agentguard.layers.state import StateSite
+from agentguard.layers.tool import ToolSite
+from agentguard.layers.tool_options import ToolOptions, validate
+from agentguard.layers.wiring import Wiring
+from agentguard.layers.wrappers import decorate
+from agentguard.limits.budget import DEFAULT_ALLOWANCE, Budget, allowance_of
+from agentguard.limits.loops import Loops, as_loops
+from agentguard.replay import replay
+from agentguard.telemetry.observer import Telemetry
+from agentguard.toolset import Toolset
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+Checks = Check | Sequence[Check]
+Fallback = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+
+
+class Guard:
+    """Guards one agent. Make it once; it is safe to share between threads and tasks.
+
+    Args:
+        name: Names the agent in spans, metrics and logs.
+        version: Put on every violation, to tell one release of your policy from another.
+        shadow: ``True`` records what would have happened and enforces nothing. A list of
+            patterns, such as ``["loop.*"]``, does so for those rules only.
+        budget: Limits for each run. With none, a run gets 500 model calls and 1,000 tool calls.
+        loops: The loop guard's thresholds, or ``False`` to turn it off.
+        middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
+        on_violation: Called with each violation. If it raises, the call goes on.
+        capture_content: Allow prompts, arguments and results in spans and logs.
+        tracer_provider: Used instead of OpenTelemetry's global one.
+        meter_provider: Likewise.
+        clock: Replaces the system's, for tests.
+    """
+
+    def __init__(
+        self,
+        name: str = "agent",
+        *,
+        version: str | None = None,
+        shadow: bool | Sequence[str] = False,
+        budget: Budget | Sequence[Budget] | None = None,
+        loops: Loops | bool = True,
+        middleware: Sequence[Middleware] = (),
+        on_violation: Callable[[Violation], object] | None = None,
+        capture_content: bool = False,
+        tracer_provider: Any = None,
+        meter_provider: Any = None,
+        clock: Clock | None = None,
+    ) -> None:
+        require_type("name", name or None, str, "text that is not empty")
+        require_type("version", version, str | None, "a string")
+        require_type("on_violation", on_violation, Callable | None, "a callable")
+        require_type("capture_content", capture_content, bool, "True or False")
+        require_type("clock", clock, Clock | None, "a Clock")
+        for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
+            if provider is not None and not hasattr(provider, method):
+                raise ConfigError(
+                    f"{method[4:]}_provider must have {method}(), unlike {provider!r}"
+                )
+        shadowed = ("*",) * shadow if isinstance(shadow, bool) else names("shadow", shadow)
+        require_known_rules(shadowed)
+        for each in (stages := callables("middleware", middleware)):
+            if not any(map(inspect.iscoroutinefunction, (each, type(each).__call__))):
+                raise ConfigError(
+                    f"Write `async def {name_of(each)}(call, proceed)` for a middleware"
+                )
+
+        self.name = name
+        self.version = version
+        telemetry = Telemetry(name, tracer_provider, meter_provider, on_violation, capture_content)
+        allowance = allowance_of(budget) or DEFAULT_ALLOWANCE
+        policy = Policy(name, version, shadowed, allowance, clock or Clock(), telemetry)
+        self._wiring = Wiring(policy, tuple(map(users_middleware, stages)), as_loops(loops))
+
+    def __repr__(self) -> str:
+        return f"<Guard {self.name}>"
+
+    def run(
+        self,
+        session_id: str | None = None,
+        *,
+        principal: Principal | None = None,
+        traceparent: str | None = None,
+        watch: Mapping[str, Any] | None = None,
+    ) -> Run:
+        """One user request, for ``with`` or ``async with``. Inside another run, it is its child.
+
+        ``traceparent`` continues a caller's trace. ``watch`` names shared objects that the request
+        must leave as it found them.
+        """
+        require_type("principal", principal, Principal | None, "a Principal")
+        require_type("traceparent", traceparent, str | None, "a string")
+        watching = None if watch is None else Watch(watch)
+        return GuardedRun(self._wiring.policy, session_id, principal, traceparent, watching)
+
+    @overload
+    def input(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+    @overload
+    def input(
+        self,
+        /,
+        *,
+        max_chars: int = ...,
+        checks: Checks = ...,
+        param: str | None = ...,
+        ignore: str | Sequence[str] = ...,
+    ) -> Decorator: ...
+    def input(
+        self,
+        function: Any = None,
+        /,
+        *,
+        max_chars: int = 100_000,
+        checks: Checks = (),
+        param: str | None = None,
+        ignore: str | Sequence[str] = (),
+    ) -> Any:
+        """Guard an agent's entry point. All arguments are held to their annotations.
+
+        The first parameter, or the one that ``param`` names, is the request: it may not be blank,
+        and ``checks`` see it. Text that is too long or holds control characters is refused.
+        """
+        wiring = self._wiring
+        return decorate(function, lambda f: InputSite(wiring, f, max_chars, checks, param, ignore))
+
+    @overload
+    def decision(  # type: ignore[overload-overlap]
+        self, contract: type[T], /, **options: Unpack[DecisionOptions]
+    ) -> TypedDecision[T]: ...
+    @overload
+    def decision(
+        self, function: Callable[P, R], /, **options: Unpack[DecisionOptions]
+    ) -> Callable[P, R]: ...
+    @overload
+    def decision(
+        self, contract: None = None, /, **options: Unpack[DecisionOptions]
+    ) -> Decorator: ...
+    @overload
+    def decision(
+        self, contract: Any, /, **options: Unpack[DecisionOptions]
+    ) -> TypedDecision[Any]: ...
+    def decision(self, contract: Any = None, /, **options: Unpack[DecisionOptions]) -> Any:
+        """Guard a model call that returns text or a provider's response.
+
+        With a type or a JSON Schema, the function returns the parsed value. Without, it returns
+        the response, its tool calls repaired. A reply that cannot be used is asked for again, at
+        most ``reasks`` times, with feedback added to a copy of ``messages`` or ``prompt``.
+        """
+        function, spec = _function_or_contract(contract)
+        return decorate(function, lambda f: DecisionSite(self._wiring, f, spec, options))
+
+    @overload
+    def tool(
+        self, function: Callable[P, R], /, *, name: str | None = ..., **options: Unpack[ToolOptions]
+    ) -> Callable[P, R]: ...
+    @overload
+    def tool(self, /, *, name: str | None = ..., **options: Unpack[ToolOptions]) -> Decorator: ...
+    def tool(
+        self, function: Any = None, /, *, name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Any:
+        """Guard a function that a model may call. Arguments and result are held to its annotations.
+
+        A tool is taken to be a write, which is never retried, unless ``effect`` says ``"read"`` or
+        ``"idempotent"``. ``before`` checks see the ``Call``, and ``checks`` the result.
+        """
+        return decorate(function, lambda f: ToolSite(self._wiring, f, name, options))
+
+    @overload
+    def state(  # type: ignore[overload-overlap]
+        self,
+        contract: type[Any] | Mapping[str, Any] | None = None,
+        /,
+        *,
+        frozen: str | Sequence[str] = ...,
+        watch: Mapping[str, Any] | None = ...,
+        checks: Checks = ...,
+        param: str | None = ...,
+    ) -> Decorator: ...
+    @overload
+    def state(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+    def state(
+        self,
+        contract: Any = None,
+        /,
+        *,
+        frozen: str | Sequence[str] = (),
+        watch: Mapping[str, Any] | None = None,
+        checks: Checks = (),
+        param: str | None = None,
+    ) -> Any:
+        """Guard a step that takes a state and returns the next, which is validated afresh.
+
+        The type defaults to the state parameter's annotation. The step may change neither the
+        ``frozen`` fields nor the shared objects in ``watch``.
+        """
+        wiring, (function, spec) = self._wiring, _function_or_contract(contract)
+        return decorate(
+            function, lambda f: StateSite(wiring, f, spec, frozen, watch, checks, param)
+        )
+
+    @overload
+    def output(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+    @overload
+    def output(self, /, *, fallback: Fallback = ..., checks: Checks = ...) -> Decorator: ...
+    def output(
+        self, function: Any = None, /, *, fallback: Fallback = None, checks: Checks = ()
+    ) -> Any:
+        """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
+        return decorate(function, lambda f: OutputSite(self._wiring, f, fallback, checks))
+
+    def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
+        """Gather functions and bound methods, decorated or not, for a model to call."""
+        return Toolset(self._wiring, functions)
+
+    def tool_policy(self, pattern: str, **options: Unpack[ToolOptions]) -> None:
+        """Set ``tool``'s options for the tools whose names match ``pattern``, defined or to come.
+
+        A decorator's own options win, then the more specific pattern's. ``before`` and ``checks``
+        add up instead. A glob's ``retry`` passes over the writes that it matches.
+        """
+        require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
+        validate(f"tool_policy({pattern!r})", options)
+        wiring = self._wiring
+        matching = [s for s in wiring.tools if s.name == pattern or fnmatchcase(s.name, pattern)]
+        wiring.tool_policies.add(pattern, options)
+        try:
+            for site in matching:
+                site.prepare()
+        except ConfigError:
+            wiring.tool_policies.remove(options)
+            for site in matching:
+                site.prepare()
+            raise
+
+    def replay(self, messages: Sequence[Any], tools: Sequence[Any] | Toolset | None = None) -> Run:
+        """Record what the rules would have done to a transcript in OpenAI's chat format.
+
+        Nothing is run, enforced or reported elsewhere. With ``tools``, a toolset or a list of
+        definitions, the calls' names and arguments are checked too.
+        """
+        return replay(self._wiring, messages, tools)
+
+
+def _function_or_contract(value: Any) -> tuple[Any, Any]:
+    """Tell ``@guard.decision`` from ``@guard.decision(Type)``. Many types are callable too."""
+    is_type = isinstance(value, type) or type(value).__module__.startswith(("typing", "types"))
+    is_function = isinstance(value, classmethod) or (callable(value) and not is_type)
+    return (value, None) if is_function else (None, value)

@@ -1,0 +1,67 @@
+"""The input layer: what a request must be before the agent sees it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentguard.contracts.arguments import Arguments, argument_stage
+from agentguard.contracts.inputs import session_stage, text_stage
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, names, require_count
+from agentguard.core.verdicts import run_checks
+from agentguard.layers.flows import accepting
+from agentguard.layers.runs import settle_failure
+from agentguard.layers.site import Site
+from agentguard.layers.wiring import Wiring
+from agentguard.limits.loops import start_turn
+
+
+class InputSite(Site):
+    layer = "input"
+    takes_session = True
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        function: Callable[..., Any],
+        max_chars: int,
+        checks: Any,
+        param: str | None,
+        ignore: Any,
+    ) -> None:
+        super().__init__(wiring, function, ignore=names("ignore", ignore))
+        require_count(f"{self.name}: max_chars", max_chars)
+        self._max_chars = max_chars
+        self._checks = callables(f"{self.name}: checks", checks)
+        self._subject = self.parameters.subject(param)
+        if self._checks and self._subject is None:
+            raise ConfigError(f"{self.name} has no parameter for its checks to see")
+
+    def chain(self) -> Proceed:
+        arguments = Arguments(self.name, self.parameters)
+        stages = [
+            settle_failure,
+            session_stage,
+            text_stage(self._subject, self._max_chars),
+            argument_stage(arguments, "input.contract", f"The input to {self.name} is not valid"),
+            self._check_stage(self._subject) if self._checks and self._subject else None,
+            _new_turn,
+        ]
+        return self.around(stages, accepting(self.body(), None, streams=self.kind.is_generator))
+
+    def _check_stage(self, subject: str) -> Middleware:
+        async def stage(call: Call, proceed: Proceed) -> Any:
+            value = call.arguments.get(subject, self.parameters.default(subject))
+            if (checked := await run_checks(call, self._checks, value)) is not value:
+                call.arguments = {**call.arguments, subject: checked}
+            return await proceed(call)
+
+        return stage
+
+
+async def _new_turn(call: Call, proceed: Proceed) -> Any:
+    # A guarded helper that the agent calls on each round must not wipe the history each time.
+    if not any(outer.layer == "input" and outer.run is call.run for outer in call.enclosing()):
+        start_turn(call)
+    return await proceed(call)

@@ -1,0 +1,116 @@
+"""Opening a run, and carrying one call through it."""
+
+from typing import Any
+
+from agentguard.contracts.inputs import check_session, session_id_of
+from agentguard.contracts.states import Watch
+from agentguard.core.call import CALL, Call
+from agentguard.core.chain import Proceed
+from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.failures import is_failure
+from agentguard.core.policy import Policy
+from agentguard.core.run import MAX_RECORDS, Outcome, Principal, Run, Step
+from agentguard.limits.budget import warn_if_unmetered
+
+
+class GuardedRun(Run):
+    """A run with the checks that belong to it as a whole."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        session_id: Any = None,
+        principal: Principal | None = None,
+        traceparent: str | None = None,
+        watch: Watch | None = None,
+    ) -> None:
+        super().__init__(policy, session_id_of(session_id), principal, traceparent)
+        self._bad_session = session_id if self.session_id is None else None
+        self._watch = watch
+
+    def __enter__(self) -> "GuardedRun":
+        self._before = self._watch.picture() if self._watch else {}
+        super().__enter__()
+        if self._bad_session is not None:
+            try:
+                check_session(
+                    Call(self.policy, "input", self.policy.name, {}, self), self._bad_session
+                )
+            except GuardError as error:
+                super().__exit__(type(error), error, None)
+                raise
+        return self
+
+    def __exit__(self, type_: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            warn_if_unmetered(self)
+            if self._watch is not None:
+                call = Call(self.policy, "state", self.policy.name, {}, self)
+                self._watch.compare(call, self._before, failing=error is not None)
+        except GuardError as changed:
+            error = changed
+            raise
+        finally:
+            super().__exit__(type_, error, traceback)
+
+
+async def execute(call: Call, handler: Proceed) -> Any:
+    run = call.run
+    if run.error is not None or len(run.lineage) > 1:
+        run.raise_if_ended()
+    token = CALL.set(call)
+    handle = run.policy.observer.call_started(call) if run.observed else None
+    now = call.policy.clock.now
+    started, result, failure = now(), None, None
+    try:
+        result = await handler(call)
+        return result
+    except BaseException as error:
+        failure = error
+        if isinstance(error, GuardError) and not error.recorded:
+            call.settle(error, "blocked")  # a middleware's own
+        raise
+    finally:
+        outcome = call.outcome or ("ok" if failure is None else _outcome(call, failure))
+        step = Step(call.layer, call.name, outcome, now() - started, call.attempt)
+        for each in run.lineage:
+            each.steps.append(step)
+            if len(each.steps) > MAX_RECORDS:
+                each.trim(each.steps)
+        if run.observed:
+            run.policy.observer.call_finished(call, handle, step, result, failure)
+        failure = None  # its traceback holds this frame
+        try:  # noqa: SIM105 - suppress() is slow for this path
+            CALL.reset(token)
+        except ValueError:  # the garbage collector closed a coroutine, in some other context
+            pass
+
+
+async def execute_in_own_run(call: Call, handler: Proceed) -> Any:
+    with call.run:
+        return await execute(call, handler)
+
+
+async def settle_failure(call: Call, proceed: Proceed) -> Any:
+    """Record a failure that no inner stage healed."""
+    try:
+        return await proceed(call)
+    except Exception as error:
+        record_failure(call, error)
+        raise
+
+
+def record_failure(call: Call, error: Exception) -> None:
+    if not is_failure(error) or error is call.settled:
+        return
+    if isinstance(error, GuardError):
+        if not error.recorded:
+            call.settle(error, "blocked")
+    elif call.layer in ("tool", "decision"):
+        call.settle(error, "blocked" if isinstance(error, Refuse) else "warned")
+
+
+def _outcome(call: Call, error: BaseException) -> Outcome:
+    if not is_failure(error):
+        return "interrupted"
+    return "failed" if call.started and not isinstance(error, Refuse) else "refused"

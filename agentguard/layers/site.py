@@ -1,0 +1,139 @@
+"""A guarded function: its chain, and the way into it."""
+
+from collections.abc import Callable, Collection, Coroutine, Iterable
+from typing import Any, ClassVar
+
+from agentguard.contracts.inputs import session_id_of
+from agentguard.core.call import CALL, Call
+from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, require_amount
+from agentguard.core.parameters import Parameters, UnresolvedAnnotation, callers_scope
+from agentguard.core.run import RUN, Run
+from agentguard.core.verdicts import name_of
+from agentguard.core.violation import Layer
+from agentguard.core.workers import Workers
+from agentguard.layers.bodies import Body, kind_of
+from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
+from agentguard.layers.wiring import Wiring
+from agentguard.resilience.breaker import Circuit, as_breaker, breaker_stage
+from agentguard.resilience.fallback import answer_without_tool, fallback_stage
+from agentguard.resilience.timeout import Deadline, slow_stage
+
+
+class Site:
+    """Each layer is a subclass that says, in ``chain``, which stages surround the function."""
+
+    layer: ClassVar[Layer]
+    takes_session: ClassVar[bool] = False
+    wrapper: Any = None
+    is_wrapped = False
+    """Whether a toolset reaches the function through decorators outside the guard's."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        function: Callable[..., Any],
+        name: str | None = None,
+        ignore: Collection[str] = (),
+    ) -> None:
+        self.wiring = wiring
+        self.policy = wiring.policy
+        self.function = function
+        self.name = name or name_of(function)
+        self.kind = kind_of(function)
+        self.parameters = Parameters(function, self.name, ignore, callers_scope())
+        self.workers = wiring.shared(Workers, self.layer, self.name)
+        self.handler: Proceed | None = None
+
+    def chain(self) -> Proceed:
+        raise NotImplementedError
+
+    def prepare(self) -> None:
+        """Build the chain now, unless an annotation names a class that is defined further down."""
+        try:
+            self.build()
+        except UnresolvedAnnotation:
+            self.handler = None
+
+    def build(self) -> Proceed:
+        try:
+            self.handler = self.chain()
+        except ConfigError as error:
+            if self.name not in str(error):
+                error.args = (f"{self.name}: {error}",)
+            raise
+        return self.handler
+
+    def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
+        handler = self.handler or self.build()
+        arguments, injected = self.parameters.bind(args, kwargs)
+        run = RUN.get()
+        own_run = run is None or (self.takes_session and self._needs_own_run(run, arguments))
+        if run is None or own_run:
+            run = self.new_run(arguments)
+        call = Call(self.policy, self.layer, self.name, arguments, run, self.kind.is_async)
+        call.parent, call.injected, call.positional = CALL.get(), injected, len(args)
+        if self.kind.is_generator:
+            call.streams = True
+        return execute_in_own_run(call, handler) if own_run else execute(call, handler)
+
+    def new_run(self, arguments: dict[str, Any]) -> Run:
+        return GuardedRun(self.policy, self._session(arguments) if self.takes_session else None)
+
+    def around(self, stages: Iterable[Middleware | None], handler: Proceed) -> Proceed:
+        return compose([*self.wiring.middleware, *stages], handler)
+
+    def body(self) -> Body:
+        return Body(self.function, self.parameters, self.workers)
+
+    def deadline(self, timeout: float | None) -> Deadline | None:
+        if timeout is None:
+            return None
+        require_amount("timeout", timeout)
+        return Deadline(timeout, self.workers)
+
+    def slow(self, seconds: float | None) -> Middleware | None:
+        if seconds is None:
+            return None
+        require_amount("slow", seconds)
+        return slow_stage(seconds)
+
+    def breaker(self, option: Any, timeout: float | None) -> Middleware | None:
+        if (breaker := as_breaker(option)) is None:
+            return None
+        return breaker_stage(breaker, self.wiring.shared(Circuit, self.layer, self.name), timeout)
+
+    def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
+        """``handler_for`` puts the function's own contract around a fallback's body."""
+        functions = list(callables("fallback", option))
+        if not functions:
+            return None
+        if then_tell_model := self.layer == "tool" and functions[-1] is answer_without_tool:
+            functions.pop()
+        alternatives = []
+        for function in functions:
+            self._require_fitting_kind(function)
+            workers = None if self.kind.is_async else self.workers
+            body = Body(function, self.parameters, workers, fallback=True)
+            alternatives.append((name_of(function), handler_for(body)))
+        return fallback_stage(alternatives, then_tell_model=then_tell_model)
+
+    def _require_fitting_kind(self, function: Callable[..., Any]) -> None:
+        place, kind = f"the fallback {name_of(function)}", kind_of(function)
+        if function is answer_without_tool:
+            raise ConfigError("answer_without_tool can only be a tool's last fallback")
+        if kind.is_async and not self.kind.is_async:
+            raise ConfigError(f"{place} is async, but {self.name} is not")
+        if kind.is_generator and not self.kind.is_generator:
+            raise ConfigError(f"{place} is a generator, but {self.name} is not")
+
+    def _session(self, arguments: dict[str, Any]) -> str | None:
+        if "session_id" in arguments or "session_id" not in self.parameters.declared:
+            return session_id_of(arguments.get("session_id"))
+        return session_id_of(self.parameters.default("session_id"))
+
+    def _needs_own_run(self, run: Run, arguments: dict[str, Any]) -> bool:
+        """Another guard's agent, or another session, is a request of its own."""
+        other_session = self._session(arguments) not in (None, run.session_id)
+        return run.policy is not self.policy or run.closed or other_session

@@ -1,0 +1,74 @@
+"""The state layer: a step that takes a state and returns the next."""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentguard.contracts.states import (
+    Watch,
+    check_frozen,
+    check_state,
+    picture_fields,
+    watch_stage,
+)
+from agentguard.core.call import Call
+from agentguard.core.chain import Proceed
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, names, require_known
+from agentguard.core.verdicts import run_checks
+from agentguard.layers.flows import accepting
+from agentguard.layers.runs import settle_failure
+from agentguard.layers.site import Site
+from agentguard.layers.wiring import Wiring
+from agentguard.parsing.parse import contract_for
+
+
+class StateSite(Site):
+    layer = "state"
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        function: Callable[..., Any],
+        spec: Any,
+        frozen: Any,
+        watch: Any,
+        checks: Any,
+        param: str | None,
+    ) -> None:
+        super().__init__(wiring, function)
+        self._spec = spec
+        self._frozen = names(f"{self.name}: frozen", frozen)
+        self._watch = None if watch is None else Watch(watch)
+        self._checks = callables(f"{self.name}: checks", checks)
+        if (subject := self.parameters.subject(param)) is None:
+            raise ConfigError(f"{self.name} must take the state as a parameter")
+        self._subject = subject
+
+    def chain(self) -> Proceed:
+        spec = self.parameters.annotation(self._subject) if self._spec is None else self._spec
+        contract = contract_for(spec, f"{self.name}: the state's type")
+        shapes = contract.shape.alternatives
+        if all(shape.kind == "record" for shape in shapes):
+            fields = [field.name for shape in shapes for field in shape.fields]
+            require_known("frozen: the state", "field", self._frozen, fields)
+        in_place = self.parameters.signature.return_annotation in (None, "None")
+        body, streams = self.body(), self.kind.is_generator
+
+        async def step(call: Call) -> Any:
+            given = call.arguments.get(self._subject)
+            frozen = picture_fields(given, self._frozen)
+
+            async def accept(call: Call, result: Any) -> Any:
+                changed_in_place = in_place and result is None
+                state = check_state(call, contract, given if changed_in_place else result)
+                check_frozen(call, frozen, state)
+                if state is not given:
+                    check_frozen(call, frozen, given)
+                checked = await run_checks(call, self._checks, state)
+                return None if changed_in_place and checked is state else checked
+
+            return await accepting(body, accept, streams=streams)(call)
+
+        return self.around(
+            [settle_failure, watch_stage(self._watch) if self._watch else None], step
+        )

@@ -1,0 +1,194 @@
+"""The tool layer: a function that a model may call."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agentguard.contracts.arguments import Arguments, argument_stage
+from agentguard.contracts.results import Results, item_type, reported_error, reports_error
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.options import callables, names, require_type
+from agentguard.core.rendering import render
+from agentguard.core.run import Run
+from agentguard.core.verdicts import Check, name_of, run_checks
+from agentguard.layers.bodies import Body
+from agentguard.layers.flows import Accept, accepting
+from agentguard.layers.runs import record_failure
+from agentguard.layers.site import Site
+from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions, validate
+from agentguard.layers.wiring import Wiring
+from agentguard.limits.budget import run_budget, tool_budget, tool_call_limit
+from agentguard.limits.loops import loop_stage
+from agentguard.limits.size import size_stage
+from agentguard.resilience.retry import as_retry, retry_stage
+from agentguard.resilience.timeout import Deadline
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_MAY_HAVE_HAPPENED = (
+    "The outcome is unknown: the action may or may not have taken effect. Do not repeat it "
+    "without checking first."
+)
+_HAS_HAPPENED = (
+    "The tool did run, but its outcome is unknown because the result could not be used. Do not "
+    "repeat it without checking first."
+)
+
+
+class ToolSite(Site):
+    layer = "tool"
+    arguments: Arguments
+    options: ToolOptions
+
+    def __init__(
+        self, wiring: Wiring, function: Callable[..., Any], name: str | None, options: ToolOptions
+    ) -> None:
+        if name is not None:
+            require_type("A tool's name", name or None, str, "text that is not empty")
+        validate(name or name_of(function), options)
+        super().__init__(wiring, function, name, names("ignore", options.get("ignore")))
+        self._own_options = options
+        wiring.tools.add(self)
+
+    def chain(self) -> Proceed:
+        self.options = options = self.wiring.tool_policies.merged(self.name, self._own_options)
+        # A policy names parameters for many tools, and not each has them all.
+        self.parameters.ignore_if_present(names("ignore", options.get("ignore")))
+        self.arguments = Arguments(self.name, self.parameters, options.get("args"))
+        limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
+        accept = self._acceptance(options, limit)
+        before = callables("before", options.get("before"))
+        retry, calls = as_retry(options.get("retry")), tool_call_limit(options.get("budget"))
+
+        def handler_for(body: Body, deadline: Deadline | None = None) -> Proceed:
+            direct = accepting(body, accept, streams=self.kind.is_generator, deadline=deadline)
+            if not self.kind.is_generator:
+                return direct
+            return lambda call: (
+                _gather(call, body, accept, deadline, limit) if call.dispatched else direct(call)
+            )
+
+        stages = [
+            loop_stage(self.wiring.loops, options.get("polls") or 0),
+            conclusion_stage(options),
+            tool_argument_stage(self.name, self.arguments),
+            _before_stage(before, on_retry=False) if before else None,
+            self.slow(options.get("slow")),
+            size_stage(limit, options.get("summarize")),
+            self.fallback(options.get("fallback"), handler_for),
+            retry_stage(retry),
+            _before_stage(before, on_retry=True) if before and retry else None,
+            None if calls is None else tool_budget(calls),
+            run_budget,
+            self.breaker(options.get("breaker"), options.get("timeout")),
+        ]
+        return self.around(stages, handler_for(self.body(), self.deadline(options.get("timeout"))))
+
+    def new_run(self, arguments: dict[str, Any]) -> Run:
+        warn_of_no_run(self.wiring, self.name)
+        return super().new_run(arguments)
+
+    def _acceptance(self, options: ToolOptions, limit: int) -> Accept:
+        spec = options.get("returns")
+        if spec is None:
+            spec = self.parameters.annotation("return")
+            spec = item_type(spec) if self.kind.is_generator else spec
+        lead = f"{self.name} returned an invalid result"
+        results = Results(spec, f"{self.name}: the result's type", "tool.result", lead)
+        checks = callables("checks", options.get("checks"))
+
+        async def accept(call: Call, result: Any) -> Any:
+            failed = reports_error(result)
+            if not failed:
+                result = results.check(call, result)
+            if checks:  # an error's text goes to the model too, so it is checked as well
+                result = await run_checks(call, checks, result)
+            if failed:
+                call.returned = False
+                call.fault(reported_error(call, result, limit))
+            return result
+
+        return accept
+
+
+def tool_argument_stage(name: str, arguments: Arguments) -> Middleware:
+    advice = "The tool was not run. Call it again with corrected arguments."
+    return argument_stage(arguments, "tool.arguments", f"Invalid arguments for {name}", advice)
+
+
+def conclusion_stage(options: ToolOptions) -> Middleware:
+    """Record a failure that was not recovered, and say what it means for the world and the run."""
+    writes, stops = options.get("effect", "write") == "write", options.get("on_error") == "stop"
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        call.writes = writes
+        try:
+            return await proceed(call)
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            record_failure(call, error)
+            if writes and call.started and not isinstance(error, Refuse):
+                _report_unknown_outcome(call)
+            if stops and not call.run.ended:
+                _stop_run(call, error)
+            raise
+
+    return stage
+
+
+def _report_unknown_outcome(call: Call) -> None:
+    cause, call.outcome = call.violation, "unknown"
+    call.notes += (_HAS_HAPPENED if call.returned else _MAY_HAVE_HAPPENED,)
+    if not call.returned:
+        message = f"{call.name} is a write that failed part way, so its outcome is unknown"
+        call.report("tool.outcome_unknown", message)
+        call.violation = cause or call.violation
+
+
+def _stop_run(call: Call, error: Exception) -> None:
+    message = f'{call.name} failed with {describe(error)}, and has on_error="stop"'
+    stop = call.make_error(GuardError, "tool.stopped", message)
+    stop.__cause__ = error
+    call.refuse(stop, ends=call.run)
+
+
+def _before_stage(checks: Sequence[Check], *, on_retry: bool) -> Middleware:
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        if not on_retry or call.attempt > 1:
+            await run_checks(call, checks, call)
+        return await proceed(call)
+
+    return stage
+
+
+async def _gather(
+    call: Call, body: Body, accept: Accept, deadline: Deadline | None, limit: int
+) -> Any:
+    """A model cannot be handed a stream, so it gets the items, as many as there is room for."""
+    items, size = [], 0
+    async with await body.open(call, deadline) as source:
+        while size <= limit and (item := await source.advance()) is not source:
+            items.append(item := await accept(call, item))
+            size += len(render(item, limit)) + 2
+    return items
+
+
+def warn_of_no_run(wiring: Wiring, name: str) -> None:
+    if wiring.warned_of_no_run:
+        return
+    wiring.warned_of_no_run = True
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"The tool {name} was called outside a run, where loop guards and budgets cannot work. "
+        "Wrap the request in `with guard.run():`, or its entry point in @guard.input; in a thread, "
+        "use run.bind(fn).",
+        stacklevel=level,
+    )

@@ -1,0 +1,129 @@
+"""What a decorator returns: a function of the same kind and signature as the one it was given."""
+
+import functools
+import inspect
+import weakref
+from collections.abc import Callable
+from contextvars import copy_context
+from types import MethodType
+from typing import Any
+
+from agentguard.core.call import CALL
+from agentguard.core.chain import drive
+from agentguard.core.errors import ConfigError
+from agentguard.core.run import RUN
+from agentguard.core.signals import CarriedStop
+from agentguard.core.streaming import aiterate, iterate
+from agentguard.layers.site import Site
+
+
+def decorate(function: Any, make_site: Callable[[Callable[..., Any]], Site]) -> Any:
+    """The guarded function, or with ``function`` as ``None``, a decorator that makes it."""
+    if function is None:
+        return lambda function: decorate(_required(function), make_site)
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(decorate(function.__func__, make_site))
+    site = make_site(_required(function))
+    site.prepare()
+    return wrap(site)
+
+
+def _required(function: Any) -> Any:
+    if not isinstance(function, classmethod) and (
+        isinstance(function, type) or not callable(function)
+    ):
+        raise ConfigError(
+            f"Only a function can be guarded, not {function!r:.80}. Options go by keyword."
+        )
+    return function
+
+
+def wrap(site: Site) -> Any:
+    enter, function = site.enter, site.function
+
+    def passes_through() -> bool:
+        """Whether the guard is already around this very call, further out."""
+        call = CALL.get()
+        if call is None or call.guarded_outside is not site:
+            return False
+        call.guarded_outside = None
+        return True
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        if site.is_wrapped and passes_through():
+            return function(*args, **kwargs)
+        try:
+            return drive(enter(args, kwargs))
+        except CarriedStop as carried:
+            stop = carried.stop
+        raise stop
+
+    async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+        if site.is_wrapped and passes_through():
+            return await function(*args, **kwargs)
+        return await enter(args, kwargs)
+
+    def guarded_generator(*args: Any, **kwargs: Any) -> Any:
+        if site.is_wrapped and passes_through():
+            return function(*args, **kwargs)
+        return _start_stream(site, args, kwargs)
+
+    wrapper: Any = guarded_async if site.kind.is_async else guarded
+    if site.kind.is_generator:
+        wrapper = GeneratorFunction(guarded_generator, aiterate if site.kind.is_async else iterate)
+    wrapper.__name__ = wrapper.__qualname__ = site.name  # a partial has none to copy
+    functools.update_wrapper(wrapper, function)
+    # Resolved, because some frameworks look annotations up in the wrapper's own globals.
+    wrapper.__signature__ = signature = site.parameters.resolved_signature()
+    annotations = {name: each.annotation for name, each in signature.parameters.items()}
+    annotations["return"] = signature.return_annotation
+    wrapper.__annotations__ = {
+        k: v for k, v in annotations.items() if v is not inspect.Parameter.empty
+    }
+    site.wrapper = wrapper
+    if site.layer == "tool":
+        wrapper.__agentguard_tool__ = site
+    return wrapper
+
+
+class GeneratorFunction:
+    """A generator function to ``inspect`` and to frameworks, but one that starts when called.
+
+    A real one runs nothing until its first item is asked for, and by then the run is out of reach.
+    """
+
+    # In slots, so that a decorator which copies this object's __dict__ does not take them along.
+    __slots__ = ("__code__", "__dict__", "__weakref__", "_start")
+    __defaults__ = __kwdefaults__ = None
+    __qualname__: str
+
+    def __init__(self, start: Callable[..., Any], like: Any) -> None:
+        self._start = start
+        self.__code__ = like.__code__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._start(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+
+def _start_stream(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    context, run = copy_context(), RUN.get()
+    release: Callable[[], object] = lambda: None  # noqa: E731
+
+    async def chain() -> Any:
+        try:
+            return await site.enter(args, kwargs)
+        finally:
+            release()
+
+    stream = (aiterate if site.kind.is_async else iterate)(chain, context)
+    if run is not None:
+        run.hold()
+        # Also when the stream is dropped before its first item. It fires once.
+        release = weakref.finalize(stream, run.release)
+    return stream

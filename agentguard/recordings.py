@@ -1,0 +1,125 @@
+"""Replaying files of recorded runs, and adding up what the rules would have done."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from agentguard.core.errors import ConfigError
+from agentguard.core.files import read_json_values
+from agentguard.core.text import suggest
+from agentguard.guard import Guard
+from agentguard.providers.transcripts import read_definitions, read_transcript
+
+
+@dataclass
+class RuleCount:
+    rule: str
+    action: str
+    violations: int
+    runs: int
+
+
+@dataclass
+class Report:
+    runs: int = 0
+    tool_calls: int = 0
+    stopped: int = 0
+    """Runs that a loop or a budget would have ended."""
+    unchecked: int = 0
+    """Runs that call tools for which there were no definitions."""
+    rules: list[RuleCount] = field(default_factory=list)
+    violations: list[dict[str, Any]] = field(default_factory=list)
+
+
+def replay_files(guard: Guard, files: Sequence[Path], tools_file: Path | None = None) -> Report:
+    known = None if tools_file is None else _read_tools(tools_file)
+    report, times, runs = Report(), Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    for place, record in (found for path in files for found in _records(path)):
+        try:
+            tools = _tools_of(record, known)
+            run = guard.replay(record["messages"], tools)
+        except ConfigError as error:
+            raise ConfigError(f"{place}: {error}") from None
+        seen = [(violation.rule, violation.action) for violation in run.violations]
+        times.update(seen)
+        runs.update(set(seen))
+        report.runs += 1
+        calls = sum(len(turn.calls) for turn in read_transcript(record["messages"]))
+        report.tool_calls += calls
+        report.unchecked += tools is None and calls > 0
+        report.stopped += any(
+            action == "blocked" and rule.startswith(("loop.", "budget.")) for rule, action in seen
+        )
+        report.violations += [
+            {"run": record.get("id"), "place": place}
+            | {
+                name: getattr(each, name)
+                for name in ("rule", "action", "target", "field", "message")
+            }
+            for each in run.violations
+        ]
+    report.rules = [RuleCount(*key, times[key], runs[key]) for key in sorted(times)]
+    return report
+
+
+def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A file holds runs, a list of runs, or the messages of one run."""
+    loose: list[Any] = []
+    found = False
+    for line, value in read_json_values(path):
+        place = f"{path}, line {line}"
+        if _is_message(value):
+            loose.append(value)
+            continue
+        several = isinstance(value, list) and not (value and _is_message(value[0]))
+        for index, run in enumerate(value if several else [value]):
+            where = f"{place}, item {index + 1}" if several else place
+            record = {"messages": run} if isinstance(run, list) else run
+            if not isinstance(record, dict) or "messages" not in record:
+                raise ConfigError(
+                    f'{where}: expected a list of messages, or an object with "messages"'
+                )
+            found = True
+            yield where, record
+    if loose:
+        yield str(path), {"messages": loose}
+    elif not found:
+        raise ConfigError(f"{path}: it holds no runs")
+
+
+def _is_message(value: Any) -> bool:
+    return isinstance(value, dict) and "role" in value and "messages" not in value
+
+
+def _read_tools(path: Path) -> list[Any] | dict[str, Any]:
+    values = [value for _, value in read_json_values(path)]
+    if not values:
+        raise ConfigError(f"{path}: it holds no tool definitions")
+    tools = values[0] if len(values) == 1 and not _is_definition(values[0]) else values
+    if isinstance(tools, dict) and isinstance(tools.get("tools"), list):
+        tools = tools["tools"]  # a request's body, or an MCP server's answer
+    try:
+        for definitions in tools.values() if isinstance(tools, dict) else [tools]:
+            read_definitions(definitions)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return tools
+
+
+def _is_definition(value: Any) -> bool:
+    return isinstance(value, dict) and (
+        isinstance(value.get("function"), dict) or isinstance(value.get("name"), str)
+    )
+
+
+def _tools_of(record: dict[str, Any], known: list[Any] | dict[str, Any] | None) -> Any:
+    own = record.get("tools")
+    if own is not None and not isinstance(own, str):
+        return own
+    if not isinstance(known, dict):
+        return known
+    if own is not None and own not in known:
+        raise ConfigError(f"the tools file has no list named {own!r}. {suggest(own, known)}")
+    return None if own is None else known[own]

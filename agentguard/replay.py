@@ -1,0 +1,106 @@
+"""Putting a recorded conversation through a guard's rules, with nothing run or enforced."""
+
+import json
+from collections.abc import Mapping
+from contextvars import Context
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from agentguard.contracts.arguments import Arguments
+from agentguard.contracts.results import reported_error
+from agentguard.core.call import Call
+from agentguard.core.chain import Proceed, compose, drive
+from agentguard.core.errors import ContractError
+from agentguard.core.policy import Observer
+from agentguard.core.run import Run
+from agentguard.layers.runs import execute
+from agentguard.layers.tool import tool_argument_stage
+from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
+from agentguard.layers.wiring import Wiring
+from agentguard.limits.budget import run_budget, tool_budget, tool_call_limit
+from agentguard.limits.loops import loop_stage
+from agentguard.limits.size import size_stage
+from agentguard.providers.replies import tokens_of
+from agentguard.providers.transcripts import RecordedCall, Turn, read_definitions, read_transcript
+from agentguard.toolset import Toolset, printable_name, unknown_tool
+
+
+def replay(wiring: Wiring, messages: Any, tools: Any) -> Run:
+    turns = read_transcript(messages)
+    if isinstance(tools, Toolset):
+        tools = tools.schemas()
+    schemas = None if tools is None else read_definitions(tools)
+    # In a context of its own, so that it never becomes the child of a live run.
+    return Context().run(lambda: drive(_Replay(wiring, schemas).run(turns)))
+
+
+class _Replay:
+    def __init__(self, live: Wiring, schemas: Mapping[str, Mapping[str, Any]] | None) -> None:
+        # What happened long ago should page no one, so nothing is reported but to the run.
+        self._policy = replace(live.policy, shadow=("*",), observer=Observer())
+        self._wiring = replace(live, policy=self._policy, middleware=())
+        self._schemas = schemas
+        self._options = {site.name: site.options for site in live.tools if site.handler}
+
+    async def run(self, turns: list[Turn]) -> Run:
+        with Run(self._policy) as run:
+            for turn in turns:
+                if turn.role == "user":
+                    run.loop_history = None
+                    continue
+                await execute(Call(self._policy, "decision", "model", {}, run), _MODEL_CALL)
+                run.add_usage(*tokens_of(turn.usage))
+                for recorded in turn.calls:
+                    await self._tool_call(run, recorded)
+        return run
+
+    async def _tool_call(self, run: Run, recorded: RecordedCall) -> None:
+        call = Call(self._policy, "tool", printable_name(recorded.name), {}, run)
+        call.dispatched, call.remedy = True, "warned"
+        if self._schemas is None or recorded.name in self._schemas:
+            handler = self._known_tool(call, recorded)
+        else:
+            handler = unknown_tool(self._wiring, call, recorded.arguments, self._schemas)
+        try:
+            await execute(call, handler)
+        except ContractError:
+            if not call.unknown:
+                raise
+
+    def _known_tool(self, call: Call, recorded: RecordedCall) -> Proceed:
+        name, loops = recorded.name, self._wiring.loops
+        schema = {"type": "object"} if self._schemas is None else self._schemas[name]
+        arguments = _arguments(name, json.dumps(schema))
+        call.arguments, call.written = arguments.read(recorded.arguments)
+        options: ToolOptions = self._options.get(name) or self._wiring.tool_policies.merged(
+            name, {"retry": None}
+        )
+        limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
+        calls = tool_call_limit(options.get("budget"))
+
+        async def recorded_result(call: Call) -> Any:
+            if recorded.is_error and call.excused is None:
+                call.fault(reported_error(call, recorded.result, limit))
+            return object() if recorded.result is None else recorded.result
+
+        stages = [
+            loop_stage(loops, options.get("polls") or 0),
+            tool_argument_stage(call.name, arguments),
+            size_stage(limit, None),
+            None if calls is None else tool_budget(calls),
+            run_budget,
+        ]
+        return compose(stages, recorded_result)
+
+
+async def _nothing(call: Call) -> None:
+    pass
+
+
+_MODEL_CALL = compose([run_budget], _nothing)
+
+
+@lru_cache(maxsize=512)
+def _arguments(name: str, schema: str) -> Arguments:
+    return Arguments(name, None, json.loads(schema))

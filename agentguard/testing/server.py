@@ -1,0 +1,111 @@
+"""A local model server that follows a script, for real clients to talk to."""
+
+import json
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any, Self
+
+from agentguard.testing.formats import BY_PATH, Json, Turn, error_body
+from agentguard.testing.script import Fault, Say
+
+Line = Say | Fault | str
+Script = Callable[[Json], Line] | Iterable[Line]
+
+
+class ScriptedServer:
+    """Speaks Chat Completions, Responses and Anthropic Messages on a free loopback port.
+
+    ``script`` is the lines to give in order, or a function from a request's body to a line. Use it
+    in ``with``, and pass ``url`` as the client's ``base_url``. ``requests`` holds what came in.
+    Past ``max_calls``, or the end of the script, every request gets a 400.
+    """
+
+    def __init__(self, script: Script, *, max_calls: int = 10_000) -> None:
+        self.requests: list[Json] = []
+        self._script = script if callable(script) else _in_order(script)
+        self._max_calls = max_calls
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server.answer = self._answer
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _answer(self, handler: "_Handler", endpoint: str, request: Json) -> None:
+        with self._lock:
+            self.requests.append(request)
+            number = len(self.requests)
+        line = self._line(request, number)
+        if isinstance(line, Fault):
+            handler.send_json(line.status, error_body(line), line.headers)
+            return
+        say = Say(line) if isinstance(line, str) else line
+        self._closing.wait(say.delay)
+        said = json.dumps([say.text, say.calls], ensure_ascii=False)
+        usage = say.usage or (len(json.dumps(request, ensure_ascii=False)) // 4, len(said) // 4)
+        turn = Turn(say, number, request.get("model", "scripted"), usage)
+        handler.send_json(200, BY_PATH[endpoint](turn), {})
+
+    def _line(self, request: Json, number: int) -> Line:
+        if number > self._max_calls:
+            return Fault(400, message=f"the script allows {self._max_calls} calls")
+        try:
+            return self._script(request)
+        except Exception as error:
+            return Fault(400, message=f"the script raised {error!r}")
+
+
+def _in_order(lines: Iterable[Line]) -> Callable[[Json], Line]:
+    remaining = iter(lines)
+    return lambda _: next(remaining, Fault(400, message="the script has no more lines"))
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 256
+    answer: Callable[["_Handler", str, Json], None]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: _Server
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # a client that timed out has hung up
+            super().handle()
+
+    def do_POST(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        endpoint = self.path.partition("?")[0].rpartition("/")[2]
+        try:
+            request = json.loads(body)
+        except ValueError:
+            request = None
+        if endpoint not in BY_PATH:
+            self.send_json(404, error_body(Fault(404, message="no such endpoint")), {})
+        elif not isinstance(request, dict):
+            self.send_json(400, error_body(Fault(400, message="expected a JSON object")), {})
+        else:
+            self.server.answer(self, endpoint, request)
+
+    def send_json(self, status: int, body: Json, headers: Mapping[str, str]) -> None:
+        payload = json.dumps(body).encode()
+        self.send_response(status)
+        standard = {"Content-Type": "application/json", "Content-Length": str(len(payload))}
+        for name, value in (standard | dict(headers)).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass

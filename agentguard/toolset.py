@@ -1,0 +1,211 @@
+"""A set of tools: described to a model, and run as the model asks."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from agentguard.core.call import CALL, Call
+from agentguard.core.chain import Proceed, compose, drive
+from agentguard.core.errors import ConfigError, ContractError, GuardError, Refuse
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.options import require_choice
+from agentguard.core.rendering import render
+from agentguard.core.run import RUN
+from agentguard.core.signals import CarriedStop
+from agentguard.core.text import clip, encodable, printable, suggest
+from agentguard.core.violation import Violation
+from agentguard.layers.bodies import kind_of
+from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
+from agentguard.layers.tool import ToolSite, warn_of_no_run
+from agentguard.layers.wiring import Wiring
+from agentguard.limits.loops import loop_stage
+
+_UNLIMITED = 2**62
+_LONGEST_REFUSAL = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    """What came of a model's tool call."""
+
+    ok: bool
+    value: Any
+    """What the tool returned, or ``None`` if it failed."""
+    content: str
+    """Text that is always fit to send back to the model."""
+    violation: Violation | None = None
+    """Why it failed; or, if it did not, the last thing that the guard noticed."""
+
+
+class Member(NamedTuple):
+    site: ToolSite
+    function: Callable[..., Any]
+    """The site's function, or the outermost of the decorators around it."""
+    bound: dict[str, Any]
+    """``self``, for a method."""
+
+
+class Toolset:
+    """Made by ``guard.toolset``."""
+
+    def __init__(self, wiring: Wiring, functions: Iterable[Callable[..., Any]]) -> None:
+        if not isinstance(functions, Iterable) or isinstance(functions, str | Mapping):
+            raise ConfigError(f"toolset takes a list of functions, not {type(functions).__name__}")
+        self._wiring = wiring
+        self._members: dict[str, Member] = {}
+        for function in functions:
+            member = _member(wiring, function)
+            if self._members.setdefault(member.site.name, member) is not member:
+                raise ConfigError(
+                    f"Two tools are named {member.site.name!r}. Rename one with name=."
+                )
+
+    def schemas(self, format: Literal["openai", "responses", "anthropic"] = "openai") -> list[Any]:
+        """The ``tools`` argument for Chat Completions, the Responses API or Anthropic."""
+        require_choice("format", format, ("openai", "responses", "anthropic"))
+        return [_describe(member.site, format) for member in self._members.values()]
+
+    def dispatch(
+        self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
+    ) -> ToolResult:
+        """Run a call that a model wrote, from its JSON text or a dict.
+
+        A failure comes back as ``ok=False``. Only what ends the run is raised. ``inject`` supplies
+        parameters that the model does not see.
+        """
+        try:
+            return drive(self._dispatch(name, arguments, inject, is_async=False))
+        except CarriedStop as carried:
+            stop = carried.stop
+        raise stop
+
+    async def adispatch(
+        self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
+    ) -> ToolResult:
+        """As ``dispatch``. A sync tool runs in a thread, so that it cannot stall the event loop."""
+        try:
+            return await self._dispatch(name, arguments, inject, is_async=True)
+        except CarriedStop as carried:
+            stop = carried.stop
+        raise stop
+
+    async def _dispatch(
+        self, name: str, written: Any, inject: Mapping[str, Any] | None, *, is_async: bool
+    ) -> ToolResult:
+        wiring, outer_run = self._wiring, RUN.get()
+        member = self._members.get(name) if isinstance(name, str) else None
+        name = name if member else printable_name(name)
+        if outer_run is None:
+            warn_of_no_run(wiring, name if member else "that the model named")
+        run = outer_run or GuardedRun(wiring.policy)
+        call = Call(
+            member.site.policy if member else wiring.policy, "tool", name, {}, run, is_async
+        )
+        call.parent, call.dispatched = CALL.get(), True
+        if member is None:
+            handler = unknown_tool(wiring, call, written, self._members)
+        else:
+            handler = _prepare(call, member, written, inject or {})
+
+        try:
+            value = await (execute if outer_run else execute_in_own_run)(call, handler)
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            run.raise_if_ended()
+            violation = error.violation if isinstance(error, GuardError) else call.violation
+            return ToolResult(False, None, _with_notes(call, _told(call, error)), violation)
+        # A middleware may have put a value of its own in place of the one that was rendered.
+        rendered, content = call.rendered or (None, None)
+        if content is None or rendered is not value:
+            content = render(value, _UNLIMITED)
+        return ToolResult(True, value, _with_notes(call, content), call.violation)
+
+
+def printable_name(name: object) -> str:
+    """A name that a model made up, made safe for a log line or a span."""
+    return printable(clip(str(name), 64))
+
+
+def unknown_tool(wiring: Wiring, call: Call, written: Any, known: Iterable[str]) -> Proceed:
+    call.unknown, call.arguments = True, {"arguments": written}
+
+    async def refuse(call: Call) -> Any:
+        message = f"There is no tool named {call.name}. {suggest(call.name, known)}"
+        error = call.make_error(ContractError, "tool.unknown", message)
+        call.refuse(error)
+        raise error  # shadowed, but there is still nothing to run
+
+    return compose([*wiring.middleware, loop_stage(wiring.loops)], refuse)
+
+
+def _member(wiring: Wiring, function: Any) -> Member:
+    if isinstance(function, type) or not callable(function):
+        raise ConfigError(f"toolset takes functions and bound methods, not {function!r:.80}")
+    unbound = function.__func__ if inspect.ismethod(function) else function
+    site: ToolSite | None = getattr(unbound, "__agentguard_tool__", None)
+    if site is None:
+        site, unbound = ToolSite(wiring, function, None, {}), function
+        site.prepare()
+    elif unbound is site.wrapper:
+        unbound = site.function
+    elif kind_of(unbound) == site.kind:
+        site.is_wrapped = True
+    else:
+        raise ConfigError(
+            f"A decorator outside @guard.tool changed whether {site.name} is async or a generator. "
+            "Put @guard.tool outermost."
+        )
+    first = next(iter(site.parameters.signature.parameters), None)
+    if inspect.ismethod(function) and site.function is not function and first:
+        site.parameters.ignore_if_present([first])
+        return Member(site, unbound, {first: function.__self__})
+    if first in ("self", "cls"):
+        raise ConfigError(f"{site.name} is a method. Pass it bound, as instance.{site.name}.")
+    return Member(site, unbound, {})
+
+
+def _prepare(call: Call, member: Member, written: Any, inject: Mapping[str, Any]) -> Proceed:
+    site = member.site
+    if site.kind.is_async and not call.is_async:
+        raise ConfigError(f"{site.name} is async. Use `await toolset.adispatch(...)`.")
+    handler = site.handler or site.build()
+    call.arguments, call.written = site.arguments.read(written)
+    call.function, call.positional = member.function, len(member.bound)
+    if member.function is not site.function:
+
+        def through_decorators(*args: Any, **kwargs: Any) -> Any:
+            call.guarded_outside = site
+            return member.function(*args, **kwargs)
+
+        call.function = through_decorators
+    if site.parameters.injected:
+        call.injected = site.parameters.injection({**inject, **member.bound})
+    return handler
+
+
+def _describe(site: ToolSite, format: str) -> dict[str, Any]:
+    if site.handler is None:
+        site.build()
+    function = getattr(site.function, "func", site.function)
+    described: dict[str, Any] = {"name": site.name, "description": inspect.getdoc(function) or ""}
+    if format == "anthropic":
+        return described | {"input_schema": site.arguments.json_schema()}
+    described["parameters"] = site.arguments.json_schema()
+    if format == "responses":
+        return {"type": "function", **described, "strict": False}
+    return {"type": "function", "function": described}
+
+
+def _told(call: Call, error: Exception) -> str:
+    if isinstance(error, GuardError):
+        return f"Error: {error.feedback}"
+    if isinstance(error, Refuse):
+        return f"Error: {call.name} refused, and did nothing: {clip(str(error), _LONGEST_REFUSAL)}"
+    # Only the type: an exception's text may hold a connection string or another user's data.
+    return f"Error: {call.name} failed with {describe(error)}."
+
+
+def _with_notes(call: Call, content: str) -> str:
+    return encodable("\n\n".join((content, *call.notes)))
