@@ -1,0 +1,1 @@
+"""The shop, the scripted model and the printing behind support_agent.py."""

@@ -1,0 +1,73 @@
+"""The examples, the docs and the public names."""
+
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import agentguard as ag
+from agentguard.core.rules import RULES
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def run_python(*arguments, cwd=None):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI", "ANTHROPIC"))}
+    environment |= {"COLUMNS": "400", "PYTHONUTF8": "1"}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_demo_shows_each_fault_without_and_with_the_guard():
+    output = run_python(ROOT / "examples/support_agent.py")
+    rows = {
+        cells[1]: cells[2:4]
+        for line in output.splitlines()
+        if len(cells := re.split(r"\s*│\s*", line)) == 6
+    }
+    assert rows["none"][0] == rows["none"][1]
+    for fault in ("bad JSON", "HTTP 429", "tool hangs", "null fields"):
+        assert ["is shipped" in answer for answer in rows[fault]] == [False, True]
+    assert "LoopError" in rows["loop"][1]
+    assert re.search(r"invoke_agent support.*chat .*execute_tool get_order", output, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("example", "prints"),
+    [
+        ("tenant_service", 'north: [{"id": 1, "title": "printer jams"}]\nsouth: [{"id": 2,'),
+        ("coding_agent", "4999 5000 \nThe last number is 5000."),
+        ("batch_extractor", "due=datetime.date(2027, 3, 2)\nNone"),
+    ],
+)
+def test_an_example_runs(example, prints):
+    assert prints in run_python(ROOT / f"examples/{example}.py")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_in_the_docs_runs_and_the_links_lead_somewhere(page, tmp_path):
+    text = page.read_text(encoding="utf-8")
+    if blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
+        run_python("page.py", cwd=tmp_path)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_every_rule_is_in_the_reference():
+    documented = re.findall(
+        r"^\| `([a-z]+\.[a-z_]+)`", (ROOT / "docs/rules.md").read_text("utf-8"), re.MULTILINE
+    )
+    assert sorted(documented) == sorted(RULES)
+
+
+def test_no_name_goes_public_by_accident():
+    exposed = {n for n, v in vars(ag).items() if not n.startswith("_") and not inspect.ismodule(v)}
+    assert exposed | {"checks"} == set(ag.__all__)
