@@ -1,0 +1,123 @@
+"""What one guarded tool call costs, beside the libraries that one would stack by hand."""
+
+import asyncio
+import functools
+
+import pybreaker
+import tenacity
+from opentelemetry import trace
+from pydantic import BaseModel, validate_call
+from timing import microseconds, verdict
+
+import agentguard as ag
+
+
+class Order(BaseModel):
+    order_id: int
+    status: str
+    total: float
+
+
+PAGE = "x" * 100_000
+ROWS = [{"order_id": n, "status": "shipped", "total": n + 0.5} for n in range(1800)]
+
+
+def small(order_id: int, region: str = "eu") -> Order:
+    return Order(order_id=order_id, status="shipped", total=9.5)
+
+
+def as_dict(order_id: int, region: str = "eu") -> Order:
+    return {"order_id": order_id, "status": "shipped", "total": 9.5}
+
+
+def text(order_id: int, region: str = "eu") -> str:
+    return PAGE
+
+
+def rows(order_id: int, region: str = "eu") -> list[Order]:
+    return ROWS
+
+
+def as_async(function):
+    @functools.wraps(function)
+    async def twin(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return twin
+
+
+def stacked(function, is_async):
+    """validate_call, tenacity, pybreaker and one span."""
+    tracer, breaker = trace.get_tracer("peer"), pybreaker.CircuitBreaker()
+    validated = validate_call(validate_return=True)(function)
+    retry = tenacity.retry(stop=tenacity.stop_after_attempt(3), reraise=True)
+
+    @retry
+    def attempt(*args):
+        return breaker.call(validated, *args)
+
+    @retry
+    async def attempt_async(*args):
+        with breaker.calling():
+            return await validated(*args)
+
+    def call(*args):
+        with tracer.start_as_current_span("execute_tool"):
+            return attempt(*args)
+
+    async def call_async(*args):
+        with tracer.start_as_current_span("execute_tool"):
+            return await attempt_async(*args)
+
+    return call_async if is_async else call
+
+
+def compare(function, is_async, calls):
+    function = as_async(function) if is_async else function
+    guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9))
+
+    def loop(tool):
+        async def repeat_async(count):
+            for number in range(count):
+                await tool(number, "eu")
+
+        def repeat(count):
+            with guard.run() as run:
+                if is_async:
+                    asyncio.run(repeat_async(count))
+                else:
+                    for number in range(count):
+                        tool(number, "eu")
+            assert not run.violations
+
+        return repeat
+
+    tools = {
+        "validate_call": validate_call(validate_return=True)(function),
+        "stack": stacked(function, is_async),
+        "agentguard": guard.tool(function, effect="read", retry=2, breaker=True),
+    }
+    return microseconds({name: loop(tool) for name, tool in tools.items()}, calls)
+
+
+def main():
+    cases = {
+        "sync": (small, False, 3000),
+        "async": (small, True, 3000),
+        "sync, dict to model": (as_dict, False, 3000),
+        "100 kB of text": (text, False, 3000),
+        "100 kB of rows": (rows, False, 20),
+    }
+    print(f"{'µs per call':22}{'validate_call':>14}{'stack':>9}{'agentguard':>12}{'of stack':>10}")
+    ratios = {}
+    for name, case in cases.items():
+        alone, stack, ours = compare(*case).values()
+        ratios[name] = ours / stack
+        print(f"{name:22}{alone:14.1f}{stack:9.1f}{ours:12.1f}{ratios[name]:10.2f}")
+    verdict(
+        {f"{name}: at most half of the stack": ratios[name] <= 0.5 for name in ("sync", "async")}
+    )
+
+
+if __name__ == "__main__":
+    main()
