@@ -202,7 +202,8 @@ def _told(call: Call, error: Exception) -> str:
     if isinstance(error, GuardError):
         return f"Error: {error.feedback}"
     if isinstance(error, Refuse):
-        return f"Error: {call.name} refused, and did nothing: {clip(str(error), _LONGEST_REFUSAL)}"
+        did = "stopped part way" if call.has_effects else "refused, and did nothing"
+        return f"Error: {call.name} {did}: {clip(str(error), _LONGEST_REFUSAL)}"
     # Only the type: an exception's text may hold a connection string or another user's data.
     return f"Error: {call.name} failed with {describe(error)}."
 

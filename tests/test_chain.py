@@ -331,3 +331,10 @@ def test_shadow_for_some_rules_enforces_the_rest():
         ("blocked", False),
         ("blocked", True),
     ]
+
+
+def test_unrelated_lambdas_do_not_add_up_to_three_strikes(guard, run):
+    for check in (lambda call: "a", lambda call: "b", lambda call: "c"):
+        with pytest.raises(ag.PolicyError):
+            guard.tool(lambda: 1, before=check)()
+    assert not run.ended

@@ -181,7 +181,7 @@ def test_a_typed_decision_gathers_its_stream_and_can_ask_again(guard, run, strea
 
 
 def test_dispatch_gives_the_model_as_much_of_a_stream_as_fits(guard, run):
-    @guard.tool(max_result_chars=200)
+    @guard.tool(effect="read", max_result_chars=200)
     def count(up_to: int) -> Iterator[int]:
         yield from range(up_to)
 
@@ -200,3 +200,16 @@ def test_stacked_decorators_on_a_method(guard):
     assert list(Agent().answer("hi", "s")) == ["s"]
     with pytest.raises(ag.ContractError):
         list(Agent().answer("", "s"))
+
+
+def test_dispatch_never_cuts_a_write_short(guard, run):
+    migrated = []
+
+    @guard.tool(max_result_chars=200)
+    def migrate():
+        for row in range(100):
+            migrated.append(row)
+            yield f"migrated row {row}"
+
+    assert "truncated" in guard.toolset([migrate]).dispatch("migrate").content
+    assert len(migrated) == 100

@@ -227,3 +227,19 @@ def test_what_ends_a_run_is_not_degraded(guard, run):
     look = guard.tool(lambda: 1)
     with pytest.raises(ag.LoopError):
         guard.output(fallback=lambda: "Sorry.")(lambda: [look() for _ in range(9)])()
+
+
+def test_a_timetable_is_no_stack_trace(guard, run):
+    timetable = "Trains leave:\n  at 09:15\n  at 10:45"
+    assert guard.output(lambda: timetable)() == timetable
+
+
+def test_a_frozen_field_is_compared_as_built(guard, run):
+    step = guard.state(Cart, frozen="items")(lambda state: {**state, "owner": "b"})
+    assert step({"owner": "a", "items": [{"n": 1}]}).owner == "b"
+
+
+def test_watch_calls_a_bound_method(guard):
+    shared = {}
+    with pytest.raises(ag.ContractError), guard.run(watch={"shared": shared.copy}):
+        shared["key"] = 1

@@ -303,3 +303,60 @@ def test_a_failed_write_has_an_unknown_outcome(guard, run, hang, outcome, unknow
     tool = guard.tool(lambda: body(), name="t", returns=str, timeout=timeout)
     assert ("outcome is unknown" in guard.toolset([tool]).dispatch("t").content) is unknown
     assert (run.steps[0].outcome == "unknown") is unknown
+
+
+def test_an_attempt_that_timed_out_can_start_no_write(guard, run):
+    write, late, over = Script("paid"), threading.Event(), threading.Semaphore(0)
+    pay = guard.tool(lambda: write())
+
+    @guard.decision(timeout=BRIEF, retry=2)
+    def think():
+        try:
+            late.wait(30)
+            return pay()
+        finally:
+            over.release()
+
+    fail(think, error=ag.GuardTimeoutError)
+    late.set()
+    assert all(over.acquire(timeout=30) for _ in range(3))
+    assert write.count == 0
+
+
+def test_a_writes_fallback_is_a_write_too(guard, run):
+    second = Script("sent")
+    fallbacks = [lambda: Script(TimeoutError())(), lambda: second()]
+    tool = guard.tool(lambda: Script(DOWN)(), name="t", breaker=ag.Breaker(1), fallback=fallbacks)
+    fail(tool)
+    assert "outcome is unknown" in guard.toolset([tool]).dispatch("t").content
+    assert second.count == 0
+
+
+def test_a_bound_write_is_not_hidden_from_an_outer_retry(guard, run):
+    write = Script("paid")
+    pay = run.bind(guard.tool(lambda: write()))
+    fail(guard.decision(retry=2)(lambda: pay() and Script(DOWN)()))
+    assert write.count == 1
+
+
+@pytest.mark.parametrize("debits", [True, False])
+def test_a_refusal_means_nothing_happened_only_if_no_inner_write_did(guard, run, debits):
+    debit, credit = guard.tool(lambda: 1), guard.tool(lambda: Script(ag.Refuse("closed"))())
+    transfer = guard.tool(lambda: (debits and debit(), credit()), name="transfer")
+    content = guard.toolset([transfer]).dispatch("transfer").content
+    assert ("did nothing" in content, "outcome is unknown" in content) == (not debits, debits)
+
+
+def test_methods_of_two_classes_do_not_share_a_breaker(guard, run):
+    class Broken:
+        @guard.tool(effect="read", breaker=ag.Breaker(1))
+        def search(self):
+            raise DOWN
+
+    class Healthy:
+        @guard.tool(effect="read", breaker=ag.Breaker(1))
+        def search(self):
+            return "found"
+
+    fail(Broken().search)
+    assert Healthy().search() == "found"

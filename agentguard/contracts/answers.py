@@ -9,7 +9,8 @@ from agentguard.core.rendering import texts_in
 from agentguard.core.text import is_blank
 
 _PYTHON_TRACEBACK = re.compile(r'Traceback \(most recent call last\):(?:\s|\\n|\|){0,20}File \\?"')
-_TWO_FRAMES = re.compile(r"\n[ \t]{1,8}at [^\n]{1,300}:\d{1,7}\)?\r?\n[ \t]{1,8}at [^\n]{1,300}:\d")
+_FRAME = r"\n[ \t]{1,8}at [^\n]{1,300}(?:\.[a-z]{2,5}|node:[\w/]{1,60}):\d{1,7}(?::\d{1,7})?\)?\r?"
+_TWO_FRAMES = re.compile(_FRAME * 2)
 
 
 def check_not_empty(call: Call, answer: Any) -> None:

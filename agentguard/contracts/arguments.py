@@ -79,6 +79,7 @@ class Arguments:
                 repairs = [*repairs, *reshaped]
             if not isinstance(data, Mapping):
                 raise Mismatch([Problem((), "expected an object", data)])
+            self._refuse_injected(data)  # here too, where shadow mode cannot excuse it
         except Mismatch as mismatch:
             return {}, Written(source, [], mismatch.with_traceback(None))
         return dict(data), Written(source, list(repairs)) if repairs else None
@@ -90,12 +91,8 @@ class Arguments:
             value = _as_dict(value)
         if self._extras is not None:
             value, repairs = self._with_extras(arguments, value, repairs, mode)
-        if (
-            mode.from_model
-            and self._parameters
-            and (forged := self._parameters.injected & value.keys())
-        ):
-            raise Mismatch([Problem((min(forged),), "unknown key")])
+        if mode.from_model:
+            self._refuse_injected(value)
         for key, default in self._defaults.items():
             if key not in value:
                 value = {**value, key: default}
@@ -114,6 +111,10 @@ class Arguments:
                 described["default"] = jsonable(self._defaults[key])
         schema.setdefault("additionalProperties", self._extras is not None)
         return schema
+
+    def _refuse_injected(self, arguments: Mapping[str, Any]) -> None:
+        if self._parameters and (forged := self._parameters.injected.intersection(arguments)):
+            raise Mismatch([Problem((min(forged),), "unknown key")])
 
     def _with_extras(self, given: Any, value: Any, repairs: Any, mode: Mode) -> Checked:
         assert self._extras is not None

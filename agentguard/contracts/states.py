@@ -1,7 +1,10 @@
 """State between steps: its contract, its frozen fields, and shared objects that must not change."""
 
+import inspect
 from collections.abc import Mapping
-from types import FunctionType, ModuleType
+from contextlib import suppress
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from agentguard.core.call import Call
@@ -27,14 +30,17 @@ def check_state(call: Call, contract: Contract, state: Any) -> Any:
     return state
 
 
-def picture_fields(state: Any, names: tuple[str, ...]) -> dict[str, object]:
+def picture_fields(contract: Contract, state: Any, names: tuple[str, ...]) -> dict[str, object]:
+    if names and isinstance(state, dict):
+        with suppress(Mismatch):  # as built, or a UUID would differ from its own text
+            state = contract.check(state, STATE)[0]
     if isinstance(state, Mapping):
         return {name: snapshot(state.get(name, NOTHING)) for name in names}
     return {name: snapshot(getattr(state, name, NOTHING)) for name in names}
 
 
-def check_frozen(call: Call, before: dict[str, object], state: Any) -> None:
-    for name, now in picture_fields(state, tuple(before)).items():
+def check_frozen(call: Call, contract: Contract, before: dict[str, object], state: Any) -> None:
+    for name, now in picture_fields(contract, state, tuple(before)).items():
         if now != before[name]:
             message = f"{call.name} changed the frozen field {name}"
             call.fault(call.make_error(ContractError, "state.frozen", message, field=name))
@@ -80,4 +86,4 @@ def watch_stage(watch: Watch) -> Middleware:
 def _current(thing: Any) -> Any:
     if isinstance(thing, ModuleType | type):
         return {name: item for name, item in vars(thing).items() if not name.startswith("__")}
-    return thing() if isinstance(thing, FunctionType) else thing
+    return thing() if inspect.isroutine(thing) or isinstance(thing, partial) else thing

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from agentguard.core.abandonment import raise_if_abandoned
 from agentguard.core.errors import GuardError, Refuse
 from agentguard.core.failures import describe
 from agentguard.core.policy import Policy
@@ -79,7 +80,7 @@ class Call:
     returned: bool = False
     writes: bool = False
     wrote: bool = False
-    """Whether a write has started, in this call or in one inside it."""
+    writes_inside: int = 0
     streams: bool = False
     emitted: bool = False
     """Whether the consumer of a stream has been handed an item."""
@@ -112,10 +113,28 @@ class Call:
 
     def start(self) -> None:
         """Note that the function's body may be running from here on."""
+        if self.writes and not self.wrote and self.parent is not None:
+            self.tell_enclosing_of_write(1)
+            # In this order, either the write sees the time-out or the retry sees the write.
+            raise_if_abandoned()
         self.started = True
-        if self.writes:
-            for call in (self, *self.enclosing()):
-                call.wrote = True
+        self.wrote = self.wrote or self.writes
+
+    def tell_enclosing_of_write(self, writes: int) -> None:
+        """``-1`` takes back a write that turned out to have done nothing."""
+        with self.run.lock:
+            for call in self.enclosing():
+                call.writes_inside += writes
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a write may have happened, in this call or in one inside it."""
+        return self.wrote or self.writes_inside > 0
+
+    def next_attempt(self) -> None:
+        raise_if_abandoned()
+        self.run.raise_if_ended()
+        self.attempt += 1
 
     async def sleep(self, seconds: float) -> None:
         """Wait in the way that suits the function: around a sync one, this blocks."""
@@ -207,7 +226,7 @@ class Call:
             for run in self.run.lineage:
                 run.end(error)
         elif violation.kind == "business":
-            key = "strikes", violation.rule
+            key = "strikes", violation.rule, error.origin
             with self.run.lock:
                 strikes = self.run.memory[key] = self.run.memory.get(key, 0) + 1
             if strikes >= STRIKES:

@@ -31,6 +31,8 @@ class GuardError(Exception):
 
     recorded = False
     """Whether a run has its violation yet. The stage that decides the action records it."""
+    origin: int | None = None
+    """Tells apart checks that share a name, as lambdas do."""
     private = True
     """Whether the message may hold users' content, which keeps it out of the logs."""
 

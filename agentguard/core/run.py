@@ -9,7 +9,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from contextvars import ContextVar, Token, copy_context
+from contextvars import Context, ContextVar, Token, copy_context
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
@@ -157,16 +157,20 @@ class Run:
         context = copy_context()
         context.run(RUN.set, self)
 
+        def context_now() -> Context:
+            # Called from inside this run, the call that is under way there must know of it.
+            return copy_context() if RUN.get() is self else context.copy()
+
         @functools.wraps(function)
         def bound(*args: P.args, **kwargs: P.kwargs) -> R:
-            return context.copy().run(function, *args, **kwargs)
+            return context_now().run(function, *args, **kwargs)
 
         @functools.wraps(function)
         async def bound_async(*args: Any, **kwargs: Any) -> Any:
             import asyncio
 
             coroutine: Any = function(*args, **kwargs)
-            return await asyncio.create_task(coroutine, context=context.copy())
+            return await asyncio.create_task(coroutine, context=context_now())
 
         return cast(
             "Callable[P, R]", bound_async if inspect.iscoroutinefunction(function) else bound

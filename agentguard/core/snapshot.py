@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Hashable, Mapping
 from enum import Enum
+from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -68,7 +69,11 @@ def _contents(value: Any, seen: dict[int, tuple[Any, Hashable]], depth: int) -> 
             pass
         else:
             return value  # type: ignore[no-any-return]
-    attributes = dict(getattr(value, "__dict__", ()))
+    attributes = {
+        name: item
+        for name, item in list(getattr(value, "__dict__", {}).items())
+        if not isinstance(getattr(kind, name, None), cached_property)  # reading one is no change
+    }
     for cls in kind.__mro__:
         for slot in getattr(cls, "__slots__", ()):
             if slot not in _BOOKKEEPING:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from types import FunctionType
 from typing import Any, Literal
 
 from agentguard.core.call import Call
@@ -106,6 +107,9 @@ async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
         error_type = _ERRORS[verdict.kind]
         refusal = call.make_error(
             error_type, rule, verdict.message, kind=verdict.kind, private=True
+        )
+        refusal.origin = (
+            id(check.__code__) if name == "lambda" and isinstance(check, FunctionType) else None
         )
         if verdict.kind == "technical":
             call.fault(refusal)

@@ -75,7 +75,7 @@ class Body:
             function, positional = self._function, self._positional
         else:
             function, positional = call.function or self._function, call.positional
-            call.start()
+        call.start()
         args: Any = ()
         kwargs = call.arguments
         if function is not self._takes_keywords:

@@ -22,7 +22,7 @@ def reask_stage(
                 try:
                     return await accept(call, response)
                 except ContractError as error:
-                    if not left or param is None or call.wrote:
+                    if not left or param is None or call.has_effects:
                         raise
                     prompt = asked.get(param, parameters.default(param))
                     if not isinstance(prompt, str | list | tuple):
@@ -35,9 +35,8 @@ def reask_stage(
                     # Built on the original each time, so only the latest failure is carried.
                     again = with_feedback(prompt, call.reply or "", error.feedback)
                     call.arguments = {**asked, param: again}
-                call.run.raise_if_ended()
                 left -= 1
-                call.attempt += 1
+                call.next_attempt()
         finally:
             call.arguments, call.remedy = asked, remedy
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from agentguard.contracts.inputs import check_session, session_id_of
 from agentguard.contracts.states import Watch
+from agentguard.core.abandonment import raise_if_abandoned
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import GuardError, Refuse
@@ -58,6 +59,8 @@ async def execute(call: Call, handler: Proceed) -> Any:
     run = call.run
     if run.error is not None or len(run.lineage) > 1:
         run.raise_if_ended()
+    if call.parent is not None:
+        raise_if_abandoned()
     token = CALL.set(call)
     handle = run.policy.observer.call_started(call) if run.observed else None
     now = call.policy.clock.now

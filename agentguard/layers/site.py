@@ -43,7 +43,12 @@ class Site:
         self.name = name or name_of(function)
         self.kind = kind_of(function)
         self.parameters = Parameters(function, self.name, ignore, callers_scope())
-        self.workers = wiring.shared(Workers, self.layer, self.name)
+        # Methods of two classes may share a name, and must not share a breaker.
+        owner = (
+            getattr(function, "__qualname__", "").rpartition(".")[0].rpartition(">")[2].lstrip(".")
+        )
+        self.key = ":".join((self.layer, owner, self.name))
+        self.workers = wiring.shared(Workers, self.key)
         self.handler: Proceed | None = None
 
     def chain(self) -> Proceed:
@@ -74,6 +79,8 @@ class Site:
             run = self.new_run(arguments)
         call = Call(self.policy, self.layer, self.name, arguments, run, self.kind.is_async)
         call.parent, call.injected, call.positional = CALL.get(), injected, len(args)
+        if own_run and call.parent is not None and call.parent.run.closed:
+            call.parent = None  # or a task that reschedules itself would keep every earlier call
         if self.kind.is_generator:
             call.streams = True
         return execute_in_own_run(call, handler) if own_run else execute(call, handler)
@@ -102,7 +109,7 @@ class Site:
     def breaker(self, option: Any, timeout: float | None) -> Middleware | None:
         if (breaker := as_breaker(option)) is None:
             return None
-        return breaker_stage(breaker, self.wiring.shared(Circuit, self.layer, self.name), timeout)
+        return breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
 
     def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
         """``handler_for`` puts the function's own contract around a fallback's body."""

@@ -56,14 +56,14 @@ class StateSite(Site):
 
         async def step(call: Call) -> Any:
             given = call.arguments.get(self._subject)
-            frozen = picture_fields(given, self._frozen)
+            frozen = picture_fields(contract, given, self._frozen)
 
             async def accept(call: Call, result: Any) -> Any:
                 changed_in_place = in_place and result is None
                 state = check_state(call, contract, given if changed_in_place else result)
-                check_frozen(call, frozen, state)
+                check_frozen(call, contract, frozen, state)
                 if state is not given:
-                    check_frozen(call, frozen, given)
+                    check_frozen(call, contract, frozen, given)
                 checked = await run_checks(call, self._checks, state)
                 return None if changed_in_place and checked is state else checked
 

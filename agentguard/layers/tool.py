@@ -132,7 +132,10 @@ def conclusion_stage(options: ToolOptions) -> Middleware:
             if not is_failure(error):
                 raise
             record_failure(call, error)
-            if writes and call.started and not isinstance(error, Refuse):
+            if call.wrote and isinstance(error, Refuse):
+                call.wrote = False
+                call.tell_enclosing_of_write(-1)
+            if call.has_effects:
                 _report_unknown_outcome(call)
             if stops and not call.run.ended:
                 _stop_run(call, error)
@@ -145,7 +148,7 @@ def _report_unknown_outcome(call: Call) -> None:
     cause, call.outcome = call.violation, "unknown"
     call.notes += (_HAS_HAPPENED if call.returned else _MAY_HAVE_HAPPENED,)
     if not call.returned:
-        message = f"{call.name} is a write that failed part way, so its outcome is unknown"
+        message = f"{call.name} failed part way through a write, so its outcome is unknown"
         call.report("tool.outcome_unknown", message)
         call.violation = cause or call.violation
 
@@ -172,9 +175,12 @@ async def _gather(
     """A model cannot be handed a stream, so it gets the items, as many as there is room for."""
     items, size = [], 0
     async with await body.open(call, deadline) as source:
-        while size <= limit and (item := await source.advance()) is not source:
-            items.append(item := await accept(call, item))
-            size += len(render(item, limit)) + 2
+        # A write goes on to its end: the room is for the report, and not for the work.
+        while (size <= limit or call.writes) and (item := await source.advance()) is not source:
+            item = await accept(call, item)
+            if size <= limit:
+                items.append(item)
+                size += len(render(item, limit)) + 2
     return items
 
 

@@ -37,6 +37,6 @@ class Wiring:
     warned_of_no_run: bool = False
     _shared: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
-    def shared(self, kind: Callable[[], T], layer: str, name: str) -> T:
-        """One per function name, so that a toolset built for each request forgets nothing."""
-        return self._shared.setdefault((kind, layer, name), kind())  # type: ignore[no-any-return]
+    def shared(self, kind: Callable[[], T], key: str) -> T:
+        """One per function, so that a toolset built for each request forgets nothing."""
+        return self._shared.setdefault((kind, key), kind())  # type: ignore[no-any-return]

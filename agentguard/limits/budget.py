@@ -155,5 +155,5 @@ def _refuse(call: Call, run: Run, measure: str, limit: float) -> None:
 
 def _is_uncounted(call: Call, error: BaseException) -> bool:
     """Control flow is not counted, unless it cut into something that has had its effect."""
-    cancelled_write = call.wrote and not isinstance(error, Exception)
+    cancelled_write = call.has_effects and not isinstance(error, Exception)
     return is_control_flow(error) and not (call.emitted or cancelled_write)

@@ -66,5 +66,5 @@ def fallback_stage(
 
 def _may_stand_in(call: Call, error: Exception) -> bool:
     # An apology can follow a write that went wrong. A substitute result would hide it.
-    hides_write = call.wrote and call.layer != "output"
+    hides_write = call.has_effects and call.layer != "output"
     return is_healable(error) and not (call.emitted or hides_write or call.run.ended)

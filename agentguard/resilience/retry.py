@@ -104,8 +104,7 @@ def retry_stage(retry: Retry | None) -> Middleware | None:
                     raise
                 call.error = error
             await call.sleep(delay)
-            call.run.raise_if_ended()
-            call.attempt += 1
+            call.next_attempt()
 
     return stage
 
@@ -113,7 +112,7 @@ def retry_stage(retry: Retry | None) -> Middleware | None:
 def _may_repeat(call: Call, error: Exception) -> bool:
     return (
         is_healable(error)
-        and not (call.wrote or call.emitted or call.inner_retries_spent)
+        and not (call.has_effects or call.emitted or call.inner_retries_spent)
         and not isinstance(error, CircuitOpenError)
         and not is_spent_quota(error)
     )

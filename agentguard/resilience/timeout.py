@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
 from typing import Any
 
+from agentguard.core.abandonment import ATTEMPT, Attempt
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, drive
 from agentguard.core.errors import GuardTimeoutError
@@ -28,19 +29,22 @@ class Deadline:
     async def run(self, call: Call, work: Work, context: Context) -> Any:
         rule = f"{call.layer}.timeout"
         if not call.policy.enforces(rule):
-            return await self._measure(call, work, rule)
+            return await self._measure(call, work)
         if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
             message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
             raise call.make_error(GuardTimeoutError, rule, message)
         call.start()
+        attempt = Attempt(ATTEMPT.get())
+        context.run(ATTEMPT.set, attempt)
         if call.is_async:
-            return await self._in_task(call, work, context, rule)
+            return await self._in_task(call, work, context, attempt)
         job = self._workers.run(lambda: context.run(drive, work()), self.seconds)
         if job.abandoned:
-            raise self._missed(call, rule)
+            attempt.abandoned = True
+            raise self._missed(call)
         return job.result()
 
-    async def _in_task(self, call: Call, work: Work, context: Context, rule: str) -> Any:
+    async def _in_task(self, call: Call, work: Work, context: Context, attempt: Attempt) -> Any:
         """A task of its own, so that work which resists cancellation cannot hold the caller."""
         import asyncio
 
@@ -59,28 +63,29 @@ class Deadline:
             raise
         finally:
             if not task.done():
+                attempt.abandoned = True
                 task.cancel()
                 self._stubborn.add(task)
                 task.add_done_callback(self._stubborn.discard)
         if not task.done():
             await asyncio.sleep(0)  # its finally blocks get a turn before the caller goes on
-            raise self._missed(call, rule)
+            raise self._missed(call)
         value, error = task.result()
         if error is not None:
             raise error
         return value
 
-    async def _measure(self, call: Call, work: Work, rule: str) -> Any:
+    async def _measure(self, call: Call, work: Work) -> Any:
         started = call.policy.clock.now()
         try:
             return await work()
         finally:
             if call.policy.clock.now() - started > self.seconds:
-                call.fault(self._missed(call, rule))
+                call.fault(self._missed(call))
 
-    def _missed(self, call: Call, rule: str) -> GuardTimeoutError:
+    def _missed(self, call: Call) -> GuardTimeoutError:
         message = f"{call.name} timed out after {self.seconds:g} s; its work may still be going on"
-        return call.make_error(GuardTimeoutError, rule, message)
+        return call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
 
 
 def slow_stage(seconds: float) -> Middleware:
