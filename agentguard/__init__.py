@@ -23,6 +23,7 @@ from agentguard.guard import Guard
 from agentguard.limits.budget import Budget
 from agentguard.limits.loops import Loops
 from agentguard.parsing.parse import parse
+from agentguard.parsing.relative import RelativeTime
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.fallback import answer_without_tool
 from agentguard.resilience.retry import Retry
@@ -48,6 +49,7 @@ __all__ = [
     "PolicyError",
     "Principal",
     "Refuse",
+    "RelativeTime",
     "Replace",
     "Retry",
     "Run",

@@ -422,3 +422,15 @@ def test_on_error_stop_ends_the_run_unless_the_failure_was_recovered(guard, run)
     assert isinstance(caught.value.__cause__, KeyError)
     with pytest.raises(ag.GuardError):
         guard.output(lambda: "All done!")()
+
+
+def test_a_broken_result_is_not_quoted_to_the_model(guard, run):
+    tool = guard.tool(lambda: {"id": "sk-secret"}, name="t", returns=Row)
+    assert "sk-secret" not in guard.toolset([tool]).dispatch("t").content
+
+
+def test_shadow_mode_does_not_hand_the_model_a_hidden_parameter():
+    guard = ag.Guard(shadow=True)
+    with guard.run():
+        tools = guard.toolset([functools.partial(search, limit=1)])
+        assert not tools.dispatch("search", {"query": "a", "limit": 9}).ok

@@ -20,7 +20,7 @@ from agentguard.parsing.syntax import Unreadable, read_whole
 _MOST_PROBLEMS = 20
 _LISTS = (list, tuple, set, frozenset, deque)
 _LOOKS_ENCODED = re.compile(r"""\s*(?:[\[{［｛]|"\s*[\[{])""")
-_MAY_BE_SEVERAL = re.compile(r"[,;|\n，；、]|^\s*(?:null|none)?\s*$", re.IGNORECASE)
+_MAY_BE_SEVERAL = re.compile(r"[,;|\n，；、]|\A\s*+(?:null|none|n/a)?\s*+\Z", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
 
 
@@ -58,6 +58,8 @@ class Walk:
         self.value: Any = None
         self.repairs: list[Repair] = []
         self.problems: list[Problem] = []
+        self.work = 0
+        """Roughly how many values the validator will look at."""
         self.tool_name: str | None = None
         # Shared by all trials. Without them, nested unions take exponential time.
         self._trials: dict[tuple[int, int, bool], tuple[Any, Walk | None]] = {}
@@ -69,6 +71,7 @@ class Walk:
             return value
         if len(self.problems) >= _MOST_PROBLEMS:
             return value
+        self.work += 1
         if kind == "any":
             return self._anything(value, path) if self.mode.from_model else value
         if kind == "union":
@@ -99,7 +102,8 @@ class Walk:
             del self._trials[key]
         return walk
 
-    def adopt(self, walk: Walk) -> Any:
+    def adopt(self, walk: Walk, times: int = 1) -> Any:
+        self.work += walk.work * times
         self.repairs += walk.repairs
         self.problems += walk.problems[:_MOST_PROBLEMS]
         return walk.value
@@ -135,7 +139,7 @@ class Walk:
 
     def _branch(self) -> Walk:
         walk = object.__new__(Walk)
-        vars(walk).update(vars(self), repairs=[], problems=[])
+        vars(walk).update(vars(self), repairs=[], problems=[], work=0)
         return walk
 
     def _anything(self, value: Any, path: Path) -> Any:
@@ -181,11 +185,11 @@ class Walk:
         if self.deferring:
             return self.fit(value, options[0], path) if len(options) == 1 else value
 
-        walks = []
+        walks, times = [], 1 if shape.tagged else max(shape.forks, 1)
         for option in shape.options:
             walk = self.trial(value, option, path)
             if not walk.problems and not walk.repairs:
-                return walk.value
+                return self.adopt(walk, times)
             walks.append(walk)
         fitting = [walk for walk in walks if not walk.problems]
         if not fitting:
@@ -196,7 +200,7 @@ class Walk:
         least = min(map(_lost, fitting))
         best, *others = (walk for walk in fitting if _lost(walk) == least)
         if all(same(best.value, other.value) for other in others):
-            return self.adopt(best)
+            return self.adopt(best, times)
         return self.refuse(path, f"has more than one reading as {shape.expected}", value)
 
     def _array(self, value: Any, shape: Shape, path: Path) -> Any:

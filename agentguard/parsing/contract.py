@@ -10,7 +10,7 @@ from jiter import from_json
 
 from agentguard.parsing.conform import MODEL, Mode, Walk
 from agentguard.parsing.findings import Mismatch, Repair, masked
-from agentguard.parsing.placeholders import find_placeholders, may_hold_placeholder
+from agentguard.parsing.placeholders import find_placeholders
 from agentguard.parsing.records import fit_record
 from agentguard.parsing.scalars import same
 from agentguard.parsing.screen import compile_screen
@@ -23,6 +23,7 @@ Checked = tuple[Any, Sequence[Repair]]
 
 _TOO_DEEP = "it is nested too deeply"
 _MOST_CANDIDATES = 1000
+_MOST_WORK = 2_000_000
 
 
 class Contract:
@@ -88,10 +89,18 @@ class Contract:
                 decoded = self._search(text)
             else:
                 try:
-                    decoded = from_json(encoded, allow_inf_nan=False, catch_duplicate_keys=True), ()
+                    decoded = (
+                        from_json(
+                            encoded,
+                            allow_inf_nan=False,
+                            catch_duplicate_keys=True,
+                            cache_mode="keys",
+                        ),
+                        (),
+                    )
                 except ValueError:
                     decoded = self._search(text)
-            if may_hold_placeholder(text) and (problems := find_placeholders(decoded[0])):
+            if problems := find_placeholders(text, decoded[0], self.shape.kind == "record"):
                 raise Mismatch(problems)
         except RecursionError:
             raise Mismatch.of(_TOO_DEEP) from None
@@ -118,6 +127,8 @@ class Contract:
         walk = self._walk(value, mode, defer=defer)
         if walk.problems:
             raise Mismatch(walk.problems)
+        if walk.work > _MOST_WORK and any(part.forks > 1 for part in self.shape.everything()):
+            raise Mismatch.of(f"{_TOO_DEEP} for a recursive union that has no discriminator")
         value, more = self.validate(walk.value, mode)
         return value, [*walk.repairs, *more]
 

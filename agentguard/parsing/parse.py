@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, TypeVar, overload
 
-from agentguard.core.call import CALL
+from agentguard.core.call import CALL, Call
 from agentguard.core.errors import ConfigError, ContractError
+from agentguard.core.run import RUN
 from agentguard.core.violation import Violation
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
@@ -37,7 +38,7 @@ def parse(text: str, contract: Any, /) -> Any:
     """Read a model's text as ``contract``: a type that pydantic supports, or a JSON Schema.
 
     Drift that has exactly one reading is repaired. Anything else raises ``ContractError``, whose
-    ``feedback`` tells the model what to mend. Inside a guarded call, each repair is recorded.
+    ``feedback`` tells the model what to mend. Inside a run, each repair is recorded.
     """
     try:
         reader = _for_class(contract) if isinstance(contract, type) else _for_other(contract)
@@ -51,7 +52,10 @@ def parse(text: str, contract: Any, /) -> Any:
             Violation("decision", RULE, target, "technical", "blocked", True, message, field=field),
             mismatch.worded(quoting=True),
         ) from mismatch.__cause__
-    if repairs and (call := CALL.get()) is not None:
+    if repairs and (run := RUN.get()) is not None:
+        call = CALL.get()
+        if call is None or call.run is not run:
+            call = Call(run.policy, "decision", getattr(contract, "__name__", "parse"), {}, run)
         report_repairs(call, RULE, reader, repairs)
     return value
 

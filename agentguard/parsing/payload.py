@@ -13,6 +13,7 @@ _OPENS_REASONING += r"|<\|begin_of_thought\|>|<\|channel\|>analysis"
 _CLOSES_REASONING = rf"</(?:\w{{1,10}}:)?(?:{_REASONING})>|\[/THINK\]|◁/think▷"
 _CLOSES_REASONING += r"|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
 _OTHER_LANGUAGES = "bash|sh|shell|zsh|console|powershell|sql|css|html|c|cpp|java|go|rust|latex"
+_OTHER_LANGUAGES += f"|{_REASONING}"
 _LANDMARK = re.compile(
     r"(?=[<\[\]{}［］｛｝`◁])"
     rf"(?:(?P<reasoning>{_OPENS_REASONING})|(?P<reasoned>{_CLOSES_REASONING})"
@@ -31,8 +32,9 @@ _MEMBER_FOLLOWS = re.compile(
     rf"{_GAP}[,，]{_GAP}(?:[{QUOTES}][^{QUOTES}\n]{{1,100}}[{QUOTES}]{_GAP}[:：]|\.\.\.|…|\Z)"
 )
 _KEY_PRECEDES = re.compile(rf"[{QUOTES}]\s*[:：]\s*\Z")
-_ENCODED = re.compile(rf'"{_GAP}(?:[\[{{]|\\")')
-_FENCED = re.compile(r"(`{3,}+|~{3,}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
+_ENCODED = re.compile(rf'{_GAP}(?:```\w*+{_GAP})?(?="(?:\\[nrt"]|\\\\| )*+[\[{{](?!"))')
+_FENCED = re.compile(r"(`{3,9}+|~{3,9}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
+_MOST_LANDMARKS = 20_000
 _INVISIBLE = " \t\r\n\ufeff\u200b\u200c\u200d\u2060\u00a0\u3000"
 
 
@@ -46,6 +48,7 @@ class Search:
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self._trimmed = len(text) - len(text.lstrip()), len(text.rstrip())
         self._start_answer(0)
 
     def _start_answer(self, at: int) -> None:
@@ -57,9 +60,11 @@ class Search:
 
     def run(self) -> list[Candidate]:
         """The objects and lists of the answer. Raises if any part of it is broken or cut off."""
-        text, at = self.text, 0
-        while not self._is_encoded(at) and (landmark := _LANDMARK.search(text, at)):
-            at = landmark.end()
+        text, at, landmarks = self.text, 0, 0
+        while landmark := _LANDMARK.search(text, at := self._read_if_encoded(at)):
+            at, landmarks = landmark.end(), landmarks + 1
+            if landmarks > _MOST_LANDMARKS:
+                raise Mismatch.of("it holds too many brackets that are not JSON")
             if landmark.lastgroup == "open":
                 at = self._read(landmark.start())
             elif landmark.lastgroup == "close":
@@ -88,12 +93,10 @@ class Search:
                 raise Mismatch.of(CUT_OFF) from None
             return Candidate(answer, repairs | {"bare_text"})
 
-    def _is_encoded(self, at: int) -> bool:
-        """Whether the whole answer is JSON inside a JSON string."""
-        if at != self.answer_start:
-            return False
-        head = self.text[at : at + 100].lstrip(_INVISIBLE)
-        return bool(_ENCODED.match(re.sub(r"^```\w*\s*", "", head)))
+    def _read_if_encoded(self, at: int) -> int:
+        """An answer that opens with JSON inside a JSON string is read from its opening quote."""
+        opening = _ENCODED.match(self.text, at) if at == self.answer_start else None
+        return at if opening is None else self._read(opening.end())
 
     def _skip_reasoning(self, at: int) -> int:
         depth = 1
@@ -123,9 +126,7 @@ class Search:
         # In a sentence, {} is a figure of speech and [1] a citation.
         in_sentence = lead not in _INVISIBLE + "`>:：" or text[end : end + 2].strip().isalpha()
         if not (trivial and in_sentence and not before.endswith(("```json", "```json "))):
-            if (text[:start].strip(" \t\r\n") if start < 100 else True) or (
-                end < len(text) and not text[end : end + 100].isspace()
-            ):
+            if (start, end) != self._trimmed:
                 reader.repairs.add("extracted")
             self.candidates.append(Candidate(value, frozenset(reader.repairs)))
             self._after_key = bool(_KEY_PRECEDES.search(before))
@@ -147,7 +148,11 @@ class Search:
             if not text.startswith("{{", start):  # as a template writes one brace
                 self._prose_brackets += 1
             return max(start + 1, error.position)
-        near = text[error.position : error.position + 30] if error.complaint != CUT_OFF else ""
+        near = (
+            text[error.position : error.position + 30]
+            if error.complaint.startswith("expected")
+            else ""
+        )
         self._damage = self._damage or Mismatch(
             [Problem(error.path[:20], error.complaint, near or NOTHING)]
         )

@@ -1,4 +1,7 @@
-"""Template slots that a model left unfilled, such as ``"order_id": "<order id>"``."""
+"""Template slots that a model left unfilled, such as ``"order_id": "<order id>"``.
+
+Text is otherwise never judged, so these rules are narrow: ``"<title>"`` may well be HTML.
+"""
 
 import re
 from typing import Any
@@ -6,21 +9,31 @@ from typing import Any
 from agentguard.parsing.findings import Path, Problem
 from agentguard.parsing.spelling import fold
 
+_COMPLAINT = "expected a real value and not a placeholder"
 _SLOT = re.compile(r"(?:<|\{\{)\s?(?P<words>[^<>{}]{2,60}?)\s?(?:>|\}\})")
 _FILLER = re.compile(r"^(?:your|insert|enter|the)[\s_]+|[\s_]+(?:goes[\s_])?here$", re.IGNORECASE)
+_STAND_INS = ("string", "str", "<string>", "...")
 
 
-def may_hold_placeholder(text: str) -> bool:
-    return ("<" in text and ('"<' in text or "'<" in text)) or "{{" in text
+def find_placeholders(text: str, data: Any, is_record: bool) -> list[Problem]:
+    if is_record and type(data) is dict and len(data) > 1:
+        for value in data.values():
+            if type(value) is not str or value not in _STAND_INS:
+                break
+        else:
+            return [Problem((key,), _COMPLAINT, value) for key, value in data.items()]
+    if ("<" in text and ('"<' in text or "'<" in text)) or "{{" in text:
+        return _slots(data, ())
+    return []
 
 
-def find_placeholders(value: Any, path: Path = ()) -> list[Problem]:
-    """Only a slot that names its own key counts, and not in one word: ``<title>`` may be HTML."""
+def _slots(value: Any, path: Path) -> list[Problem]:
+    """Those that name their own key, in more than one word."""
     if isinstance(value, dict | list):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
-        return [found for key, item in parts for found in find_placeholders(item, (*path, key))]
+        return [found for key, item in parts for found in _slots(item, (*path, key))]
     if isinstance(value, str) and path and (slot := _SLOT.fullmatch(value)):
         words = slot["words"]
         if re.search(r"[\s_]", words) and fold(_FILLER.sub("", words)) == fold(str(path[-1])):
-            return [Problem(path, "expected a real value and not a placeholder", value)]
+            return [Problem(path, _COMPLAINT, value)]
     return []

@@ -9,6 +9,7 @@ from agentguard.parsing.findings import NOTHING, Path
 from agentguard.parsing.scalars import same
 from agentguard.parsing.shape import ANY, Field, Shape
 from agentguard.parsing.spelling import fold
+from agentguard.parsing.syntax import TWICE
 
 _ARGUMENT_KEYS = {"arguments", "args", "parameters", "params", "input", "actioninput", "toolinput"}
 _NAME_KEYS = {"name", "tool", "toolname", "function", "action"}
@@ -33,7 +34,7 @@ def fit_record(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -
             key = walk.repaired("key_spelling", (*path, field.keys[0]), field.keys[0])
         item = _fit_field(walk, item, field, (*path, key))
         if field in found and not same(found[field], item):
-            walk.refuse((*path, key), "given twice, with different values", certain=True)
+            walk.refuse((*path, key), TWICE, certain=True)
         found[field] = item
         if item is not NOTHING:
             fitted[key] = item
@@ -133,6 +134,12 @@ def _unwrapped(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -
 
 def _arguments_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | None:
     keys = {fold(str(key)): key for key in value}
+    if keys.keys() <= _ENVELOPE_KEYS and isinstance(value.get("function"), dict):
+        return (
+            None
+            if "function" in shape.by_key or len(keys.keys() - {"id", "type"}) > 1
+            else "function"
+        )
     holders = [key for folded, key in keys.items() if folded in _ARGUMENT_KEYS]
     names = [value[key] for folded, key in keys.items() if folded in _NAME_KEYS]
     if not keys.keys() <= _ENVELOPE_KEYS or len(holders) != 1 or len(names) != 1:

@@ -22,11 +22,13 @@ def contract_error(
     call: Call, rule: str, contract: Contract, mismatch: Mismatch, lead: str, advice: str = ""
 ) -> ContractError:
     """``lead`` opens both the message and the feedback; only the feedback quotes values."""
+    # A tool's broken result has passed no check, and the model could not mend it anyway.
+    quoting = rule != "tool.result"
     error = call.make_error(
         ContractError,
         rule,
         f"{lead}: {mismatch.worded(quoting=False)}",
-        f"{lead}: {mismatch.worded(quoting=True)}\n{advice}".rstrip(),
+        f"{lead}: {mismatch.worded(quoting=quoting)}\n{advice}".rstrip(),
         private=True,
         field=contract.field_of(mismatch.problems[0].path),
     )

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from agentguard.parsing import dates
-from agentguard.parsing.numbers import PLAIN_NUMBER, exact, read_number
+from agentguard.parsing.numbers import PLAIN_NUMBER, WrittenFloat, exact, read_number
 from agentguard.parsing.shape import Shape
 from agentguard.parsing.spelling import fold
 
@@ -55,6 +55,13 @@ def fit_scalar(value: str | float | None, shape: Shape, from_model: bool) -> Fit
         case "integer" | "number" | "decimal":
             return None if isinstance(value, bool) else _numeric(value, shape)
         case "date" | "datetime" | "time":
+            moment = (
+                isinstance(value, str)
+                and shape.relative
+                and shape.relative.resolve(value, shape.kind)
+            )
+            if moment:
+                return moment.isoformat(), "relative_time"
             return _temporal(value, shape.kind, from_model)
     return None
 
@@ -76,7 +83,7 @@ def _numeric(value: str | float, shape: Shape) -> Fit:
         if not math.isfinite(value):
             return (value, None) if shape.infinite else None
         if shape.kind == "number":
-            return value, None
+            return float(value) if isinstance(value, WrittenFloat) else value, None
         if shape.kind == "integer" and type(value) is float and abs(value) >= _EXACT_FLOATS:
             return None  # its last digits may be gone
         number: Decimal | None = exact(value)

@@ -36,6 +36,10 @@ _LEAVES: dict[str, Any] = {
 
 
 def compile_screen(shape: Shape, mode: Mode) -> Callable[[Any], bool]:
+    if mode.from_model:
+        from agentguard.parsing.model_screen import compile_model_screen  # slow to import
+
+        return compile_model_screen(shape)
     builder = _Builder(mode)
     root = builder.schema(shape)
     if builder.definitions:
@@ -55,7 +59,6 @@ class _Builder:
         self._open: dict[Shape, bool] = {}
 
     def schema(self, shape: Shape) -> Any:
-        shape = ANY if shape.kind == "any" else shape
         reference = cs.definition_reference_schema(str(id(shape)))
         if shape in self._open:
             self._open[shape] = True
@@ -72,10 +75,6 @@ class _Builder:
     def _build(self, shape: Shape) -> Any:
         inner = shape.inner or ANY
         match shape.kind:
-            case "any" if self.mode.from_model:
-                nested = self.schema(ANY)
-                containers = cs.dict_schema(None, nested, strict=True), self._list(nested)
-                return _first_of(_TEXT, _INTEGER, _FINITE, *containers, _BOOLEAN, _LEAVES["null"])
             case "any":
                 return cs.any_schema()
             case "decimal":
@@ -84,6 +83,8 @@ class _Builder:
                 return self._choice(shape.choices)
             case "custom":
                 return self.schema(inner)
+            case "union" if shape.forks > 1:
+                return _NEVER
             case "union":
                 others = [self.schema(option) for option in shape.options if option.kind != "null"]
                 either = _first_of(*others)

@@ -75,6 +75,10 @@ class Shape:
     from_attributes: bool = False
     rebuildable: bool = True
     """An instance's attributes, under their keys, make valid input again."""
+    tagged: bool = False
+    """The validator picks a union's option by a key, without trying each."""
+    relative: Any = None
+    """The ``RelativeTime`` of a date or a datetime."""
     lazy: bool = False
     """An iterator may stand in for the array."""
     infinite: bool = False
@@ -97,12 +101,19 @@ class Shape:
     @cached_property
     def expected(self) -> str:
         if self.kind in ("union", "custom"):
-            return " or ".join(dict.fromkeys(shape.expected for shape in self.alternatives))
+            null_last = sorted(self.alternatives, key=lambda shape: shape.kind == "null")
+            return " or ".join(dict.fromkeys(shape.expected for shape in null_last))
         if self.kind == "choice":
             return clip("one of " + ", ".join(map(repr, self.choices)), 300)
         if self.kind == "instance":
             return f"a {getattr(self.cls, '__name__', self.cls)}"
         return _EXPECTED[self.kind]
+
+    @cached_property
+    def forks(self) -> int:
+        """How many of a union's objects lead back to it. Trying each in turn is exponential."""
+        objects = (option for option in self.options if option.takes("record", "map"))
+        return sum(self in option.everything() for option in objects)
 
     def takes(self, *kinds: ShapeKind) -> bool:
         return any(shape.kind in kinds for shape in self.alternatives)

@@ -31,8 +31,7 @@ _JOINING_WORDS = ("或", "或者", "和", "与", "还是")
 _MOST_INNER_QUOTES = 1000
 
 _CONTROL = re.compile(r"[\x00-\x1f]")
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
-_PYTHON_ESCAPE = re.compile(
+_ESCAPE = re.compile(
     r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|.)", re.DOTALL
 )
 _ESCAPED = dict(zip("\"'\\/bfnrt", "\"'\\/\b\f\n\r\t", strict=True))
@@ -109,14 +108,18 @@ def _unescape(content: str, position: int, repairs: set[str]) -> str:
             return code
         known = len(code) > 1 or code in _ESCAPED
         meant.add(known)
+        if known and code[0] in "xU" and "python_literal" not in repairs:
+            meant.add(False)  # an escape to Python, and plain characters to JSON
         if not known:
             return found[0]
         return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED[code]
 
-    content = (_PYTHON_ESCAPE if "python_literal" in repairs else _ESCAPE).sub(replace, content)
+    content = _ESCAPE.sub(replace, content)
     if len(meant) == 2:
         # In C:\Users\new, the \U shows that backslashes were not escaped; \n is then a guess.
-        raise BadString(position, "some backslashes are escapes and some are not; double each one")
+        raise BadString(
+            position, "a backslash may or may not start an escape; double each literal one"
+        )
     if False in meant:
         repairs.add("invalid_escape")
     try:

@@ -11,6 +11,7 @@ from agentguard.parsing.strings import BARE_KEY, QUOTES, SPACE, BadString, read_
 MAX_DEPTH = 200
 
 OPENERS = {"{": "}｝", "｛": "}｝", "[": "]］", "［": "]］", "(": ")"}
+TWICE = "given twice, with different values"
 CUT_OFF = "the JSON is cut off before its end"
 
 _GAP = re.compile(rf"[{SPACE}]*+")
@@ -65,7 +66,8 @@ class Reader:
             end = _GAP.match(text, at).end()  # type: ignore[union-attr]
             if end > at and text[at:end].strip(" \t\r\n"):
                 self.repairs.add("invisible_character")
-            if not text.startswith(("//", "/*", "#"), end):
+            # In prose, [#12] is a reference.
+            if not text.startswith(("//", "/*", "#"), end) or text.startswith("[#", end - 1):
                 return end
             if (comment := _COMMENT.match(text, end)) is None:
                 raise Unreadable(CUT_OFF, len(text))
@@ -115,7 +117,7 @@ class Reader:
                     raise
             if key in members:
                 if not same(members[key], item):
-                    raise Unreadable("given twice, with different values", at, (key,))
+                    raise Unreadable(TWICE, at, (key,))
                 self.repairs.add("repeated")
             members[key] = item
             if comma is None:
@@ -206,8 +208,10 @@ class Reader:
             self.repairs.add("number")
         if number.lastindex is None:
             return int(narrow), end
-        fraction = WrittenFloat(narrow)
-        if not math.isfinite(fraction):
+        if not math.isfinite(plain := float(narrow)):
             raise Unreadable("expected a finite number", at)
+        if repr(plain) == narrow:
+            return plain, end
+        fraction = WrittenFloat(narrow)
         fraction.text = narrow
         return fraction, end

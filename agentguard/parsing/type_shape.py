@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, Literal
 
+from agentguard.parsing.relative import MARKER
 from agentguard.parsing.shape import ANY, NULL, Field, Shape, ShapeKind
 
 _LEAVES: dict[str, ShapeKind] = {
@@ -86,12 +87,18 @@ class TypeOutline:
                 return self._referred(schema["schema_ref"], config)
             case "chain":
                 return self._shape(schema["steps"][0], config)
+            case "function-wrap" if relative := schema.get("metadata", {}).get(MARKER):
+                shape = self._shape(schema["schema"], config)
+                shape.alternatives[-1].relative = relative
+                return shape
             case "function-before" | "function-wrap":
                 return Shape("custom", self._shape(schema["schema"], config))
             case "nullable":
                 return Shape("union", options=(NULL, self._shape(schema["schema"], config)))
             case "union" | "tagged-union":
-                return self._union(schema["choices"], config)
+                shape = self._union(schema["choices"], config)
+                shape.tagged = kind == "tagged-union"
+                return shape
             case "timedelta":
                 return Shape("union", options=(Shape("number"), Shape("encoded")))
             case "literal":
