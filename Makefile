@@ -3,9 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 EXTRAS_demo := demo
-EXTRAS_test := test,demo,cli,otlp
+EXTRAS_test := test,demo,cli,otlp,prices,redis
 EXTRAS_lint := lint
-EXTRAS_bench := bench,demo
+EXTRAS_bench := bench,demo,redis
 
 .PHONY: demo test lint bench-setup
 

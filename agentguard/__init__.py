@@ -1,10 +1,13 @@
 """Keep an LLM agent that works in a demo working in production."""
 
 from agentguard import checks
+from agentguard.actions.approvers import TerminalApprover
 from agentguard.contracts.decision import Decision, ToolCall
+from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import Call, current_call
 from agentguard.core.clock import Clock
 from agentguard.core.errors import (
+    ApprovalRequired,
     BudgetError,
     CircuitOpenError,
     ConfigError,
@@ -15,8 +18,10 @@ from agentguard.core.errors import (
     PolicyError,
     Refuse,
     SecurityError,
+    StoreError,
 )
-from agentguard.core.run import Principal, Run, current_run
+from agentguard.core.principal import Principal
+from agentguard.core.run import Run, current_run
 from agentguard.core.verdicts import Fail, Replace
 from agentguard.core.violation import Violation
 from agentguard.guard import Guard
@@ -31,6 +36,8 @@ from agentguard.telemetry.providers import telemetry_providers
 from agentguard.toolset import ToolResult, Toolset
 
 __all__ = [
+    "ApprovalRequest",
+    "ApprovalRequired",
     "Breaker",
     "Budget",
     "BudgetError",
@@ -54,6 +61,8 @@ __all__ = [
     "Retry",
     "Run",
     "SecurityError",
+    "StoreError",
+    "TerminalApprover",
     "ToolCall",
     "ToolResult",
     "Toolset",

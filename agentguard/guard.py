@@ -5,14 +5,19 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from agentguard.actions.approval import Approvals
+from agentguard.actions.approvers import Approver
+from agentguard.actions.desk import Desk
+from agentguard.actions.transaction import Transaction
 from agentguard.contracts.states import Watch
 from agentguard.core.chain import Middleware, users_middleware
 from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_type
+from agentguard.core.options import callables, names, require_amount, require_type
 from agentguard.core.policy import Policy
+from agentguard.core.principal import Principal
 from agentguard.core.rules import require_known_rules
-from agentguard.core.run import Principal, Run
+from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of
 from agentguard.core.violation import Violation
 from agentguard.layers.decision import DecisionOptions, DecisionSite
@@ -25,9 +30,13 @@ from agentguard.layers.tool import ToolSite
 from agentguard.layers.tool_options import ToolOptions, validate
 from agentguard.layers.wiring import Wiring
 from agentguard.layers.wrappers import decorate
-from agentguard.limits.budget import DEFAULT_ALLOWANCE, Budget, allowance_of
+from agentguard.limits.budget import Budget, guard_limits
 from agentguard.limits.loops import Loops, as_loops
+from agentguard.limits.prices import Prices
+from agentguard.limits.spending import charge
 from agentguard.replay import replay
+from agentguard.stores.memory import MemoryStore
+from agentguard.stores.urls import open_store
 from agentguard.telemetry.observer import Telemetry
 from agentguard.toolset import Toolset
 
@@ -39,7 +48,7 @@ Checks = Check | Sequence[Check]
 Fallback = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
-class Guard:
+class Guard(Desk):
     """Guards one agent. Make it once; it is safe to share between threads and tasks.
 
     Args:
@@ -51,6 +60,14 @@ class Guard:
         loops: The loop guard's thresholds, or ``False`` to turn it off.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
         on_violation: Called with each violation. If it raises, the call goes on.
+        store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"`` or
+            ``"redis://host:port/db"``. Guards of one name on one store are one guard.
+        session_ttl: Seconds for which a session's state is kept.
+        approver: Decides on a request in place, with a name or ``True``. With none, the call waits.
+        approval_timeout: Seconds that the approver has to answer.
+        approval_ttl: Seconds until a waiting request, or a grant for several calls, expires.
+        require_risk: Refuse any tool whose ``risk`` was not stated.
+        prices: ``{"model": (input, output)}`` per million tokens, ahead of those of genai-prices.
         capture_content: Allow prompts, arguments and results in spans and logs.
         tracer_provider: Used instead of OpenTelemetry's global one.
         meter_provider: Likewise.
@@ -67,6 +84,13 @@ class Guard:
         loops: Loops | bool = True,
         middleware: Sequence[Middleware] = (),
         on_violation: Callable[[Violation], object] | None = None,
+        store: str | None = None,
+        session_ttl: float = 30 * 86_400,
+        approver: Approver | None = None,
+        approval_timeout: float = 300,
+        approval_ttl: float = 86_400,
+        require_risk: bool = False,
+        prices: Mapping[str, tuple[float, float]] | None = None,
         capture_content: bool = False,
         tracer_provider: Any = None,
         meter_provider: Any = None,
@@ -76,6 +100,11 @@ class Guard:
         require_type("version", version, str | None, "a string")
         require_type("on_violation", on_violation, Callable | None, "a callable")
         require_type("capture_content", capture_content, bool, "True or False")
+        require_type("approver", approver, Callable | None, "a callable")
+        require_type("require_risk", require_risk, bool, "True or False")
+        require_amount("session_ttl", session_ttl)
+        require_amount("approval_timeout", approval_timeout)
+        require_amount("approval_ttl", approval_ttl)
         require_type("clock", clock, Clock | None, "a Clock")
         for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
             if provider is not None and not hasattr(provider, method):
@@ -92,10 +121,28 @@ class Guard:
 
         self.name = name
         self.version = version
-        telemetry = Telemetry(name, tracer_provider, meter_provider, on_violation, capture_content)
-        allowance = allowance_of(budget) or DEFAULT_ALLOWANCE
-        policy = Policy(name, version, shadowed, allowance, clock or Clock(), telemetry)
-        self._wiring = Wiring(policy, tuple(map(users_middleware, stages)), as_loops(loops))
+        super().__init__(open_store(store), clock or Clock())
+        allowance, meters = guard_limits(budget)
+        policy = Policy(
+            name=name,
+            version=version,
+            shadow=shadowed,
+            allowance=allowance,
+            clock=self._clock,
+            observer=Telemetry(
+                name, tracer_provider, meter_provider, on_violation, capture_content
+            ),
+            store=self._store,
+            new_memory=MemoryStore,
+            session_ttl=session_ttl,
+            meters=meters,
+            prices=Prices(prices),
+            charge=charge,
+        )
+        approvals = Approvals(approver, approval_timeout, approval_ttl, require_risk)
+        self._wiring = Wiring(
+            policy, tuple(map(users_middleware, stages)), as_loops(loops), approvals
+        )
 
     def __repr__(self) -> str:
         return f"<Guard {self.name}>"
@@ -107,16 +154,26 @@ class Guard:
         principal: Principal | None = None,
         traceparent: str | None = None,
         watch: Mapping[str, Any] | None = None,
+        checkpoint: str | None = None,
     ) -> Run:
         """One user request, for ``with`` or ``async with``. Inside another run, it is its child.
 
         ``traceparent`` continues a caller's trace. ``watch`` names shared objects that the request
-        must leave as it found them.
+        must leave as it found them. ``checkpoint`` names the request: run again under that name in
+        the same session, it gets the stored results of the tool calls that it completed.
         """
         require_type("principal", principal, Principal | None, "a Principal")
         require_type("traceparent", traceparent, str | None, "a string")
         watching = None if watch is None else Watch(watch)
-        return GuardedRun(self._wiring.policy, session_id, principal, traceparent, watching)
+        run = GuardedRun(self._wiring.policy, session_id, principal, traceparent, watching)
+        if checkpoint is not None:
+            require_type("checkpoint", checkpoint or None, str, "a name for the request")
+            run.checkpoint, run.eventful = checkpoint, True
+        return run
+
+    def transaction(self) -> Transaction:
+        """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
+        return Transaction()
 
     @overload
     def input(self, function: Callable[P, R], /) -> Callable[P, R]: ...

@@ -18,11 +18,13 @@ from agentguard.layers.runs import execute
 from agentguard.layers.tool import tool_argument_stage
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.budget import run_budget, tool_budget, tool_call_limit
+from agentguard.limits.allowance import run_budget
+from agentguard.limits.budget import tool_budget_stage, tool_meters
 from agentguard.limits.loops import loop_stage
 from agentguard.limits.size import size_stage
 from agentguard.providers.replies import tokens_of
 from agentguard.providers.transcripts import RecordedCall, Turn, read_definitions, read_transcript
+from agentguard.stores.memory import MemoryStore
 from agentguard.toolset import Toolset, printable_name, unknown_tool
 
 
@@ -38,7 +40,9 @@ def replay(wiring: Wiring, messages: Any, tools: Any) -> Run:
 class _Replay:
     def __init__(self, live: Wiring, schemas: Mapping[str, Mapping[str, Any]] | None) -> None:
         # What happened long ago should page no one, so nothing is reported but to the run.
-        self._policy = replace(live.policy, shadow=("*",), observer=Observer())
+        self._policy = replace(
+            live.policy, shadow=("*",), observer=Observer(), meters=(), store=MemoryStore()
+        )
         self._wiring = replace(live, policy=self._policy, middleware=())
         self._schemas = schemas
         self._options = {site.name: site.options for site in live.tools if site.handler}
@@ -50,7 +54,7 @@ class _Replay:
                     run.loop_history = None
                     continue
                 await execute(Call(self._policy, "decision", "model", {}, run), _MODEL_CALL)
-                run.add_usage(*tokens_of(turn.usage))
+                run.count(tokens_of(turn.usage), 0.0)
                 for recorded in turn.calls:
                     await self._tool_call(run, recorded)
         return run
@@ -77,9 +81,12 @@ class _Replay:
             name, {"retry": None}
         )
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        calls = tool_call_limit(options.get("budget"))
+        meters = tool_meters(options.get("budget"), name, per_run_only=True)
 
         async def recorded_result(call: Call) -> Any:
+            if call.ledger is not None:
+                await call.ledger.commit()
+            call.start()
             if recorded.is_error and call.excused is None:
                 call.fault(reported_error(call, recorded.result, limit))
             return object() if recorded.result is None else recorded.result
@@ -88,7 +95,7 @@ class _Replay:
             loop_stage(loops, options.get("polls") or 0),
             tool_argument_stage(call.name, arguments),
             size_stage(limit, None),
-            None if calls is None else tool_budget(calls),
+            tool_budget_stage(self._policy, meters),
             run_budget,
         ]
         return compose(stages, recorded_result)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed, compose, drive
-from agentguard.core.errors import ConfigError, ContractError, GuardError, Refuse
+from agentguard.core.errors import ApprovalRequired, ConfigError, ContractError, GuardError, Refuse
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.options import require_choice
 from agentguard.core.rendering import render
@@ -36,6 +37,8 @@ class ToolResult:
     """Text that is always fit to send back to the model."""
     violation: Violation | None = None
     """Why it failed; or, if it did not, the last thing that the guard noticed."""
+    approval: ApprovalRequest | None = None
+    """What the call is waiting for, if it is."""
 
 
 class Member(NamedTuple):
@@ -115,7 +118,10 @@ class Toolset:
                 raise
             run.raise_if_ended()
             violation = error.violation if isinstance(error, GuardError) else call.violation
-            return ToolResult(False, None, _with_notes(call, _told(call, error)), violation)
+            approval = error.request if isinstance(error, ApprovalRequired) else None
+            return ToolResult(
+                False, None, _with_notes(call, _told(call, error)), violation, approval
+            )
         # A middleware may have put a value of its own in place of the one that was rendered.
         rendered, content = call.rendered or (None, None)
         if content is None or rendered is not value:

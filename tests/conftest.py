@@ -3,6 +3,7 @@ import functools
 import threading
 
 import pytest
+from redis_server import RedisServer
 
 import agentguard as ag
 from agentguard.testing import FakeClock
@@ -43,6 +44,37 @@ def either(request):
         return decorate
 
     return apply
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def own_redis(tmp_path):
+    """A server that the test may stop."""
+    with RedisServer(tmp_path) as server:
+        yield server
+
+
+def _store_url(request):
+    if request.param == "sqlite":
+        return f"sqlite:///{request.getfixturevalue('tmp_path')}/guard.db"
+    if request.param == "redis":
+        return request.getfixturevalue("shared_redis").emptied()
+    return "memory"
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis"])
+def store(request):
+    return _store_url(request)
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def shared_store(request):
+    return _store_url(request)
 
 
 @pytest.fixture

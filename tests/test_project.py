@@ -51,6 +51,15 @@ def test_an_example_runs(example, prints):
     assert prints in run_python(ROOT / f"examples/{example}.py")
 
 
+def test_the_approval_example_is_answered_from_a_second_process(tmp_path):
+    example = ROOT / "examples/approval.py"
+    first = run_python(example, cwd=tmp_path)
+    run_python("-m", *re.findall("agentguard approvals approve.*", first)[0].split(), cwd=tmp_path)
+    outputs = [first, run_python(example, cwd=tmp_path), run_python(example, cwd=tmp_path)]
+    assert ["Sending 120" in output for output in outputs] == [False, True, False]
+    assert "already done" in outputs[2]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs_and_the_links_lead_somewhere(page, tmp_path):
     text = page.read_text(encoding="utf-8")

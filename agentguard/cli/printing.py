@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from agentguard.core.errors import ConfigError
+from agentguard.core.errors import ConfigError, StoreError
 from agentguard.core.text import printable
 
 
@@ -30,13 +30,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2))
+    print(json.dumps(data, indent=2, default=lambda moment: moment.isoformat()))
 
 
 @contextmanager
 def exit_on_bad_input() -> Iterator[None]:
     try:
         yield
-    except ConfigError as error:
+    except (ConfigError, StoreError) as error:
         print_line(f"error: {error}", stderr=True)
         raise typer.Exit(2) from None

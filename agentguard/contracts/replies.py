@@ -7,6 +7,7 @@ from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.errors import ContractError
+from agentguard.core.usage import Tokens
 from agentguard.parsing.conform import MODEL
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch, Repair
@@ -29,14 +30,14 @@ def count_usage(call: Call, response: Any) -> None:
         call.parent.counted_reply = response
     if response is not counted and (reply := read_reply(response)) is not None:
         call.provider = reply.provider
-        count_tokens(call, reply.model, reply.input_tokens, reply.output_tokens)
+        count_tokens(call, reply.model, reply.tokens)
 
 
-def count_tokens(call: Call, model: Any, input_tokens: int, output_tokens: int) -> None:
+def count_tokens(call: Call, model: Any, tokens: Tokens) -> None:
     if isinstance(model, str):
         call.model = model
-    call.tokens = call.tokens[0] + input_tokens, call.tokens[1] + output_tokens
-    call.run.add_usage(input_tokens, output_tokens)
+    call.tokens = call.tokens[0] + tokens.input, call.tokens[1] + tokens.output
+    call.policy.charge(call, call.model or call.arguments.get("model"), tokens, None)
 
 
 def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:

@@ -2,14 +2,17 @@
 
 import collections.abc
 import typing
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel
 
 from agentguard.core.call import Call
+from agentguard.core.canonical import NotData, canonical
 from agentguard.core.errors import ContractError
-from agentguard.core.rendering import render
+from agentguard.core.rendering import jsonable, render
+from agentguard.core.snapshot import snapshot
 from agentguard.core.text import clip
 from agentguard.parsing.conform import RESULT
 from agentguard.parsing.contract import Contract
@@ -64,6 +67,24 @@ class Results:
             return checked if not call.policy.shadow or call.policy.enforces(self._rule) else value
         call.fault(error)
         return value
+
+    def keep(self, value: Any) -> dict[str, Any]:
+        """A result as JSON data, from which ``restore`` gives it back."""
+        if self._contract is not None and self._contract.shape.kind != "any":
+            with suppress(NotData, Mismatch, RecursionError):
+                data = canonical(value)
+                if snapshot(self._contract.check(data, RESULT)[0]) == snapshot(value):
+                    return {"data": data, "exact": True}
+        data = jsonable(value)  # as the model saw it, with no secrets
+        return {"data": data, "exact": False, "plain": snapshot(data) == snapshot(value)}
+
+    def restore(self, call: Call, kept: dict[str, Any]) -> Any:
+        if kept["exact"] and self._contract is not None:
+            with suppress(Mismatch):
+                return self._contract.check(kept["data"], RESULT)[0]
+        elif kept["exact"] or kept["plain"] or call.dispatched:
+            return kept["data"]
+        raise ValueError("a program would be handed something other than what it was promised")
 
 
 def item_type(annotation: Any) -> Any:

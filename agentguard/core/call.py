@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from agentguard.core.abandonment import raise_if_abandoned
-from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe
+from agentguard.core.ledger import Ledger
 from agentguard.core.policy import Policy
 from agentguard.core.run import Outcome, Run
 from agentguard.core.violation import Action, Kind, Layer, Violation
@@ -90,18 +91,33 @@ class Call:
     provider: str | None = None
     tokens: tuple[int, int] = (0, 0)
     counted_reply: object = None
-    _idempotency_key: str | None = None
+    ledger: Ledger | None = None
+    action: str | None = None
+    """The idempotency key, once there is one."""
+    remembered_as: tuple[str, ...] = ()
+    approved_by: str | None = None
+    must_check_again: bool = False
 
     def __repr__(self) -> str:
         return f"<Call {self.layer} {self.name} attempt={self.attempt}>"
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every attempt. Hand it to a service that drops duplicates."""
+        """The same on every attempt. With ``once``, on every repeat too, in any process."""
         with self.run.lock:
-            if self._idempotency_key is None:
-                self._idempotency_key = os.urandom(16).hex()
-            return self._idempotency_key
+            if self.action is None:
+                self.action = os.urandom(16).hex()
+            return self.action
+
+    def open_ledger(self) -> Ledger:
+        if self.ledger is None:
+            self.ledger = Ledger(self)
+        return self.ledger
+
+    def meters(self) -> list[tuple[Policy, Any]]:
+        """The stored budgets of this call's guard and of every run around it."""
+        policies = dict.fromkeys([self.policy, *(run.policy for run in self.run.lineage)])
+        return [(policy, meter) for policy in policies for meter in policy.meters]
 
     def enclosing(self) -> list[Call]:
         """The guarded calls around this one, innermost first."""
@@ -225,7 +241,7 @@ class Call:
         if violation.kind == "security":
             for run in self.run.lineage:
                 run.end(error)
-        elif violation.kind == "business":
+        elif violation.kind == "business" and not isinstance(error, ApprovalRequired):
             key = "strikes", violation.rule, error.origin
             with self.run.lock:
                 strikes = self.run.memory[key] = self.run.memory.get(key, 0) + 1

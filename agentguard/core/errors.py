@@ -6,17 +6,24 @@
     ├── ContractError       a value does not fit its contract
     ├── PolicyError         a check said no
     ├── SecurityError       a security check said no, which ends the run
+    ├── ApprovalRequired    the call waits for a person; has .request
     ├── LoopError           the agent repeats itself, which ends the run
     ├── BudgetError         a budget is spent
     ├── CircuitOpenError    the dependency is being left alone for now
     └── GuardTimeoutError   the deadline passed (also a TimeoutError)
     ConfigError             the library is used wrongly
+    StoreError              the store is down, to someone who answers requests
     Refuse                  raised by a tool: nothing happened, and here is why
 """
 
-from typing import Any, ClassVar
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from agentguard.core.violation import Kind, Violation
+
+if TYPE_CHECKING:
+    from agentguard.core.approval import ApprovalRequest
 
 
 class GuardError(Exception):
@@ -69,6 +76,13 @@ class SecurityError(GuardError):
     default_kind = "security"
 
 
+class ApprovalRequired(GuardError):
+    """The call has not run, and waits for a person. Once ``request`` is approved, repeat it."""
+
+    default_kind = "business"
+    request: ApprovalRequest
+
+
 class LoopError(GuardError):
     """The agent is going in circles. The run is over."""
 
@@ -87,6 +101,10 @@ class GuardTimeoutError(GuardError, TimeoutError):
 
 class ConfigError(Exception):
     """The library is used wrongly. Never retried, degraded or shown to the model."""
+
+
+class StoreError(Exception):
+    """The store could not be used. What was sent may or may not have been applied."""
 
 
 class Refuse(Exception):

@@ -1,6 +1,9 @@
 """Checks on the options that users pass, so that a mistake fails where it is written."""
 
 import math
+import os
+import sys
+import warnings
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -61,6 +64,16 @@ def names(option: str, value: object) -> tuple[str, ...]:
     for item in items:
         require_type(f"each of {option}", item, str, "a string")
     return items
+
+
+def warn_user(message: str) -> None:
+    """A warning that points at the first line outside this package."""
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def missing_extra(extra: str, purpose: str) -> ConfigError:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from agentguard.core.clock import Clock
+from agentguard.core.store import Store
+from agentguard.core.usage import Tokens
 
 if TYPE_CHECKING:
     from agentguard.core.call import Call
@@ -66,6 +69,14 @@ class Policy:
     allowance: Allowance
     clock: Clock
     observer: Observer
+    store: Store
+    new_memory: Callable[[], Store]
+    session_ttl: float
+    meters: tuple[Any, ...]
+    """The guard's budgets that ``allowance`` cannot express."""
+    prices: Any
+    charge: Callable[[Call, str | None, Tokens, float | None], None]
+    """Counts a reply's tokens, and its cost if known, against every budget."""
 
     def enforces(self, rule: str) -> bool:
         return not (self.shadow and any(fnmatchcase(rule, pattern) for pattern in self.shadow))

@@ -7,15 +7,18 @@ import inspect
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context, ContextVar, Token, copy_context
 from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from agentguard.core.errors import ConfigError, GuardError
-from agentguard.core.options import names, require_count, require_type
+from agentguard.core.options import require_amount, require_count
 from agentguard.core.policy import Policy
+from agentguard.core.principal import Principal
+from agentguard.core.store import Store
+from agentguard.core.usage import Tokens, Usage
 from agentguard.core.violation import Layer, Violation
 
 P = ParamSpec("P")
@@ -37,38 +40,9 @@ def current_run() -> Run | None:
     return RUN.get()
 
 
-@dataclass(frozen=True, slots=True, init=False)
-class Principal:
-    """Who a run acts for."""
-
-    id: str
-    tenant: str | None
-    scopes: tuple[str, ...]
-
-    def __init__(self, id: str, tenant: str | None = None, scopes: Iterable[str] = ()) -> None:
-        require_type("A principal's id", id, str, "a string")
-        require_type("A principal's tenant", tenant, str | None, "a string")
-        several = isinstance(scopes, Iterable) and not isinstance(scopes, str)
-        object.__setattr__(self, "id", id)
-        object.__setattr__(self, "tenant", tenant)
-        object.__setattr__(self, "scopes", names("scopes", list(scopes) if several else scopes))
-
-
-@dataclass(slots=True)
-class Usage:
-    """What a run has spent, failed attempts and child runs included."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    model_calls: int = 0
-    tool_calls: int = 0
-
-    @property
-    def total_tokens(self) -> int:
-        return self.input_tokens + self.output_tokens
-
-
-Outcome = Literal["ok", "degraded", "refused", "failed", "unknown", "interrupted"]
+Outcome = Literal[
+    "ok", "degraded", "repeated", "waiting", "refused", "failed", "unknown", "interrupted"
+]
 
 
 @dataclass(slots=True)
@@ -81,6 +55,7 @@ class Step:
     duration: float
     """Seconds, retries and their waits included."""
     attempts: int
+    approved_by: str | None = None
 
 
 class Run:
@@ -115,6 +90,9 @@ class Run:
         """What ended the run, if anything did."""
         self.dropped = 0
         """How many old steps and violations were let go to bound memory."""
+        self.checkpoint: str | None = None
+        self.eventful = False
+        """Whether even an ordinary tool's call has the action stages to go through."""
         self.closed = False
         self.loop_history: Any = None
         self._token: Token[Run | None] | None = None
@@ -143,14 +121,40 @@ class Run:
             span = self.memory.setdefault("span", (os.urandom(8).hex(), flags))
         return f"00-{self.trace_id}-{span[0]}-{span[1]}"
 
-    def add_usage(self, input_tokens: int = 0, output_tokens: int = 0) -> None:
-        """Count tokens that the guard could not read from a reply."""
+    def add_usage(
+        self,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        *,
+        model: str | None = None,
+        cost: float | None = None,
+    ) -> None:
+        """Count what the guard could not read from a reply.
+
+        A budget in money needs the ``cost``, or the ``model`` to look up its price.
+        """
         require_count("input_tokens", input_tokens, 0)
         require_count("output_tokens", output_tokens, 0)
+        if cost is not None:
+            require_amount("cost", cost, zero=True)
+        self._charge(Tokens(input_tokens, output_tokens), model, cost)
+
+    def _charge(self, tokens: Tokens, model: str | None, cost: float | None) -> None:
+        self.count(tokens, cost or 0.0)
+
+    def count(self, tokens: Tokens, cost: float) -> None:
         with self.lock:
             for run in self.lineage:
-                run.usage.input_tokens += input_tokens
-                run.usage.output_tokens += output_tokens
+                run.usage.input_tokens += tokens.input
+                run.usage.output_tokens += tokens.output
+                run.usage.cost += cost
+
+    def own_store(self) -> Store:
+        """A store that lasts as long as this run."""
+        store: Store = self.memory.get(Store) or self.memory.setdefault(
+            Store, self.policy.new_memory()
+        )
+        return store
 
     def bind(self, function: Callable[P, R]) -> Callable[P, R]:
         """Return ``function`` made to run inside this run, on whichever thread calls it."""
@@ -244,6 +248,7 @@ class Run:
     def _become_child_of(self, parent: Run) -> None:
         self.lineage = (self, *parent.lineage)
         self.lock = parent.lock
+        self.eventful = True
         self.trace_id = parent.trace_id
         self.remote_parent = parent.remote_parent
         self.session_id = self.session_id or parent.session_id

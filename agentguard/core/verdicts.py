@@ -1,15 +1,17 @@
 """Running a check, and acting on what it answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from types import FunctionType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import resolve
 from agentguard.core.errors import ContractError, GuardError, PolicyError, SecurityError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.options import require_choice, require_type
+from agentguard.core.store import Expect
 from agentguard.core.violation import Kind
 
 Check = Callable[[Any], Any]
@@ -48,6 +50,34 @@ class Replace:
     message: str = "a check rewrote the value"
 
 
+class UnlessStored(NamedTuple):
+    """A built-in's verdict: a failure, unless the store turns out to have ``key``."""
+
+    key: str
+    failure: Fail
+
+
+class BuiltIn:
+    """A ready-made check, which can tell a tool what it needs."""
+
+    def __init__(
+        self,
+        name: str,
+        judge: Check,
+        *,
+        arguments: Iterable[str] = (),
+        follows: tuple[str, tuple[str, ...]] | None = None,
+    ) -> None:
+        self.__name__ = name
+        self.arguments = tuple(arguments)
+        self.follows = follows
+        """A tool whose calls must be remembered, and by which arguments."""
+        self._judge = judge
+
+    def __call__(self, value: Any) -> Any:
+        return self._judge(value)
+
+
 class FailOpen:
     """A check whose crash is a warning."""
 
@@ -69,6 +99,8 @@ async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
     for check in checks:
         if (replacement := await _judge(call, check, value)) is not None:
             value = replacement.value
+        if call.ledger is not None and not call.policy.store.shared and value is call:
+            await call.ledger.commit(dry=True)  # with no round trip to save, refuse in order
     return value
 
 
@@ -87,8 +119,18 @@ async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
     if verdict is None or verdict is True:
         return None
 
+    return _act(call, check, verdict, value)
+
+
+def _act(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None:
     name = name_of(check)
     rule = f"check.{name}"
+    if isinstance(verdict, UnlessStored):
+        needed_for = name if call.policy.enforces(rule) else None
+        claim = call.open_ledger().claim(call.policy.store, [Expect(verdict.key, "")], needed_for)
+        claim.ignores_outage = True
+        claim.on_conflict = partial(_act, call, check, verdict.failure, value)
+        return None
     if isinstance(verdict, Replace):
         if value is call and not isinstance(verdict.value, dict):
             _crashed(call, check, "replaced the arguments with something other than a dict")

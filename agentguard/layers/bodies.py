@@ -75,6 +75,8 @@ class Body:
             function, positional = self._function, self._positional
         else:
             function, positional = call.function or self._function, call.positional
+        if call.ledger is not None and call.ledger.pending:
+            await call.ledger.commit()
         call.start()
         args: Any = ()
         kwargs = call.arguments

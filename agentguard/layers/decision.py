@@ -16,7 +16,7 @@ from agentguard.layers.reask import reask_stage
 from agentguard.layers.runs import settle_failure
 from agentguard.layers.site import Site
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.budget import run_budget
+from agentguard.limits.allowance import run_budget
 from agentguard.parsing.parse import contract_for
 from agentguard.providers.fields import get
 from agentguard.providers.replies import tokens_of
@@ -101,7 +101,7 @@ class DecisionSite(Site):
 class ReplyFlow(HeldForChecks):
     async def feed(self, item: Any) -> Iterable[Any]:
         if (usage := get(item, "usage")) is not None:
-            count_tokens(self._call, get(item, "model"), *tokens_of(usage))
+            count_tokens(self._call, get(item, "model"), tokens_of(usage))
         return await super().feed(item)
 
 

@@ -7,11 +7,13 @@ from agentguard.contracts.states import Watch
 from agentguard.core.abandonment import raise_if_abandoned
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed
-from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import is_failure
 from agentguard.core.policy import Policy
-from agentguard.core.run import MAX_RECORDS, Outcome, Principal, Run, Step
-from agentguard.limits.budget import warn_if_unmetered
+from agentguard.core.principal import Principal
+from agentguard.core.run import MAX_RECORDS, Outcome, Run, Step
+from agentguard.core.usage import Tokens
+from agentguard.limits.allowance import warn_if_unmetered
 
 
 class GuardedRun(Run):
@@ -28,6 +30,13 @@ class GuardedRun(Run):
         super().__init__(policy, session_id_of(session_id), principal, traceparent)
         self._bad_session = session_id if self.session_id is None else None
         self._watch = watch
+
+    def _charge(self, tokens: Tokens, model: str | None, cost: float | None) -> None:
+        call = CALL.get()
+        if call is None or call.run is not self or call.layer != "decision":
+            call = Call(self.policy, "decision", self.policy.name, {}, self)
+            call.open_ledger().close_now()  # no call's end will send the charge
+        self.policy.charge(call, model, tokens, cost)
 
     def __enter__(self) -> "GuardedRun":
         self._before = self._watch.picture() if self._watch else {}
@@ -66,8 +75,16 @@ async def execute(call: Call, handler: Proceed) -> Any:
     now = call.policy.clock.now
     started, result, failure = now(), None, None
     try:
-        result = await handler(call)
-        return result
+        try:
+            result = await handler(call)
+            return result
+        except GeneratorExit:  # the coroutine is being collected, and may not wait
+            if call.ledger is not None:
+                call.ledger.close_now()
+            raise
+        finally:
+            if call.ledger is not None:
+                await call.ledger.close()
     except BaseException as error:
         failure = error
         if isinstance(error, GuardError) and not error.recorded:
@@ -75,7 +92,7 @@ async def execute(call: Call, handler: Proceed) -> Any:
         raise
     finally:
         outcome = call.outcome or ("ok" if failure is None else _outcome(call, failure))
-        step = Step(call.layer, call.name, outcome, now() - started, call.attempt)
+        step = Step(call.layer, call.name, outcome, now() - started, call.attempt, call.approved_by)
         for each in run.lineage:
             each.steps.append(step)
             if len(each.steps) > MAX_RECORDS:
@@ -116,4 +133,6 @@ def record_failure(call: Call, error: Exception) -> None:
 def _outcome(call: Call, error: BaseException) -> Outcome:
     if not is_failure(error):
         return "interrupted"
+    if isinstance(error, ApprovalRequired):
+        return "waiting"
     return "failed" if call.started and not isinstance(error, Refuse) else "refused"

@@ -18,6 +18,7 @@ from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.wiring import Wiring
 from agentguard.resilience.breaker import Circuit, as_breaker, breaker_stage
 from agentguard.resilience.fallback import answer_without_tool, fallback_stage
+from agentguard.resilience.shared_breaker import shared_breaker_stage
 from agentguard.resilience.timeout import Deadline, slow_stage
 
 
@@ -109,7 +110,12 @@ class Site:
     def breaker(self, option: Any, timeout: float | None) -> Middleware | None:
         if (breaker := as_breaker(option)) is None:
             return None
-        return breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
+        local = breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
+        return (
+            shared_breaker_stage(breaker, self.key, timeout, local)
+            if self.policy.store.shared
+            else local
+        )
 
     def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
         """``handler_for`` puts the function's own contract around a fallback's body."""

@@ -1,18 +1,15 @@
 """The tool layer: a function that a model may call."""
 
-import os
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentguard.contracts.arguments import Arguments, argument_stage
 from agentguard.contracts.results import Results, item_type, reported_error, reports_error
 from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import GuardError, Refuse
+from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe, is_failure
-from agentguard.core.options import callables, names, require_type
+from agentguard.core.options import callables, names, require_type, warn_user
 from agentguard.core.rendering import render
 from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of, run_checks
@@ -20,15 +17,16 @@ from agentguard.layers.bodies import Body
 from agentguard.layers.flows import Accept, accepting
 from agentguard.layers.runs import record_failure
 from agentguard.layers.site import Site
+from agentguard.layers.tool_actions import with_actions
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions, validate
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.budget import run_budget, tool_budget, tool_call_limit
+from agentguard.limits.allowance import run_budget
+from agentguard.limits.budget import tool_budget_stage, tool_meters
 from agentguard.limits.loops import loop_stage
 from agentguard.limits.size import size_stage
 from agentguard.resilience.retry import as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MAY_HAVE_HAPPENED = (
     "The outcome is unknown: the action may or may not have taken effect. Do not repeat it "
     "without checking first."
@@ -60,9 +58,9 @@ class ToolSite(Site):
         self.parameters.ignore_if_present(names("ignore", options.get("ignore")))
         self.arguments = Arguments(self.name, self.parameters, options.get("args"))
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        accept = self._acceptance(options, limit)
+        results = self._results(options)
+        accept = _acceptance(results, callables("checks", options.get("checks")), limit)
         before = callables("before", options.get("before"))
-        retry, calls = as_retry(options.get("retry")), tool_call_limit(options.get("budget"))
 
         def handler_for(body: Body, deadline: Deadline | None = None) -> Proceed:
             direct = accepting(body, accept, streams=self.kind.is_generator, deadline=deadline)
@@ -72,47 +70,51 @@ class ToolSite(Site):
                 _gather(call, body, accept, deadline, limit) if call.dispatched else direct(call)
             )
 
+        attempts = [
+            self.slow(options.get("slow")),
+            self.fallback(options.get("fallback"), handler_for),
+            retry_stage(as_retry(options.get("retry"))),
+            _before_again_stage(before) if before else None,
+            tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name)),
+            run_budget,
+            self.breaker(options.get("breaker"), options.get("timeout")),
+        ]
+        rest = compose(attempts, handler_for(self.body(), self.deadline(options.get("timeout"))))
         stages = [
             loop_stage(self.wiring.loops, options.get("polls") or 0),
             conclusion_stage(options),
             tool_argument_stage(self.name, self.arguments),
-            _before_stage(before, on_retry=False) if before else None,
-            self.slow(options.get("slow")),
+            _before_stage(before) if before else None,
             size_stage(limit, options.get("summarize")),
-            self.fallback(options.get("fallback"), handler_for),
-            retry_stage(retry),
-            _before_stage(before, on_retry=True) if before and retry else None,
-            None if calls is None else tool_budget(calls),
-            run_budget,
-            self.breaker(options.get("breaker"), options.get("timeout")),
         ]
-        return self.around(stages, handler_for(self.body(), self.deadline(options.get("timeout"))))
+        return self.around(stages, with_actions(self, options, results, rest))
 
     def new_run(self, arguments: dict[str, Any]) -> Run:
         warn_of_no_run(self.wiring, self.name)
         return super().new_run(arguments)
 
-    def _acceptance(self, options: ToolOptions, limit: int) -> Accept:
+    def _results(self, options: ToolOptions) -> Results:
         spec = options.get("returns")
         if spec is None:
             spec = self.parameters.annotation("return")
             spec = item_type(spec) if self.kind.is_generator else spec
         lead = f"{self.name} returned an invalid result"
-        results = Results(spec, f"{self.name}: the result's type", "tool.result", lead)
-        checks = callables("checks", options.get("checks"))
+        return Results(spec, f"{self.name}: the result's type", "tool.result", lead)
 
-        async def accept(call: Call, result: Any) -> Any:
-            failed = reports_error(result)
-            if not failed:
-                result = results.check(call, result)
-            if checks:  # an error's text goes to the model too, so it is checked as well
-                result = await run_checks(call, checks, result)
-            if failed:
-                call.returned = False
-                call.fault(reported_error(call, result, limit))
-            return result
 
-        return accept
+def _acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
+    async def accept(call: Call, result: Any) -> Any:
+        failed = reports_error(result)
+        if not failed:
+            result = results.check(call, result)
+        if checks:  # an error's text goes to the model too, so it is checked as well
+            result = await run_checks(call, checks, result)
+        if failed:
+            call.returned = False
+            call.fault(reported_error(call, result, limit))
+        return result
+
+    return accept
 
 
 def tool_argument_stage(name: str, arguments: Arguments) -> Middleware:
@@ -137,7 +139,7 @@ def conclusion_stage(options: ToolOptions) -> Middleware:
                 call.tell_enclosing_of_write(-1)
             if call.has_effects:
                 _report_unknown_outcome(call)
-            if stops and not call.run.ended:
+            if stops and not (call.run.ended or isinstance(error, ApprovalRequired)):
                 _stop_run(call, error)
             raise
 
@@ -160,10 +162,22 @@ def _stop_run(call: Call, error: Exception) -> None:
     call.refuse(stop, ends=call.run)
 
 
-def _before_stage(checks: Sequence[Check], *, on_retry: bool) -> Middleware:
+def _before_stage(checks: Sequence[Check]) -> Middleware:
     async def stage(call: Call, proceed: Proceed) -> Any:
-        if not on_retry or call.attempt > 1:
+        await run_checks(call, checks, call)
+        return await proceed(call)
+
+    return stage
+
+
+def _before_again_stage(checks: Sequence[Check]) -> Middleware:
+    """After a retry's wait or an approval, a permission may have been revoked."""
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        if call.attempt > 1 or call.must_check_again:
+            approved = call.arguments
             await run_checks(call, checks, call)
+            call.arguments = approved  # only the verdicts count this time
         return await proceed(call)
 
     return stage
@@ -188,13 +202,8 @@ def warn_of_no_run(wiring: Wiring, name: str) -> None:
     if wiring.warned_of_no_run:
         return
     wiring.warned_of_no_run = True
-    frame: Any = sys._getframe()
-    level = 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
+    warn_user(
         f"The tool {name} was called outside a run, where loop guards and budgets cannot work. "
         "Wrap the request in `with guard.run():`, or its entry point in @guard.input; in a thread, "
         "use run.bind(fn).",
-        stacklevel=level,
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, cast
 
+from agentguard.actions.approval import LEVELS, Covers, Risk
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import (
     callables,
@@ -15,7 +16,7 @@ from agentguard.core.options import (
     require_type,
 )
 from agentguard.core.verdicts import Check
-from agentguard.limits.budget import Budget, tool_call_limit
+from agentguard.limits.budget import Budget, tool_meters
 from agentguard.resilience.breaker import Breaker, as_breaker
 from agentguard.resilience.retry import Retry, as_retry
 
@@ -37,6 +38,11 @@ class ToolOptions(TypedDict, total=False):
     fallback: Callable[..., Any] | Sequence[Callable[..., Any]] | None
     on_error: Literal["continue", "stop"]
     budget: Budget | Sequence[Budget] | None
+    risk: Risk | None
+    approve_for: Covers | None
+    once: bool | str | Sequence[str]
+    untrusted: bool
+    undo: Callable[..., Any] | None
     polls: int | None
     max_result_chars: int
     summarize: Callable[[Any], Any] | None
@@ -53,7 +59,14 @@ _VALIDATORS: dict[str, Callable[[str, Any], object]] = {
     "slow": require_amount,
     "retry": lambda _, value: as_retry(value),
     "breaker": lambda _, value: as_breaker(value),
-    "budget": lambda _, value: tool_call_limit(value),
+    "budget": lambda _, value: tool_meters(value, "a tool"),
+    "risk": lambda name, value: None if callable(value) else require_choice(name, value, LEVELS),
+    "approve_for": lambda name, value: (
+        None if value == "session" else require_count(f'{name}, if not "session",', value)
+    ),
+    "once": lambda name, value: isinstance(value, bool) or names(name, value),
+    "untrusted": lambda name, value: require_type(name, value, bool, "True or False"),
+    "undo": lambda name, value: require_type(name, value, Callable, "a callable"),
     "polls": lambda name, value: None if isinstance(value, bool) else require_count(name, value),
     "max_result_chars": require_count,
     "summarize": lambda name, value: require_type(name, value, Callable, "a callable"),
@@ -67,6 +80,10 @@ def validate(place: str, options: Mapping[str, Any]) -> None:
         for name, value in options.items():
             if name in _VALIDATORS and (value is not None or name in _NEVER_NONE):
                 _VALIDATORS[name](name, value)
+        if options.get("risk") == "critical" and options.get("approve_for") not in (None, 1):
+            raise ConfigError(
+                "a critical tool needs approval for each call, so approve_for cannot apply"
+            )
         if options.get("effect") == "write":
             _refuse_retry(options)
     except ConfigError as error:

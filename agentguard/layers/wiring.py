@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
+from agentguard.actions.approval import Approvals
 from agentguard.core.chain import Middleware
 from agentguard.core.policy import Policy
 from agentguard.layers.tool_options import ToolPolicies
@@ -32,6 +33,8 @@ class Wiring:
     policy: Policy
     middleware: tuple[Middleware, ...]
     loops: Loops | None
+    approvals: Approvals
+    remembered_reads: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     tool_policies: ToolPolicies = field(default_factory=ToolPolicies)
     tools: Registry = field(default_factory=Registry)
     warned_of_no_run: bool = False

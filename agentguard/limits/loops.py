@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import ConfigError, GuardError, LoopError
+from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError, LoopError
 from agentguard.core.failures import is_failure
 from agentguard.core.options import require_count
 from agentguard.core.snapshot import snapshot
@@ -73,7 +73,7 @@ def loop_stage(loops: Loops | None, polls: int = 0) -> Middleware | None:
         try:
             result = await proceed(call)
         except Exception as error:
-            if is_failure(error) and not run.ended:
+            if is_failure(error) and not (run.ended or isinstance(error, ApprovalRequired)):
                 note(call, history, key, None, _signature(error))
             raise
         if call.excused is not None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentguard.core.usage import Tokens
 from agentguard.providers.fields import count, get, items, put, text_of
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
@@ -34,8 +35,7 @@ class Reply:
     """Audio, a built-in tool's call, or anything else that the guard leaves unread."""
     provider: str | None = None
     model: Any = None
-    input_tokens: int = 0
-    output_tokens: int = 0
+    tokens: Tokens = field(default_factory=Tokens)
 
     @property
     def truncated(self) -> bool:
@@ -74,16 +74,22 @@ def read_reply(response: Any) -> Reply | None:
     else:
         return None
     reply.model = get(response, "model")
-    reply.input_tokens, reply.output_tokens = tokens_of(get(response, "usage"))
+    reply.tokens = tokens_of(get(response, "usage"))
     return reply
 
 
-def tokens_of(usage: Any) -> tuple[int, int]:
-    """Input and output tokens. Anthropic reports cached input apart; OpenAI includes it."""
-    cached = count(usage, "cache_read_input_tokens") + count(usage, "cache_creation_input_tokens")
-    return (
-        count(usage, "prompt_tokens") or count(usage, "input_tokens") + cached,
+def tokens_of(usage: Any) -> Tokens:
+    """Anthropic reports cached input apart from the rest; OpenAI includes it."""
+    read, written = (
+        count(usage, "cache_read_input_tokens"),
+        count(usage, "cache_creation_input_tokens"),
+    )
+    details = get(usage, "prompt_tokens_details") or get(usage, "input_tokens_details")
+    return Tokens(
+        count(usage, "prompt_tokens") or count(usage, "input_tokens") + read + written,
         count(usage, "completion_tokens") or count(usage, "output_tokens"),
+        read or count(details, "cached_tokens"),
+        written or count(details, "cache_write_tokens"),
     )
 
 

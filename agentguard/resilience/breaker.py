@@ -2,13 +2,14 @@
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import CircuitOpenError, ConfigError, Refuse
-from agentguard.core.failures import is_dependency_fault, is_failure
+from agentguard.core.errors import CircuitOpenError, ConfigError
+from agentguard.core.failures import is_dependency_fault, is_healable
 from agentguard.core.options import require_amount, require_count
 from agentguard.resilience.retry import ErrorFilter, error_predicate
 
@@ -98,8 +99,7 @@ class Circuit:
 
 
 def breaker_stage(breaker: Breaker, circuit: Circuit, timeout: float | None) -> Middleware:
-    counts = error_predicate("on", breaker.on, is_dependency_fault)
-    probe_expiry = max(breaker.cooldown, timeout or 0.0) or 60.0
+    is_fault, probe_expiry = fault_test(breaker), probe_seconds(breaker, timeout)
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         permit: int | None = circuit.epoch
@@ -108,15 +108,14 @@ def breaker_stage(breaker: Breaker, circuit: Circuit, timeout: float | None) -> 
             if permit is not None:
                 call.policy.observer.breaker_changed(call.name, "half_open")
         if permit is None:
-            call.fault(_open_error(call, circuit.blocked_until - call.policy.clock.now()))
+            call.fault(open_error(call, circuit.blocked_until - call.policy.clock.now()))
             return await proceed(call)
         try:
             result = await proceed(call)
         except BaseException as error:
-            if is_failure(error) and not isinstance(error, Refuse) and counts(error):  # type: ignore[arg-type]
+            if is_fault(error):
                 if circuit.failed(permit, call.policy.clock.now(), breaker):
-                    call.policy.observer.breaker_changed(call.name, "open")
-                    call.report("breaker.opened", f"{call.name} keeps failing, so it is paused")
+                    report_opened(call)
             else:
                 circuit.hand_back(permit)
             raise
@@ -127,7 +126,22 @@ def breaker_stage(breaker: Breaker, circuit: Circuit, timeout: float | None) -> 
     return stage
 
 
-def _open_error(call: Call, remaining: float) -> CircuitOpenError:
+def fault_test(breaker: Breaker) -> Callable[[Any], bool]:
+    counts = error_predicate("on", breaker.on, is_dependency_fault)
+    return lambda error: is_healable(error) and counts(error)
+
+
+def probe_seconds(breaker: Breaker, timeout: float | None) -> float:
+    """How long a probe has to report, before another may go."""
+    return max(breaker.cooldown, timeout or 0.0) or 60.0
+
+
+def report_opened(call: Call) -> None:
+    call.policy.observer.breaker_changed(call.name, "open")
+    call.report("breaker.opened", f"{call.name} keeps failing, so it is paused")
+
+
+def open_error(call: Call, remaining: float) -> CircuitOpenError:
     message = f"{call.name} is unavailable after repeated failures"
     feedback = f"{message}, and was not run. Do not call it for {math.ceil(max(remaining, 1))} s."
     return call.make_error(CircuitOpenError, "breaker.open", message, feedback)

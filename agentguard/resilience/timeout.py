@@ -33,6 +33,8 @@ class Deadline:
         if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
             message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
             raise call.make_error(GuardTimeoutError, rule, message)
+        if call.ledger is not None:
+            await call.ledger.commit()
         call.start()
         attempt = Attempt(ATTEMPT.get())
         context.run(ATTEMPT.set, attempt)

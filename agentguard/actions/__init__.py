@@ -1,0 +1,1 @@
+"""The stages that stand between a model and an action that cannot be taken back."""

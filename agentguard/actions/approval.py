@@ -1,0 +1,198 @@
+"""Risk levels, and the approval that the higher ones need."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from agentguard.actions.approvers import Approver, NotApproved, ask
+from agentguard.actions.requests import Filed
+from agentguard.actions.untrusted import expect_unmarked, run_is_marked
+from agentguard.core.approval import ApprovalRequest
+from agentguard.core.call import Call
+from agentguard.core.canonical import comparable
+from agentguard.core.chain import Proceed, resolve
+from agentguard.core.errors import ApprovalRequired, PolicyError
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.sessions import arguments_as_data, required_session, session_key
+from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
+from agentguard.core.workers import Workers
+
+RULE = "approval.required"
+LEVELS = ("safe", "warning", "dangerous", "critical")
+
+Level = Literal["safe", "warning", "dangerous", "critical"]
+Risk = Level | Callable[[Call], Any]
+Covers = int | Literal["session"]
+
+
+@dataclass
+class Approvals:
+    """A guard's settings for approval."""
+
+    approver: Approver | None
+    timeout: float
+    ttl: float
+    require_risk: bool
+    reads_untrusted: bool = False
+    """Whether any of the guard's tools does, so that a session may have been marked."""
+    workers: Workers = field(default_factory=Workers)
+
+
+class ApprovalStage:
+    def __init__(
+        self, settings: Approvals, risk: Risk | None, covers: Covers, changes: bool
+    ) -> None:
+        self._settings, self._risk, self._covers = settings, risk, covers
+        self._changes = changes
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        level = await self._level(call)
+        if level == "warning":
+            call.report("risk.warning", f"{call.name} was called, and its risk is warning")
+        if level == "critical" or (level == "dangerous" and self._covers == 1):
+            return await self._once_approved(call, proceed, level, 1)
+        if not (self._changes and run_is_marked(call)):
+            needed = self._settings.reads_untrusted and call.policy.enforces(RULE)
+            claims = expect_unmarked(call, needed=needed) if self._changes else []
+            with ExitStack() as unmarked:
+                for claim in claims:
+                    unmarked.enter_context(claim)
+                return await (
+                    self._under_grant(call, proceed) if level == "dangerous" else proceed(call)
+                )
+        # A standing grant does not count here: it is just what an injection would make use of.
+        return await self._once_approved(call, proceed, "untrusted", 1)
+
+    async def _level(self, call: Call) -> Any:
+        level: Any = self._risk
+        if level is None and self._settings.require_risk:
+            message = f"{call.name} has no risk level, and this guard requires one"
+            call.refuse(call.make_error(PolicyError, "risk.unstated", message, kind="business"))
+        if not callable(level):
+            return level
+        try:
+            level = await resolve(call, level(call))
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            how = f"raised {describe(error)}"
+        else:
+            if isinstance(level, str) and level in LEVELS:
+                return level
+            how = f"returned none of {', '.join(LEVELS)}"
+        call.refuse(call.make_error(PolicyError, "check.crashed", f"the risk of {call.name} {how}"))
+        return "safe"
+
+    async def _under_grant(self, call: Call, proceed: Proceed) -> Any:
+        if call.run.session_id is None or not call.policy.enforces(RULE):
+            return await self._once_approved(call, proceed, "dangerous", 1)
+        key = self._grant_key(call)
+        operations: list[Operation] = [Expect(key, "")]
+        if self._covers != "session":
+            until = call.policy.clock.time() + self._settings.ttl
+            operations.append(Add(f"{key}:used", 1, until, self._covers - 1))
+        with call.open_ledger().claim(call.policy.store, operations, "approval") as claim:
+            claim.on_commit = lambda found: self._approved(call, found[0], 1)
+            return await proceed(call)
+        return await self._once_approved(call, proceed, "dangerous", self._covers)
+
+    async def _once_approved(
+        self, call: Call, proceed: Proceed, reason: Any, covers: Covers
+    ) -> Any:
+        if not call.policy.enforces(RULE):
+            await call.open_ledger().commit(dry=True)  # a repeat would not have needed approval
+            call.report(RULE, f"{call.name} needs approval ({reason})", "blocked", kind="business")
+            return await proceed(call)
+        if (approver := self._settings.approver) is None:
+            return await self._deferred(call, proceed, reason, covers)
+
+        # No one is troubled over a call that would be refused or answered from the ledger anyway.
+        await call.open_ledger().commit(dry=True)
+        settings = self._settings
+        request = self._request(call, reason, covers, settings.timeout)
+        try:
+            by = await ask(call, approver, request, settings.timeout, settings.workers)
+        except NotApproved as denial:
+            raise _denied(call, str(denial)) from denial.__cause__
+        call.run.raise_if_ended()
+        self._approved(call, by, covers)
+        call.must_check_again = True
+        return await proceed(call)
+
+    async def _deferred(self, call: Call, proceed: Proceed, reason: Any, covers: Covers) -> Any:
+        required_session(call, "waiting for approval")
+        store, ledger = call.policy.store, call.open_ledger()
+        store.note_lasting_use()
+        request = self._request(call, reason, covers, self._settings.ttl)
+        filing = Filed("pending", request).put()
+        while True:
+            use_up = Expect(filing.key, "approved:"), Delete(filing.key)
+            with ledger.claim(store, use_up, "approval") as claim:
+                claim.on_commit = lambda found: self._approved(
+                    call, Filed.read(found[0]).by, covers
+                )
+                return await proceed(call)
+            entry = claim.conflict.found if claim.conflict else None
+            if entry is None:
+                outcome = await ledger.transact(
+                    store, [Expect(filing.key, None), filing], "approval"
+                )
+                entry = (outcome and outcome.found[0]) or filing.value
+            filed = Filed.read(entry)
+            if filed.state == "denied":
+                raise _denied(call, f"{filed.by} said no")
+            if filed.state == "pending":
+                raise _waiting(call, filed.request)
+
+    def _request(self, call: Call, reason: Any, covers: Covers, seconds: float) -> ApprovalRequest:
+        run, arguments = call.run, arguments_as_data(call)
+        bound_to = digest(
+            call.policy.name, call.name, session_key(run), comparable(arguments), covers
+        )
+        expires_at = datetime.fromtimestamp(call.policy.clock.time() + seconds, UTC)
+        request_id = f"{bound_to}-{os.urandom(4).hex()}"
+        return ApprovalRequest(
+            request_id,
+            call.name,
+            arguments,
+            run.session_id,
+            run.principal,
+            expires_at,
+            reason,
+            covers,
+        )
+
+    def _grant_key(self, call: Call) -> str:
+        return "grant:" + digest(call.policy.name, call.name, session_key(call.run), self._covers)
+
+    def _approved(self, call: Call, by: Any, covers: Covers) -> None:
+        call.approved_by = by
+        call.report("approval.granted", f"{call.name} was approved by {by}")
+        if covers != 1:
+            call.policy.store.note_lasting_use()
+            key, until = self._grant_key(call), call.policy.clock.time() + self._settings.ttl
+            call.open_ledger().defer(
+                call.policy.store, [Put(key, by, until), Delete(f"{key}:used")]
+            )
+
+
+def _denied(call: Call, why: str) -> PolicyError:
+    message = f"{call.name} was not approved: {why}"
+    feedback = f"{call.name} was not approved, so it was not run. Do not try another way to do it."
+    error = call.make_error(PolicyError, "approval.denied", message, feedback, kind="business")
+    call.settle(error, "blocked")
+    return error
+
+
+def _waiting(call: Call, request: ApprovalRequest) -> ApprovalRequired:
+    message = f"{call.name} needs approval ({request.reason}); the request is {request.id}"
+    feedback = (
+        f"{call.name} has not been run: it is waiting for a person's approval. Tell the user."
+    )
+    error = call.make_error(ApprovalRequired, RULE, message, feedback, kind="business")
+    error.request = request
+    call.settle(error, "blocked")
+    return error

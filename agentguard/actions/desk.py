@@ -1,0 +1,46 @@
+"""What a person does for an agent: answering requests, and settling unknown outcomes."""
+
+from functools import partial
+from typing import Any
+
+from agentguard.actions.requests import answer, pending_requests
+from agentguard.actions.unknown import NO_RESULT, UnknownWrite, resolve_write, unknown_writes
+from agentguard.core.approval import ApprovalRequest
+from agentguard.core.clock import Clock
+from agentguard.core.store import Store
+
+
+class Desk:
+    """Works from any process that has the same store. Raises ``StoreError`` if that is down."""
+
+    def __init__(self, store: Store, clock: Clock) -> None:
+        self._store, self._clock = store, clock
+
+    def pending_approvals(self) -> list[ApprovalRequest]:
+        """The requests in the store that wait for an answer, soonest to expire first."""
+        return pending_requests(self._store, self._clock)
+
+    def approve(self, *ids: str, by: str) -> None:
+        """Let each request's call pass once. If any id is not open, none is approved."""
+        answer(self._store, self._clock, ids, "approved", by)
+
+    def deny(self, *ids: str, by: str) -> None:
+        """Refuse each request's call, until the request would have expired."""
+        answer(self._store, self._clock, ids, "denied", by)
+
+    async def aapprove(self, *ids: str, by: str) -> None:
+        await self._store.off_loop(partial(self.approve, *ids, by=by))
+
+    async def adeny(self, *ids: str, by: str) -> None:
+        await self._store.off_loop(partial(self.deny, *ids, by=by))
+
+    def unknown_writes(self) -> list[UnknownWrite]:
+        """The ``once`` or checkpointed writes that may or may not have happened, oldest first."""
+        return unknown_writes(self._store, self._clock)
+
+    def resolve(self, id: str, *, happened: bool, result: Any = NO_RESULT) -> None:
+        """Say what became of an unknown write. If it did not happen, it may be tried again.
+
+        If it did, a repeat gets ``result``; with none given, it is told that it is already done.
+        """
+        resolve_write(self._store, self._clock, id, happened, result)

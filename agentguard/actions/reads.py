@@ -1,0 +1,33 @@
+"""Remembering the calls that a ``preceded_by`` check will ask about."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.sessions import fact_key
+from agentguard.core.store import Put
+
+Wanted = Mapping[str, frozenset[tuple[str, ...]]]
+"""For each tool, the sets of its arguments by which it is asked about."""
+
+
+def remember_stage(wanted: Wanted) -> Middleware:
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        # Worked out first, since the tool may change its own arguments.
+        facts = [
+            fact_key(call, call.name, {name: name for name in names})
+            for names in wanted.get(call.name, ())
+            if call.arguments.keys() >= set(names)
+        ]
+        result = await proceed(call)
+        if facts and call.excused is None:
+            for run in call.run.lineage:
+                run.memory.update(dict.fromkeys(facts))
+            if call.run.session_id is not None:
+                store, until = call.policy.store, call.policy.clock.time() + call.policy.session_ttl
+                store.note_lasting_use()
+                call.open_ledger().defer(store, [Put(fact, "1", until) for fact in facts])
+        return result
+
+    return stage

@@ -1,0 +1,102 @@
+"""The stages that a tool's action policy adds to its chain."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from agentguard.actions.approval import ApprovalStage
+from agentguard.actions.once import DEFAULT_LEASE, Remembering, checkpoint_stage, once_stage
+from agentguard.actions.reads import remember_stage
+from agentguard.actions.transaction import Undo, transaction_stage
+from agentguard.actions.untrusted import mark_untrusted
+from agentguard.contracts.results import Results
+from agentguard.core.call import Call
+from agentguard.core.chain import Middleware, Proceed, compose, resolve
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, names, require_known
+from agentguard.core.verdicts import BuiltIn, FailOpen, name_of
+from agentguard.layers.site import Site
+from agentguard.layers.tool_options import ToolOptions
+from agentguard.resilience.retry import as_retry
+
+_ALWAYS_ACTIVE = ("risk", "once", "untrusted")
+
+
+def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proceed) -> Proceed:
+    """``rest`` inside the action stages, which an ordinary call to an ordinary tool goes round."""
+    wiring, effect = site.wiring, options.get("effect", "write")
+    _register_checks(site, options)
+    wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
+    retry = as_retry(options.get("retry"))
+    lease = (options.get("timeout") or 0) * (1 + (retry.retries if retry else 0)) + DEFAULT_LEASE
+    how = Remembering(results.keep, results.restore, lease, repeatable=effect != "write")
+    covers = options.get("approve_for") or 1
+    stages = [
+        remember_stage(wiring.remembered_reads),
+        checkpoint_stage(how),
+        _once(site, options.get("once"), how),
+        ApprovalStage(wiring.approvals, options.get("risk"), covers, changes=effect != "read"),
+        mark_untrusted if options.get("untrusted") else None,
+        transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),
+    ]
+    guarded = compose(stages, rest)
+    if wiring.approvals.require_risk or any(
+        options.get(n) not in (None, False) for n in _ALWAYS_ACTIVE
+    ):
+        return guarded
+    store, policy = site.policy.store, site.policy
+
+    def choose(call: Call) -> Any:
+        run = call.run
+        if store.in_use or run.eventful or run.policy is not policy:
+            return guarded(call)
+        return rest(call)
+
+    return choose
+
+
+def _register_checks(site: Site, options: ToolOptions) -> None:
+    for given in callables("before", options.get("before")):
+        check = given.__wrapped__ if isinstance(given, FailOpen) else given
+        if isinstance(check, BuiltIn):
+            _require_arguments(site, check.__name__, check.arguments)
+            if check.follows is not None:
+                tool, same = check.follows
+                wanted = site.wiring.remembered_reads
+                wanted[tool] = wanted.get(tool, frozenset()) | {same}
+                site.policy.store.in_use = True
+
+
+def _require_arguments(site: Site, option: str, wanted: Any) -> None:
+    if not site.parameters.star_kwargs:
+        require_known(f"{option}: {site.name}", "argument", wanted, site.parameters.declared)
+
+
+def _once(site: Site, option: Any, how: Remembering) -> Middleware | None:
+    if option is None or option is False:
+        return None
+    if site.kind.is_generator:
+        raise ConfigError("once cannot replay a generator. Return a list.")
+    identifying = None if option is True else names("once", option)
+    _require_arguments(site, "once", identifying or ())
+    return once_stage(identifying, how)
+
+
+def _undo(site: Site, function: Callable[..., Any] | None) -> Undo | None:
+    if function is None:
+        return None
+    parameters = site.parameters
+    takes_result = (
+        "result" in inspect.signature(function).parameters.keys() - parameters.declared.keys()
+    )
+    probe = partial(function, result=None) if takes_result else function
+    positional = parameters.positional_for(probe, f"the undo {name_of(function)}")
+
+    async def undo(call: Call, result: Any) -> None:
+        args, kwargs = parameters.unbind(call.arguments, call.injected, positional)
+        await resolve(
+            call, function(*args, **kwargs, **({"result": result} if takes_result else {}))
+        )
+
+    return undo

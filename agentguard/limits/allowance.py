@@ -1,0 +1,93 @@
+"""A run's allowance. A call is counted before it starts, so calls in parallel cannot overshoot."""
+
+import math
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.chain import Proceed
+from agentguard.core.errors import BudgetError
+from agentguard.core.policy import Allowance
+from agentguard.core.run import Run
+from agentguard.limits.meters import is_uncounted, through_meters
+
+DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
+
+
+async def run_budget(call: Call, proceed: Proceed) -> Any:
+    """Count one attempt against the run and every run around it."""
+    run, is_tool = call.run, call.layer == "tool"
+    several_guards = len(run.lineage) > 1 or call.policy is not run.policy
+    with run.lock:
+        spent = _spent(run, run.policy.allowance, is_tool)
+        if spent is None and several_guards:
+            spent = _spent_further_out(call, is_tool)
+        if spent is None or not call.policy.enforces(f"budget.{spent[1]}"):
+            _count(run, is_tool, 1)
+    if spent is not None:
+        _refuse(call, *spent)
+    try:
+        if several_guards or call.policy.meters:
+            return await through_meters(call.meters(), call, proceed)
+        return await proceed(call)
+    except BaseException as error:
+        if is_uncounted(call, error) or (isinstance(error, BudgetError) and not call.started):
+            with run.lock:
+                _count(run, is_tool, -1)
+        raise
+
+
+def warn_if_unmetered(run: Run) -> None:
+    """A token budget that is never told of any tokens would look as if it worked."""
+    policy = run.policy
+    limited = policy.allowance.tokens is not math.inf or any(
+        m.measure in ("tokens", "cost") for m in policy.meters
+    )
+    unmetered = limited and not (run.usage.total_tokens or run.usage.cost)
+    if unmetered and any(step.layer == "decision" and step.outcome == "ok" for step in run.steps):
+        Call(run.policy, "decision", run.policy.name, {}, run).report(
+            "budget.unmetered",
+            "there is a budget in tokens or money, but no reply reported usage. Return the "
+            "provider's whole response from the decision, or call run.add_usage().",
+        )
+
+
+def _spent_further_out(call: Call, is_tool: bool) -> tuple[Run, str, float] | None:
+    for run in call.run.lineage[1:]:
+        if spent := _spent(run, run.policy.allowance, is_tool):
+            return spent
+    # A function of another guard brings that guard's own budget along.
+    guest = call.policy.allowance
+    if call.policy is not call.run.policy and guest is not DEFAULT_ALLOWANCE:
+        return _spent(call.run, guest, is_tool)
+    return None
+
+
+def _spent(run: Run, allowed: Allowance, is_tool: bool) -> tuple[Run, str, float] | None:
+    usage = run.usage
+    if is_tool and usage.tool_calls >= allowed.tool_calls:
+        return run, "tool_calls", allowed.tool_calls
+    if not is_tool and usage.model_calls >= allowed.model_calls:
+        return run, "model_calls", allowed.model_calls
+    if usage.input_tokens + usage.output_tokens >= allowed.tokens:
+        return run, "tokens", allowed.tokens
+    if allowed.seconds is not math.inf and run.elapsed >= allowed.seconds:
+        return run, "seconds", allowed.seconds
+    return None
+
+
+def _count(run: Run, is_tool: bool, calls: int) -> None:
+    for each in run.lineage:
+        if is_tool:
+            each.usage.tool_calls += calls
+        else:
+            each.usage.model_calls += calls
+
+
+def _refuse(call: Call, run: Run, measure: str, limit: float) -> None:
+    rule = f"budget.{measure}"
+    if not call.policy.enforces(rule):
+        if rule in run.memory:  # enforced, it would have happened once
+            return
+        run.memory[rule] = True
+    message = f"the run's budget of {limit:,} {measure.replace('_', ' ')} is spent"
+    call.refuse(call.make_error(BudgetError, rule, message), ends=run)

@@ -1,0 +1,24 @@
+"""Passing the tokens that a reply used on to every budget that they count against."""
+
+from agentguard.core.call import Call
+from agentguard.core.errors import BudgetError
+from agentguard.core.usage import Tokens
+from agentguard.limits.prices import Unpriced
+
+
+def charge(call: Call, model: str | None, tokens: Tokens, cost: float | None) -> None:
+    """Raises, after counting all that can be counted, if money is limited and the price unknown."""
+    meters, unpriced = call.meters(), None
+    if cost is None and any(tokens):
+        needed = [policy for policy, meter in meters if meter.measure == "cost"]
+        try:
+            cost = needed[0].prices.cost(model, tokens) if needed else None
+        except Unpriced as error:
+            unpriced = error
+    call.run.count(tokens, cost or 0.0)
+    for policy, meter in meters:
+        amount = {"tokens": tokens.input + tokens.output, "cost": cost}.get(meter.measure)
+        meter.charge(policy, call, amount or 0)
+    if unpriced is not None:
+        message = f"a budget in money cannot count {call.name}: {unpriced}"
+        call.refuse(call.make_error(BudgetError, "budget.unpriced", message), ends=call.run)

@@ -1,0 +1,119 @@
+"""A store for the workers on one host."""
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from agentguard.core.errors import StoreError
+from agentguard.core.store import FORMAT, Operation, Outcome, Store
+from agentguard.stores.table import apply
+
+BUSY_SECONDS = 10.0
+_SWEEP_EVERY = 256
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS agentguard_entries (
+    key TEXT PRIMARY KEY, value TEXT NOT NULL, until REAL NOT NULL);
+CREATE INDEX IF NOT EXISTS agentguard_expiry ON agentguard_entries (until);
+CREATE TABLE IF NOT EXISTS agentguard_format (version INTEGER NOT NULL);
+INSERT INTO agentguard_format SELECT {FORMAT} WHERE NOT EXISTS (SELECT * FROM agentguard_format);
+COMMIT;
+"""
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self._connections: dict[int, tuple[threading.Lock, list[sqlite3.Connection]]] = {}
+        """By process: a connection must be neither used nor closed across a fork."""
+        self._transactions = 0
+        weakref.finalize(self, _close_own, self._connections)
+
+    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+        with self._connection() as connection, connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._transactions % _SWEEP_EVERY == 0:
+                connection.execute(
+                    "DELETE FROM agentguard_entries WHERE key IN "
+                    "(SELECT key FROM agentguard_entries WHERE until <= ? LIMIT 4096)",
+                    [now],
+                )
+            self._transactions += 1
+            return [apply(_Rows(connection), operations, now) for operations in transactions]
+
+    def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
+        query = "SELECT key, value FROM agentguard_entries WHERE key >= ? AND key < ? AND until > ?"
+        with self._connection() as connection:
+            return iter(connection.execute(query, (prefix, prefix + "\x7f", now)).fetchall())
+
+    @contextmanager
+    def _connection(self) -> Iterator[sqlite3.Connection]:
+        lock, opened = self._connections.setdefault(os.getpid(), (threading.Lock(), []))
+        if not lock.acquire(timeout=BUSY_SECONDS):
+            raise StoreError(f"{self.path}: database is locked")
+        try:
+            if not opened:
+                opened.append(self._open())
+            yield opened[0]
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"{self.path}: {getattr(error, 'strerror', error)}") from error
+        finally:
+            lock.release()
+
+    def _open(self) -> sqlite3.Connection:
+        # It holds arguments and results, so only its owner may read it. An existing file is not
+        # opened here: closing any descriptor would drop this process's SQLite locks on it.
+        with suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        connection = sqlite3.connect(
+            self.path, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _use_write_ahead_log(connection)
+            connection.execute("PRAGMA synchronous = FULL")  # a claim must survive a power cut
+            connection.executescript(_SCHEMA)
+            (version,) = connection.execute("SELECT version FROM agentguard_format").fetchone()
+            if version != FORMAT:
+                raise StoreError(f"{self.path} has format {version}; this release reads {FORMAT}")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+
+class _Rows:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+
+    def get(self, key: str, now: float) -> str | None:
+        query = "SELECT value FROM agentguard_entries WHERE key = ? AND until > ?"
+        row = self._execute(query, (key, now)).fetchone()
+        return None if row is None else str(row[0])
+
+    def put(self, key: str, value: str, until: float) -> None:
+        self._execute("REPLACE INTO agentguard_entries VALUES (?, ?, ?)", (key, value, until))
+
+    def delete(self, key: str) -> None:
+        self._execute("DELETE FROM agentguard_entries WHERE key = ?", [key])
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    # Workers that start together race to switch, and SQLite does not wait for that lock itself.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def _close_own(connections: dict[int, tuple[threading.Lock, list[sqlite3.Connection]]]) -> None:
+    for connection in connections.get(os.getpid(), (None, []))[1]:
+        connection.close()
