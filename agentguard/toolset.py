@@ -1,10 +1,12 @@
 """A set of tools: described to a model, and run as the model asks."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from agentguard.contracts.arguments import Written
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed, compose, drive
@@ -21,6 +23,7 @@ from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.tool import ToolSite, warn_of_no_run
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.loops import loop_stage
+from agentguard.parsing.findings import Mismatch
 
 _UNLIMITED = 2**62
 _LONGEST_REFUSAL = 10_000
@@ -110,6 +113,7 @@ class Toolset:
             handler = unknown_tool(wiring, call, written, self._members)
         else:
             handler = _prepare(call, member, written, inject or {})
+            self._refuse_another_tools_call(call, member, written)
 
         try:
             value = await (execute if outer_run else execute_in_own_run)(call, handler)
@@ -127,6 +131,19 @@ class Toolset:
         if content is None or rendered is not value:
             content = render(value, _UNLIMITED)
         return ToolResult(True, value, _with_notes(call, content), call.violation)
+
+    def _refuse_another_tools_call(self, call: Call, member: Member, written: Any) -> None:
+        """``find({...})`` or ``{"find": {...}}`` must not be unwrapped and handed to ``delete``."""
+        named = [*call.arguments] if len(call.arguments) == 1 else []
+        if call.written is not None and isinstance(written, str):
+            named += re.findall(r"[\w.-]+(?=[>(\s]*\Z)", written[:200].partition("{")[0])
+        for name in named:
+            if (
+                name in self._members
+                and name != call.name
+                and name not in member.site.arguments.contract.shape.by_key
+            ):
+                call.written = Written(written, [], Mismatch.of(f"they are written for {name}"))
 
 
 def printable_name(name: object) -> str:

@@ -40,6 +40,7 @@ HOSTILE = {
     "comments": ('{"items": [', "/**/"),
     "reasoning tags": ("", "<think>"),
     "broken drafts": ("x ", '{"a": "b" c </think>'),
+    "quotes in prose": ("x ", '[("a"b '),
     "fences": ("", "```"),
     "objects": ("", '{"a": 1} '),
     "items": ('{"items": [', "{'sku': 'a'},"),

@@ -38,9 +38,8 @@ def caller(store, options):
 def main(folder, server):
     stores = {"memory": "memory", "SQLite": f"sqlite:///{folder}/guard.db", "Redis": server.url}
     server.client.config_set("appendfsync", "everysec")
-    print(
-        f"{'µs per call':30}{''.join(f'{name:>9}' for name in stores)}{'PING':>7}{'round trips':>13}"
-    )
+    columns = "".join(f"{name:>9}" for name in stores)
+    print(f"{'µs per call':30}{columns}{'PING':>7}{'round trips':>13}")
     most = 0
     for name, options in CASES.items():
         callers = {label: caller(url, options) for label, url in stores.items()}

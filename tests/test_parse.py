@@ -112,6 +112,20 @@ def test_a_json_schema_reads_the_same(case):
         ('{"query": "draft"}</think>', REFUSED),
         ('{"path": "a </think> {"query": "x"}', REFUSED),
         ('{"query": "<your query here>"}', REFUSED),
+        ('{"query": "a" // 其他字段使用默认值\n}', "a"),
+        ('{"query": "a", // more results\n"max_results": 20}', "a"),
+        ('{"query": "it\\\'s"}', "it's"),
+        ('{"query": "s = \'it\\\'s\'"}', REFUSED),
+        ("{'query': '\\033[0m'}", REFUSED),
+        ('{\n"query": "posts tagged " #ai",\n"max_results": 3\n}', REFUSED),
+        ('{"query": "a"}\n"max_results": 3', REFUSED),
+        ('<思考>{"query": "a"}</思考>请问？', REFUSED),
+        ('<thinking_process>{"query": "a"}</thinking_process>', REFUSED),
+        ('{"thinking": {"query": "a"}}', REFUSED),
+        ('<tool_call>{"query": "a"}</tool_call><tool_call>', REFUSED),
+        ('{"query": "a", "arguments": {"max_results": 3}}', REFUSED),
+        ('{"query": "<your search query>"}', REFUSED),
+        ('{"query": "a", "tags": ["x" // 5 more\n]}', REFUSED),
         ('{"query": 7}', REFUSED),
         ('{"query": a}', REFUSED),
         ('{"query": "a", "max_result": 5}', REFUSED),
@@ -217,6 +231,12 @@ class Grade(Enum):
             for spelling in ("20260325", "2026-03-25", "2026年3月25日三点", "2026/3/25 3pm CST")
         ],
         (datetime, '"2026-03-25 10:00 to 11:00"', REFUSED),
+        (datetime, '"March 5, 2027 09:00-10:30"', REFUSED),
+        (datetime, '"2026-03-25 8am UTC+8"', datetime(2026, 3, 25, tzinfo=UTC)),
+        (datetime, '"Tue, 24 Mar 2026 19:00:00 -0500"', datetime(2026, 3, 25, tzinfo=UTC)),
+        (date | datetime, '"2026-03-25T00:00:00Z"', datetime(2026, 3, 25, tzinfo=UTC)),
+        (Annotated[int | float, BeforeValidator(lambda v: v)], "true", REFUSED),
+        (Annotated[int, BeforeValidator(lambda v: round(v))], "2.6", 3),
         (time, '"3pm"', time(15)),
         (time, "900", REFUSED),
         (timedelta, "true", REFUSED),
@@ -285,7 +305,7 @@ class Legacy(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def rename(cls, data):
-        return {key.removeprefix("old_"): value for key, value in data.items()}
+        return {key.replace("labels", "tags"): value for key, value in data.items()}
 
 
 class Cat(BaseModel):
@@ -321,7 +341,7 @@ class Dog(BaseModel):
         (Strict, '{"day": "2026-01-02", "more": 1}', REFUSED),
         (Open, '{"title": "a", "more": 1}', Open(title="a", more=1)),
         (Open, '{"titel": "a", "more": 1}', REFUSED),
-        (Legacy, '{"old_tags": "a b", "maxCount": 2}', Legacy(tags=["a", "b"], max_count=2)),
+        (Legacy, '{"labels": "a b", "maxCount": 2}', Legacy(tags=["a", "b"], max_count=2)),
         (Legacy, '{"colour": "RED"}', Legacy()),
         (Legacy, '{"max_count": true}', REFUSED),
         (Cat | Dog, '{"kind": "CAT", "maxLives": 1}', Cat(kind="cat", max_lives=1)),
@@ -338,6 +358,19 @@ class Dog(BaseModel):
         (int, "```\n42\n```", 42),
         (str, 'Plain {"text"} ', 'Plain {"text"} '),
         (Order, None, REFUSED),
+        (Legacy, '{"max_count": "1.000"}', REFUSED),
+        (Legacy, '{"colour": "red", "max": 3}', REFUSED),
+        (list[int], "Not [1, 2]. The answer is [5].", REFUSED),
+        (list[int], "[1, 2]\nCorrection: [1, 2, three]", REFUSED),
+        (list[Point], '1. {"x_pos": 1}\n2. {"x_pos": 1}', REFUSED),
+        (Point | dict[str, Any], '{"x_pos": 1, "yPos": 5}', Point(1, 5)),
+        (str | None, "<think>x</think>null", None),
+        (int, "3 # or 4", REFUSED),
+        (TicketFilter, '{"assignee": {"status": "open"}}', REFUSED),
+        (TicketFilter, '{"exclude": {"assignee": "ops"}}', REFUSED),
+        (WriteFile, '{"path": "<path>", "content": "<content>"}', REFUSED),
+        ({"type": "string", "format": "date"}, '"2027-02-30"', REFUSED),
+        ({"properties": {"n": {}}}, '{"error": "no"}', REFUSED),
     ],
 )
 def test_a_contract(contract, text, expected):

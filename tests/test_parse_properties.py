@@ -222,3 +222,12 @@ def test_recursive_unions_do_not_take_exponential_time():
     assert ag.parse(nested(8), Right).of.op == "double"
     with pytest.raises(ag.ContractError, match="no discriminator"):
         ag.parse(nested(40), Right)
+
+
+def test_a_recursive_schema_does_not_take_exponential_time():
+    node = [
+        {"type": "object", "properties": {"of": {"$ref": "#"}, "op": {"const": op}}} for op in "ab"
+    ]
+    schema = {"anyOf": [*node, {"type": "integer", "minimum": 5}]}
+    with pytest.raises(ag.ContractError, match="constraint"):
+        ag.parse('{"op": "b", "of": ' * 18 + "1" + "}" * 18, schema)

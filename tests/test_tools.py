@@ -434,3 +434,12 @@ def test_shadow_mode_does_not_hand_the_model_a_hidden_parameter():
     with guard.run():
         tools = guard.toolset([functools.partial(search, limit=1)])
         assert not tools.dispatch("search", {"query": "a", "limit": 9}).ok
+
+
+@pytest.mark.parametrize(
+    "form", ['<function={}>{{"query": "a"}}', '{}({{"query": "a"}})', '{{"{}": {{"query": "a"}}}}']
+)
+def test_a_call_written_for_one_tool_is_not_unwrapped_for_another(guard, run, form):
+    tools = guard.toolset([search, guard.tool(lambda query: 1, name="delete")])
+    assert tools.dispatch("search", form.format("search")).ok
+    assert not tools.dispatch("delete", form.format("search")).ok

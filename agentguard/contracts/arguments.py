@@ -56,6 +56,7 @@ class Arguments:
         for record in self.contract.shape.alternatives:
             if record.kind == "record" and not self._is_schema and record.extra == "ignore":
                 record.extra = "allow" if self._extras else "forbid"
+                record.open_ended = True
         if parameters is not None:
             self._defaults = {
                 key: parameter.default

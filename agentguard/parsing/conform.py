@@ -15,12 +15,15 @@ from pydantic import BaseModel
 from agentguard.parsing.findings import NOTHING, Path, Problem, Repair
 from agentguard.parsing.scalars import fit_scalar, same
 from agentguard.parsing.shape import ANY, Shape
+from agentguard.parsing.spelling import fold
 from agentguard.parsing.syntax import Unreadable, read_whole
 
 _MOST_PROBLEMS = 20
 _LISTS = (list, tuple, set, frozenset, deque)
 _LOOKS_ENCODED = re.compile(r"""\s*(?:[\[{［｛]|"\s*[\[{])""")
 _MAY_BE_SEVERAL = re.compile(r"[,;|\n，；、]|\A\s*+(?:null|none|n/a)?\s*+\Z", re.IGNORECASE)
+_NOT_WRAPPERS = {"not", "exclude", "except", "error", "errors", "draft", "thinking", "reasoning"}
+_NUMERIC = re.compile(r"\s*+[+-]?[\d._]++(?:e[+-]?\d++)?\s*+", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
 
 
@@ -54,7 +57,8 @@ class Walk:
         self.fit_record = fit_record
         self.defer = defer
         """Whether to leave a value alone where a user's validator gets to see it first."""
-        self.deferring = False
+        self.deferring: str | None = None
+        """What the validator that is being deferred to is on: an "object" or a "field"."""
         self.value: Any = None
         self.repairs: list[Repair] = []
         self.problems: list[Problem] = []
@@ -95,7 +99,7 @@ class Walk:
             walk.problems.append(Problem(path, f"expected {shape.expected}", value))
             return walk
         self._trials[key] = value, None
-        walk.deferring = False
+        walk.deferring = None
         walk.value = walk.fit(value, shape, path)
         self._trials[key] = value, walk
         if not isinstance(value, dict | list):  # the same scalar object turns up at many paths
@@ -161,15 +165,26 @@ class Walk:
             return value  # a date, a Decimal, an enum member: the validator knows them
         fit = fit_scalar(value, shape, self.mode.from_model)
         if fit is None or (fit[1] and self.mode.exact):
-            numeric = shape.kind in ("integer", "number", "decimal")
-            lossy = numeric and (isinstance(value, bool) or bool(_NOT_FINITE.fullmatch(str(value))))
-            return self.refuse(path, f"expected {shape.expected}", value, certain=lossy)
+            return self.refuse(
+                path, f"expected {shape.expected}", value, certain=self._is_lossy(value, shape)
+            )
         if self.deferring:
             return value
         return self.repaired(fit[1], path, fit[0]) if fit[1] else fit[0]
 
+    def _is_lossy(self, value: Any, shape: Shape) -> bool:
+        """Whether pydantic would get it wrong, should a user's validator let it by."""
+        if not shape.takes("integer", "number", "decimal", "date", "datetime", "time"):
+            return False
+        if isinstance(value, bool) or _NOT_FINITE.fullmatch(str(value)):
+            return True
+        # A validator on this very field is there to convert such things.
+        return self.deferring == "object" and bool(_NUMERIC.fullmatch(str(value)))
+
     def _custom(self, value: Any, inner: Shape, path: Path) -> Any:
-        before, self.deferring = self.deferring, self.defer
+        before = self.deferring
+        if self.defer:
+            self.deferring = "object" if inner.takes("record") else "field"
         try:
             return self.fit(value, inner, path)
         finally:
@@ -182,16 +197,31 @@ class Walk:
             return None
         if len(options) == 1 and not (nullable and isinstance(value, str)):
             return self.fit(value, options[0], path)
-        if self.deferring:
-            return self.fit(value, options[0], path) if len(options) == 1 else value
+        if self.deferring and len(options) == 1:
+            return self.fit(value, options[0], path)
+        if self.deferring and not isinstance(value, dict):
+            fits = any(not self.trial(value, option, path).problems for option in options)
+            lossy = not fits and not isinstance(value, list) and self._is_lossy(value, shape)
+            return self.refuse(path, f"expected {shape.expected}", value, certain=lossy)
 
-        walks, times = [], 1 if shape.tagged else max(shape.forks, 1)
-        for option in shape.options:
+        walks: list[Walk] = []
+        times = 1 if shape.tagged else max(shape.forks, 1)
+        # Objects with fields go first: any dict would take a misspelt key, and pydantic would
+        # then choose the model all the same.
+        for option in sorted(shape.options, key=lambda option: option.kind in ("map", "any")):
+            if (
+                option.kind in ("map", "any")
+                and isinstance(value, dict)
+                and any(map(_is_whole, walks))
+            ):
+                continue
             walk = self.trial(value, option, path)
             if not walk.problems and not walk.repairs:
                 return self.adopt(walk, times)
             walks.append(walk)
         fitting = [walk for walk in walks if not walk.problems]
+        if not fitting and self.deferring:
+            return value
         if not fitting:
             closest = min(walks, key=lambda w: (-len(w.problems[0].path), len(w.problems)))
             if len(closest.problems[0].path) > len(path):
@@ -225,7 +255,7 @@ class Walk:
         readings = []
         if isinstance(value, dict) and len(value) == 1:
             (inside,) = value.values()
-            if isinstance(inside, list):
+            if isinstance(inside, list) and not changes_meaning(*value):
                 walk = self.trial(inside, shape, path)
                 readings.append(("wrapper_key", walk, walk.value))
         if not shape.prefix and _is_one_item(value):
@@ -281,11 +311,20 @@ def unless_same(given: Mapping[Any, Any], fitted: dict[Any, Any]) -> Any:
     return given if same_items and len(given) == len(fitted) else fitted
 
 
+def changes_meaning(key: Any) -> bool:
+    """A key around a value is a mere wrapper, unless it says that the value is not the answer."""
+    return fold(str(key)) in _NOT_WRAPPERS
+
+
 def _is_one_item(value: Any) -> bool:
     """False where the value may stand for several items, for none, or for a broken list."""
     if isinstance(value, str):
         return not (_MAY_BE_SEVERAL.search(value) or _LOOKS_ENCODED.match(value))
     return value is not None and value != {}
+
+
+def _is_whole(walk: Walk) -> bool:
+    return not walk.problems and not any(_lost(walk))
 
 
 def _lost(walk: Walk) -> tuple[int, int]:

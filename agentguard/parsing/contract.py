@@ -141,13 +141,14 @@ class Contract:
             raise Mismatch.of(f"it is empty, expected {self.shape.expected}")
         search = Search(text)
         takes_containers = self.shape.takes("any", "array", "map", "record")
-        if (
-            not takes_containers
-            and self.shape.takes("string")
-            and not text.lstrip().startswith('"')
-        ):
+        is_prose = not (takes_containers or text.lstrip().startswith('"'))
+        if is_prose and self.shape.takes("string") and not search.has_reasoning():
             return text, ()
         candidates = search.run()
+        if candidates and self.shape.takes("array"):  # where [1] could be the answer after all
+            asides = (aside for aside in search.asides if isinstance(aside, list))
+            fitting = [each for each in asides if not self._walk(each, MODEL).problems]
+            candidates += [candidates[0]._replace(value=each) for each in fitting]
         if not candidates or not takes_containers:
             data, kinds = search.bare_answer()
             if "bare_text" in kinds and takes_containers:
@@ -171,6 +172,8 @@ class Contract:
         (first, data, kinds), *others = meant
         if not all(same(first.value, other.value) for other, _, _ in others):
             raise Mismatch.of("it holds JSON values that differ; send exactly one")
+        if others and Repair("item_for_list") in first.repairs:
+            raise Mismatch.of("it holds an item more than once; send one list")
         return data, kinds | {"repeated"} if others else kinds
 
     def _is_an_attempt(self, data: Any) -> bool:

@@ -34,7 +34,12 @@ _WEEKDAY = (
     r"\(?(?:(?<![a-z])(?P<english>mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b\.?"
     r"|(?:星期|周|礼拜)(?P<chinese>[一二三四五六日天]))\)?"
 )
-_ZONE = r" ?(?:(?P<utc>z|utc|gmt)|(?:utc|gmt)?(?P<sign>[+-])(?P<hh>[0-9]{2}):?(?P<mm>[0-9]{2})?)$"
+# In 10:00-11:00 the second time ends a range. It is an offset only after seconds or UTC.
+_ZONE = (
+    r"(?: ?(?P<utc>z|utc|gmt)|(?: ?(?:utc|gmt)|(?<=:\d\d:\d\d)"
+    r"|(?<=\.\d{3})|(?<=\.\d{6})| ?(?=\+)| (?=-\d{4}$))"
+    r"(?P<sign>[+-])(?P<hh>[0-9]{2}|[0-9](?=:|$)):?(?P<mm>[0-9]{2})?)$"
+)
 _CLOCK = (
     r"(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})"
     r"(?:\.(?P<fraction>[0-9]{1,6})0*)?)?)?(?: ?(?P<half>[ap])\.?m\.?)?"
@@ -59,6 +64,15 @@ _PERIOD_HOURS = {
 def tidy(text: str) -> str:
     """Lower case, half width and single spaces; empty if it is too long to be a date."""
     return " ".join(text.translate(NARROW).lower().split()) if len(text) <= _LONGEST else ""
+
+
+def exists(iso: str, kind: str) -> bool:
+    """Whether text in ISO form is a real day and time, unlike the 30th of February."""
+    try:
+        (time if kind == "time" else datetime).fromisoformat(iso.upper())
+    except ValueError:
+        return False
+    return True
 
 
 def read_date(text: str) -> date | None:
@@ -134,9 +148,10 @@ def _weekday_number(found: re.Match[str]) -> int:
 def _zone(found: re.Match[str]) -> tzinfo:
     if found["utc"]:
         return UTC
-    if found["mm"] is None or int(found["mm"]) > 59 or int(found["hh"]) > 14:
-        raise ValueError("this may be a range, as in 10:00-11")
-    offset = timedelta(hours=int(found["hh"]), minutes=int(found["mm"]))
+    hours, minutes = int(found["hh"]), int(found["mm"] or 0)
+    if hours > 14 or minutes > 59:
+        raise ValueError("no such offset")
+    offset = timedelta(hours=hours, minutes=minutes)
     return timezone(-offset if found["sign"] == "-" else offset)
 
 

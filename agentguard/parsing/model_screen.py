@@ -37,6 +37,8 @@ def compile_model_screen(shape: Shape) -> Callable[[Any], bool]:
 
 def _refer(shape: Shape | None) -> Schema:
     shape = shape or ANY
+    if shape.unvalidated and shape.kind in ISO_FORMS:
+        return _NEVER
     return _LEAVES.get(shape.kind) or {"$ref": f"#/definitions/{id(shape)}"}
 
 
@@ -52,7 +54,9 @@ def _describe(shape: Shape) -> Schema:
         case "custom":
             return inner
         case "union":
-            return _NEVER if shape.forks > 1 else {"anyOf": list(map(_refer, shape.options))}
+            return (
+                _NEVER if shape.forks > 1 else {"anyOf": list(map(_refer, shape.screened_options))}
+            )
         case "array" if shape.prefix:
             items = list(map(_refer, shape.prefix))
             return {"type": "array", "items": items, "additionalItems": inner}

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
 from agentguard.parsing.strings import BARE_KEY, QUOTES, SPACE
-from agentguard.parsing.syntax import CUT_OFF, Reader, Unreadable, read_whole
+from agentguard.parsing.syntax import CUT_OFF, Reader, Unreadable
 
-_REASONING = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|analysis"
+_REASONING = r"(?:think|thought|reasoning|reflection)\w{0,12}"
+_REASONING += r"|scratchpad|analysis|inner_monologue|思考\w{0,2}"
 _OPENS_REASONING = rf"<(?:\w{{1,10}}:)?(?:{_REASONING})(?:\s[^<>]{{0,100}})?>|\[THINK\]|◁think▷"
-_OPENS_REASONING += r"|<\|begin_of_thought\|>|<\|channel\|>analysis"
+_OPENS_REASONING += r"|<\|(?:begin_of_thought|start_thinking)\|>|<\|channel\|>analysis"
 _CLOSES_REASONING = rf"</(?:\w{{1,10}}:)?(?:{_REASONING})>|\[/THINK\]|◁/think▷"
-_CLOSES_REASONING += r"|<\|end_of_thought\|>|<\|channel\|>final<\|message\|>"
+_CLOSES_REASONING += r"|<\|(?:end_of_thought|end_thinking)\|>|<\|channel\|>final<\|message\|>"
 _OTHER_LANGUAGES = "bash|sh|shell|zsh|console|powershell|sql|css|html|c|cpp|java|go|rust|latex"
 _OTHER_LANGUAGES += f"|{_REASONING}"
 _LANDMARK = re.compile(
@@ -29,8 +30,9 @@ _LOOKS_LIKE_JSON = re.compile(
 )
 _LOOKS_LIKE_LIST = re.compile(rf"[\[［]{_GAP}(?:-?[\d.]++|true|false|null){_GAP}[,，]")
 _MEMBER_FOLLOWS = re.compile(
-    rf"{_GAP}[,，]{_GAP}(?:[{QUOTES}][^{QUOTES}\n]{{1,100}}[{QUOTES}]{_GAP}[:：]|\.\.\.|…|\Z)"
+    rf"{_GAP}(?:[,，]{_GAP}(?:\.\.\.|…|\Z)|[,，]?{_GAP}[{QUOTES}]\w{{1,100}}[{QUOTES}]{_GAP}[:：])"
 )
+_MORE_WAS_COMING = re.compile(r"(?:<tool_call>|```json)\Z", re.IGNORECASE)
 _KEY_PRECEDES = re.compile(rf"[{QUOTES}]\s*[:：]\s*\Z")
 _ENCODED = re.compile(rf'{_GAP}(?:```\w*+{_GAP})?(?="(?:\\[nrt"]|\\\\| )*+[\[{{](?!"))')
 _FENCED = re.compile(r"(`{3,9}+|~{3,9}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
@@ -49,21 +51,24 @@ class Search:
     def __init__(self, text: str) -> None:
         self.text = text
         self._trimmed = len(text) - len(text.lstrip()), len(text.rstrip())
+        self._effort = 0
         self._start_answer(0)
 
     def _start_answer(self, at: int) -> None:
         self.answer_start = self._last_end = at
         self.candidates: list[Candidate] = []
+        self.asides: list[Any] = []
+        """Empty values and ``[1]`` in a sentence: more likely a figure of speech or a citation."""
         self._damage: Mismatch | None = None
         self._prose_brackets = 0
         self._after_key = False
 
     def run(self) -> list[Candidate]:
         """The objects and lists of the answer. Raises if any part of it is broken or cut off."""
-        text, at, landmarks = self.text, 0, 0
+        text, at = self.text, 0
         while landmark := _LANDMARK.search(text, at := self._read_if_encoded(at)):
-            at, landmarks = landmark.end(), landmarks + 1
-            if landmarks > _MOST_LANDMARKS:
+            at, self._effort = landmark.end(), self._effort + 1
+            if self._effort > _MOST_LANDMARKS:
                 raise Mismatch.of("it holds too many brackets that are not JSON")
             if landmark.lastgroup == "open":
                 at = self._read(landmark.start())
@@ -76,6 +81,8 @@ class Search:
                 self._start_answer(at)  # a chat template ate the opening tag
             else:
                 at = self._skip_reasoning(at)
+        if _MORE_WAS_COMING.search(text.rstrip()[-20:]):
+            self._damaged(CUT_OFF)
         if self._damage is not None:
             raise self._damage
         return self.candidates
@@ -87,11 +94,13 @@ class Search:
             answer = fenced[2].strip(_INVISIBLE)
         repairs = frozenset(["extracted"] if answer != self.text.strip() else [])
         try:
-            return Candidate(read_whole(answer), repairs)
+            value, end = Reader(answer).value(0, 0, "")
+            if end == len(answer):
+                return Candidate(value, repairs)
         except Unreadable as error:
             if answer.startswith('"') and error.complaint == CUT_OFF:
                 raise Mismatch.of(CUT_OFF) from None
-            return Candidate(answer, repairs | {"bare_text"})
+        return Candidate(answer, repairs | {"bare_text"})
 
     def _read_if_encoded(self, at: int) -> int:
         """An answer that opens with JSON inside a JSON string is read from its opening quote."""
@@ -108,6 +117,9 @@ class Search:
                 return tag.end()
         raise Mismatch.of("the reply ends inside its reasoning, with no answer")
 
+    def has_reasoning(self) -> bool:
+        return _REASONING_TAG.search(self.text) is not None
+
     def _read(self, start: int) -> int:
         text, reader = self.text, Reader(self.text)
         before = text[max(self._last_end, start - 40) : start]
@@ -123,9 +135,10 @@ class Search:
         elif _MEMBER_FOLLOWS.match(text, end):
             self._damaged("the JSON closes before its last members")
         trivial = not value or (type(value) is list and len(value) == 1 and type(value[0]) is int)
-        # In a sentence, {} is a figure of speech and [1] a citation.
         in_sentence = lead not in _INVISIBLE + "`>:：" or text[end : end + 2].strip().isalpha()
-        if not (trivial and in_sentence and not before.endswith(("```json", "```json "))):
+        if trivial and in_sentence and not before.endswith(("```json", "```json ")):
+            self.asides.append(value)
+        else:
             if (start, end) != self._trimmed:
                 reader.repairs.add("extracted")
             self.candidates.append(Candidate(value, frozenset(reader.repairs)))
@@ -141,10 +154,13 @@ class Search:
         if not (
             error.position >= len(text)
             or _LOOKS_LIKE_JSON.match(text, start)
-            or (opens_answer and _LOOKS_LIKE_LIST.match(text, start))
+            or ((opens_answer or self._has_list()) and _LOOKS_LIKE_LIST.match(text, start))
             or len(error.path) > 1
             or any(bracket in text[start + 1 : error.position] for bracket in "}]")
         ):
+            # Finding where a quotation ends looks far ahead, so it weighs more than a bracket.
+            if any(quote in text[start : error.position] for quote in QUOTES):
+                self._effort += _MOST_LANDMARKS // 100
             if not text.startswith("{{", start):  # as a template writes one brace
                 self._prose_brackets += 1
             return max(start + 1, error.position)
@@ -159,6 +175,9 @@ class Search:
         # Only a draft may be broken, and then the end of the reasoning is still to come.
         reasoning_end = None if opens_answer else _REASONING_END.search(text, error.position)
         return reasoning_end.start() if reasoning_end else len(text)
+
+    def _has_list(self) -> bool:
+        return bool(self.candidates) and isinstance(self.candidates[-1].value, list)
 
     def _stray_bracket(self, at: int) -> None:
         if self._prose_brackets:

@@ -17,8 +17,8 @@ _STAND_INS = ("string", "str", "<string>", "...")
 
 def find_placeholders(text: str, data: Any, is_record: bool) -> list[Problem]:
     if is_record and type(data) is dict and len(data) > 1:
-        for value in data.values():
-            if type(value) is not str or value not in _STAND_INS:
+        for key, value in data.items():
+            if type(value) is not str or (value not in _STAND_INS and value != f"<{key}>"):
                 break
         else:
             return [Problem((key,), _COMPLAINT, value) for key, value in data.items()]
@@ -34,6 +34,9 @@ def _slots(value: Any, path: Path) -> list[Problem]:
         return [found for key, item in parts for found in _slots(item, (*path, key))]
     if isinstance(value, str) and path and (slot := _SLOT.fullmatch(value)):
         words = slot["words"]
-        if re.search(r"[\s_]", words) and fold(_FILLER.sub("", words)) == fold(str(path[-1])):
+        named, key = fold(_FILLER.sub("", words)), fold(str(path[-1]))
+        if re.search(r"[\s_]", words) and (
+            named == key or (_FILLER.search(words) and named.endswith(key))
+        ):
             return [Problem(path, _COMPLAINT, value)]
     return []

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from agentguard.core.text import clip, suggest
-from agentguard.parsing.conform import Walk, unless_same
+from agentguard.parsing.conform import Walk, changes_meaning, unless_same
 from agentguard.parsing.findings import NOTHING, Path
 from agentguard.parsing.scalars import same
 from agentguard.parsing.shape import ANY, Field, Shape
@@ -13,7 +13,7 @@ from agentguard.parsing.syntax import TWICE
 
 _ARGUMENT_KEYS = {"arguments", "args", "parameters", "params", "input", "actioninput", "toolinput"}
 _NAME_KEYS = {"name", "tool", "toolname", "function", "action"}
-_ENVELOPE_KEYS = _ARGUMENT_KEYS | _NAME_KEYS | {"id", "type", "callid"}
+_ENVELOPE_KEYS = _ARGUMENT_KEYS | _NAME_KEYS | {"id", "type", "callid", "index"}
 _MOST_SUGGESTIONS = 10
 
 
@@ -85,7 +85,7 @@ def _judge_unknown(
         return
     # Where extra keys are welcome, a longer name is likely to be one of them.
     welcome = shape.extra == "allow"
-    none_known = len(unknown) == len(value) and not (welcome and (shape.cls is None or not names))
+    none_known = len(unknown) == len(value) and not (welcome and (shape.open_ended or not names))
     for key in unknown:
         if len(walk.problems) > _MOST_SUGGESTIONS:
             return
@@ -93,9 +93,15 @@ def _judge_unknown(
         mistyped = [field for field in shape.spellings.mistyped(name) if field in absent]
         related = () if welcome or mistyped else shape.spellings.related(name)
         meant = mistyped or [field for field in related if field in absent]
-        if meant:
+        if not (meant or welcome) and _holds_absent_field(value[key], absent, shape):
+            walk.refuse(place, "unknown key; what it holds belongs one level up", certain=True)
+        elif meant:
             complaint = f"unknown key. Did you mean {meant[0].keys[0]}?"
-            walk.refuse(place, complaint, certain=bool(mistyped))
+            walk.refuse(
+                place,
+                complaint,
+                certain=bool(mistyped) or (walk.mode.from_model and not meant[0].required),
+            )
         elif shape.extra == "forbid" or none_known:
             # With no required field, the validator would see nothing amiss.
             certain = none_known and not any(field.required for field in absent)
@@ -110,7 +116,13 @@ def _unwrapped(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -
         kind, (key,) = "wrapper_key", value
         if not isinstance(key, str) or not isinstance(walk.decoded(value[key]), dict | list):
             return NOTHING
-        field = shape.by_key.get(key) or shape.spellings.respelt(key)
+        field, inside = (
+            shape.by_key.get(key) or shape.spellings.respelt(key),
+            walk.decoded(value[key]),
+        )
+        # A field's own name wraps the object only if the field comes again inside.
+        if changes_meaning(key) or (field and key not in inside):
+            return NOTHING
         for meant in [field] if field else shape.spellings.mistyped(key):
             if meant.shape.takes("any", "map", "record", "array"):
                 return NOTHING
@@ -137,7 +149,7 @@ def _arguments_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | 
     if keys.keys() <= _ENVELOPE_KEYS and isinstance(value.get("function"), dict):
         return (
             None
-            if "function" in shape.by_key or len(keys.keys() - {"id", "type"}) > 1
+            if "function" in shape.by_key or len(keys.keys() - {"id", "type", "index"}) > 1
             else "function"
         )
     holders = [key for folded, key in keys.items() if folded in _ARGUMENT_KEYS]
@@ -151,6 +163,11 @@ def _arguments_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | 
     ):
         return None  # a call meant for another tool
     return str(holders[0]) if isinstance(walk.decoded(value[holders[0]]), dict) else None
+
+
+def _holds_absent_field(value: Any, absent: list[Field], shape: Shape) -> bool:
+    keys = list(value)[:100] if isinstance(value, dict) else ()
+    return any(shape.spellings.respelt(str(key)) in absent for key in keys)
 
 
 def _has_known_key(value: Any, shape: Shape) -> bool:

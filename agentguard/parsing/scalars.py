@@ -104,7 +104,7 @@ def _numeric(value: str | float, shape: Shape) -> Fit:
 def _temporal(value: str | float, kind: str, from_model: bool) -> Fit:
     if isinstance(value, str):
         if re.fullmatch(dates.ISO_FORMS[kind], value):
-            return value, None
+            return (value, None) if dates.exists(value, kind) else None
         if (moment := _TEMPORAL_READERS[kind](value)) is not None:
             return moment.isoformat(), "date"
     if from_model or kind != "datetime" or isinstance(value, bool):

@@ -69,6 +69,9 @@ class SchemaContract(Contract):
         try:
             if not problems and self._validator.is_valid(value):
                 return value, ()
+            if any(part.forks > 1 for part in self.shape.everything()):
+                # Listing its errors would take exponential time.
+                raise Mismatch(problems or [Problem((), "it breaks a constraint of the schema")])
             problems += map(_problem, islice(self._validator.iter_errors(value), 20))
         except ValueError:
             plain = jsonable(value)

@@ -69,7 +69,7 @@ class SchemaOutline:
 
     def _typed(self, name: str, schema: Schema, merged: Schema) -> Shape:
         if name == "string":
-            return Shape(_FORMATS.get(merged.get("format"), "string"))
+            return Shape(_FORMATS.get(merged.get("format"), "string"), unvalidated=True)
         if name == "array":
             items, prefix = merged.get("items"), merged.get("prefixItems", ())
             if isinstance(items, list):
@@ -94,6 +94,7 @@ class SchemaOutline:
             fields=[
                 Field(name, (name,), shape, name in required) for name, shape in shapes.items()
             ],
+            open_ended=patterned or additional not in (None, False),
             extra="forbid" if additional is False else "allow",
         )
 

@@ -75,6 +75,8 @@ class _Builder:
     def _build(self, shape: Shape) -> Any:
         inner = shape.inner or ANY
         match shape.kind:
+            case "date" | "datetime" if shape.unvalidated:
+                return _NEVER
             case "any":
                 return cs.any_schema()
             case "decimal":
@@ -86,9 +88,10 @@ class _Builder:
             case "union" if shape.forks > 1:
                 return _NEVER
             case "union":
-                others = [self.schema(option) for option in shape.options if option.kind != "null"]
+                options = shape.screened_options
+                others = [self.schema(option) for option in options if option.kind != "null"]
                 either = _first_of(*others)
-                return cs.nullable_schema(either) if len(others) < len(shape.options) else either
+                return cs.nullable_schema(either) if len(others) < len(options) else either
             case "array" if shape.prefix:
                 parts = [*map(self.schema, shape.prefix), self.schema(inner)]
                 by_position = cs.tuple_schema(parts, variadic_item_index=len(shape.prefix))

@@ -71,7 +71,10 @@ class Shape:
     extra: Literal["ignore", "allow", "forbid"] = "ignore"
     cls: Any = None
     unvalidated: bool = False
-    """Instances of ``cls`` are built without validation, as a plain dataclass is."""
+    """Instances of ``cls`` are built without validation, as a plain dataclass is; or, for a
+    date, the validator takes any text."""
+    open_ended: bool = False
+    """Its keys may all be unknown ones, as a function's ``**kwargs`` may."""
     from_attributes: bool = False
     rebuildable: bool = True
     """An instance's attributes, under their keys, make valid input again."""
@@ -114,6 +117,12 @@ class Shape:
         """How many of a union's objects lead back to it. Trying each in turn is exponential."""
         objects = (option for option in self.options if option.takes("record", "map"))
         return sum(self in option.everything() for option in objects)
+
+    @property
+    def screened_options(self) -> list[Shape]:
+        """A union's options that a screen may pass. A plain dict would take any misspelt record."""
+        has_record = self.takes("record")
+        return [each for each in self.options if not (has_record and each.kind in ("map", "any"))]
 
     def takes(self, *kinds: ShapeKind) -> bool:
         return any(shape.kind in kinds for shape in self.alternatives)

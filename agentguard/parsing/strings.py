@@ -16,16 +16,19 @@ _TO_QUOTE = {
 _GAP = rf"[{SPACE}]*+"
 _KEY = rf"(?:[{QUOTES}][^{QUOTES}\n]{{0,200}}+[{QUOTES}]|{BARE_KEY}){_GAP}[:：]"
 _REMARK = r"//|/\*|#"
+# Straight after a quote, a "comment" that ends as a string does is the rest of that string.
+_TRAILING_REMARK = rf'(?:{_REMARK})(?![^\n]{{0,300}}"[,}} \r]{{0,9}}(?:\n|\Z))'
 # A quote ends the string only if the document can go on after it.
 _GOES_ON = {
     "": re.compile(rf"{_GAP}\Z"),
     ":": re.compile(""),
     "}": re.compile(
-        rf"{_GAP}(?:[}}｝]|[,，]{_GAP}(?:{_KEY}|[}}｝]|{_REMARK}|\Z)|\Z|(?<=\s)(?:{_KEY}|{_REMARK}))"
+        rf"{_GAP}(?:[}}｝]|[,，]{_GAP}(?:{_KEY}|[}}｝]|{_REMARK}|\Z)|\Z|(?<=\s)(?:{_KEY}|{_TRAILING_REMARK}))"
     ),
-    "]": re.compile(rf"{_GAP}(?:[\]］,，]|\Z|(?<=\s)(?:{_REMARK}))"),
+    "]": re.compile(rf"{_GAP}(?:[\]］,，]|\Z|(?<=\s){_TRAILING_REMARK})"),
     ")": re.compile(rf"{_GAP}(?:[),，]|\Z)"),
 }
+_OPENS_REMARK = re.compile(rf"\s++(?:{_REMARK})")
 _COLON = re.compile(rf"{_GAP}[:：]")
 _JOINING_WORDS = ("或", "或者", "和", "与", "还是")
 _MOST_INNER_QUOTES = 1000
@@ -55,6 +58,8 @@ def read_string(text: str, start: int, within: str, repairs: set[str]) -> tuple[
     if not closes and (later := _end_past_inner_quotes(text, start, end, within)) is not None:
         end = later
         repairs.add("inner_quote")
+    elif not closes and _OPENS_REMARK.match(text, end + 1):
+        raise BadString(end, "a quote inside the string is not escaped")
     if opener != '"':
         repairs.add("python_literal" if opener == "'" else "punctuation")
     content = text[start + 1 : end]
@@ -99,17 +104,22 @@ def _end_past_inner_quotes(text: str, start: int, first: int, within: str) -> in
 
 def _unescape(content: str, position: int, repairs: set[str]) -> str:
     meant: set[bool] = set()
+    has_bare_apostrophe = content.count("'") > content.count("\\'")
 
     def replace(found: re.Match[str]) -> str:
         code = found[1]
         if code in "\"'":
             if code == "'" and "python_literal" not in repairs:
                 repairs.add("invalid_escape")
+                if has_bare_apostrophe:
+                    meant.update((True, False))  # as in the code s = 'it\'s'
             return code
         known = len(code) > 1 or code in _ESCAPED
         meant.add(known)
         if known and code[0] in "xU" and "python_literal" not in repairs:
             meant.add(False)  # an escape to Python, and plain characters to JSON
+        if code in "01234567" and "python_literal" in repairs:
+            meant.add(True)  # octal to Python, and a back reference to a pattern
         if not known:
             return found[0]
         return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPED[code]

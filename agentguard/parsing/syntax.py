@@ -16,10 +16,11 @@ CUT_OFF = "the JSON is cut off before its end"
 
 _GAP = re.compile(rf"[{SPACE}]*+")
 _COMMENT = re.compile(r"(?://|#)[^\n]*+|/\*.*?\*/", re.DOTALL)
-_ELISION = re.compile(
-    r"^\W{0,6}(?:\.\.\.|…)|(?:\.\.\.|…)\W{0,6}$|\b(?:and so on|omitted for brevity|truncated)\b"
-    r"|^\W{0,6}(?:etc\b|(?:add |\d{1,6} )?(?:more|other|remaining|additional|rest of the) \w+s\b)"
-    r"|省略|以此类推|^\W{0,6}(?:其余|其他|更多)",
+_ELISION = re.compile(r"^\W{0,6}(?:\.\.\.|…)|(?:\.\.\.|…)\W{0,6}$|for brevity|truncated|省略", re.I)
+# Among an object's fields these words are ordinary remarks, as in "more results".
+_ELISION_OF_ITEMS = re.compile(
+    r"^\W{0,6}(?:(?:add |and )?(?:\d{1,6} )?(?:more|others?|remaining|additional|rest|etc|so on)\b"
+    r"|其余|其他|更多|等等|以此类推)",
     re.IGNORECASE,
 )
 _BARE_KEY = re.compile(BARE_KEY)
@@ -59,7 +60,7 @@ class Reader:
         self.text = text
         self.repairs: set[str] = set()
 
-    def skip(self, at: int) -> int:
+    def skip(self, at: int, *, among_items: bool = False) -> int:
         """Past white space and comments."""
         text = self.text
         while True:
@@ -71,7 +72,8 @@ class Reader:
                 return end
             if (comment := _COMMENT.match(text, end)) is None:
                 raise Unreadable(CUT_OFF, len(text))
-            if _ELISION.search(comment[0][:300]):
+            remark = comment[0][:300]
+            if _ELISION.search(remark) or (among_items and _ELISION_OF_ITEMS.match(remark)):
                 raise Unreadable("a comment stands for values that were not written", end)
             self.repairs.add("comment")
             at = comment.end()
@@ -135,7 +137,7 @@ class Reader:
         text = self.text
         items: list[Any] = []
         while True:
-            at = at + 1 if text.startswith((" {", ' "'), at) else self.skip(at)
+            at = at + 1 if text.startswith((" {", ' "'), at) else self.skip(at, among_items=True)
             if self._closes(at, closers, after_comma=bool(items)):
                 return items, at + 1
             try:
@@ -147,7 +149,7 @@ class Reader:
             if text.startswith(",", at):
                 at += 1
                 continue
-            at = self.skip(at)
+            at = self.skip(at, among_items=True)
             if self._closes(at, closers):
                 if closers == ")" and len(items) == 1:
                     raise Unreadable("a value in parentheses may or may not be a list", at)

@@ -97,6 +97,8 @@ class TypeOutline:
                 return Shape("union", options=(NULL, self._shape(schema["schema"], config)))
             case "union" | "tagged-union":
                 shape = self._union(schema["choices"], config)
+                # Only from JSON text does pydantic keep midnight as a datetime.
+                self.strict |= {"date", "datetime"} <= {option.kind for option in shape.options}
                 shape.tagged = kind == "tagged-union"
                 return shape
             case "timedelta":
