@@ -300,3 +300,27 @@ def test_a_store_that_was_left_out_warns_once():
     with pytest.warns(UserWarning, match="a restart loses them") as caught:
         shop.ask(), shop.ask(order_id=2)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_grant_settles_waiting_requests_but_does_not_overrule_a_denial(make):
+    shop = Shop(guard := make(), approve_for="session")
+    denied, approved, _ = (shop.ask(order_id=n).approval for n in range(3))
+    guard.deny(denied.id, by="risk")
+    guard.approve(approved.id, by="ops")
+    assert [shop.ask(order_id=n).ok for n in (1, 2, 0)] == [True, True, False]
+    assert guard.pending_approvals() == []
+
+
+def test_arguments_that_change_while_the_approver_decides_are_not_approved():
+    order = {"amount": 5}
+    guard = ag.Guard(approver=lambda request: order.update(amount=5000) or "ops")
+    with guard.run(), pytest.raises(ag.PolicyError, match="changed"):
+        guard.tool(lambda order: 1, risk="critical")(order)
+
+
+def test_waiting_inside_a_once_tool_does_not_wedge_it(make):
+    shop = Shop(guard := make())
+    tools = guard.toolset([guard.tool(lambda: shop.pay(1), name="settle", once=True)])
+    with guard.run("s"):
+        guard.approve(tools.dispatch("settle").approval.id, by="ops")
+        assert tools.dispatch("settle").value == "paid"

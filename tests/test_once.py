@@ -227,3 +227,38 @@ def test_cancellation_undoes_an_async_block(guard, run):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main())
     assert undone == [7]
+
+
+def test_undoing_a_write_frees_the_once_writes_inside_it(guard, run):
+    charge = guard.tool(lambda: body(), name="charge", once=True)
+    checkout, body = guard.tool(lambda: charge(), undo=lambda: None), Script("charged")
+    with suppress(OSError), guard.transaction():
+        checkout()
+        raise OSError
+    assert (checkout(), body.count) == ("charged", 2)
+
+
+def test_a_write_that_outlasts_its_failed_block_is_undone_when_it_ends(guard, run):
+    seats = []
+
+    async def main():
+        started, go = asyncio.Event(), asyncio.Event()
+
+        @guard.tool(undo=lambda: seats.pop(), once=True)
+        async def hold():
+            started.set()
+            await go.wait()
+            seats.append("12A")
+
+        with suppress(OSError):
+            async with guard.transaction():
+                task = asyncio.create_task(hold())
+                await started.wait()
+                raise OSError
+        go.set()
+        await task
+        assert seats == []
+        await hold()
+
+    asyncio.run(main())
+    assert seats == ["12A"]

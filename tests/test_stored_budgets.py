@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from helpers import Script
@@ -189,3 +190,31 @@ def test_a_session_budget_needs_a_session(make):
     guard = make(budget=ag.Budget(tool_calls=1, per="session"))
     with pytest.raises(ag.ConfigError, match="needs a session"):
         admitted(guard, guard.tool(lambda: 1), session=None)
+
+
+def amount(call):
+    return call.arguments["amount"]
+
+
+def test_a_writes_fallback_spends_from_the_same_budget(make):
+    guard, backup = make(), Script("paid")
+    pay = guard.tool(
+        lambda amount: Script(ConnectionError())(),
+        name="pay",
+        breaker=ag.Breaker(1),
+        fallback=lambda amount: backup(amount),
+        budget=ag.Budget(cost=100, per="day", weight=amount),
+    )
+    with guard.run():
+        for paid in (1, 90, 90, 5000):
+            guard.toolset([pay]).dispatch("pay", {"amount": paid})
+    assert backup.calls == [(90,)]
+
+
+def test_large_sums_are_counted_exactly(make):
+    guard = make()
+    pay = guard.tool(lambda amount: 1, budget=ag.Budget(cost=10**10, per="day", weight=amount))
+    sums = (10**15, 6 * 10**9, 4 * 10**9, 1e-9)
+    assert [admitted(guard, partial(pay, each)) for each in sums] == [False, True, True, False]
+    with pytest.raises(ag.ConfigError, match="larger unit"):
+        guard.tool(lambda amount: 1, budget=ag.Budget(cost=10**12, weight=amount))

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from agentguard.actions.approvers import Approver, NotApproved, ask
-from agentguard.actions.requests import Filed
+from agentguard.actions.requests import Filed, key_of
 from agentguard.actions.untrusted import expect_unmarked, run_is_marked
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import Call
@@ -17,6 +17,7 @@ from agentguard.core.chain import Proceed, resolve
 from agentguard.core.errors import ApprovalRequired, PolicyError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.sessions import arguments_as_data, required_session, session_key
+from agentguard.core.snapshot import snapshot
 from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
 from agentguard.core.workers import Workers
 
@@ -94,9 +95,17 @@ class ApprovalStage:
         if self._covers != "session":
             until = call.policy.clock.time() + self._settings.ttl
             operations.append(Add(f"{key}:used", 1, until, self._covers - 1))
-        with call.open_ledger().claim(call.policy.store, operations, "approval") as claim:
-            claim.on_commit = lambda found: self._approved(call, found[0], 1)
-            return await proceed(call)
+        # A request that was filed for this very call is settled by the grant, unless it was denied.
+        own, filed = key_of(self._request(call, "dangerous", self._covers, 0).id), None
+        while True:
+            granted = [*operations, Expect(own, filed), Delete(own)]
+            with call.open_ledger().claim(call.policy.store, granted, "approval") as claim:
+                claim.on_commit = lambda found: self._approved(call, found[0], 1)
+                return await proceed(call)
+            if claim.conflict is None or claim.conflict.index != len(operations):
+                break
+            if (filed := claim.conflict.found) and filed.startswith("denied:"):
+                break
         return await self._once_approved(call, proceed, "dangerous", self._covers)
 
     async def _once_approved(
@@ -113,8 +122,11 @@ class ApprovalStage:
         await call.open_ledger().commit(dry=True)
         settings = self._settings
         request = self._request(call, reason, covers, settings.timeout)
+        shown = snapshot(call.arguments)
         try:
             by = await ask(call, approver, request, settings.timeout, settings.workers)
+            if snapshot(call.arguments) != shown:
+                raise NotApproved("its arguments were changed while the approver was deciding")
         except NotApproved as denial:
             raise _denied(call, str(denial)) from denial.__cause__
         call.run.raise_if_ended()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical, comparable
 from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import PolicyError, Refuse
+from agentguard.core.errors import ApprovalRequired, PolicyError, Refuse
 from agentguard.core.sessions import arguments_as_data, required_session
 from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Delete, Expect, Operation, Put, digest
@@ -123,7 +123,7 @@ class _Once:
                 return self._first_result(first)
             if state == "running" and not is_overdue(first, self._clock.time()):
                 await call.sleep(pause)
-                pause = min(pause * 2, 0.25)
+                pause, call.must_check_again = min(pause * 2, 0.25), True
             elif self._how.repeatable:
                 replacing = found
             else:
@@ -148,6 +148,8 @@ class _Once:
         return Put(self._key, entry(state, self._record | more), self._until)
 
     def _succeeded(self, result: Any) -> None:
+        if self._call.undone:
+            return
         kept: dict[str, Any] = {}
         with suppress(ValueError):
             if len(json.dumps(data := self._how.keep(result))) <= MAX_STORED_CHARS:
@@ -161,7 +163,9 @@ class _Once:
         call = self._call
         # A framework's interrupt comes back to run the tool from its start, by design.
         interrupted = isinstance(error, Exception) and is_control_flow(error)
-        did_nothing = (interrupted or isinstance(error, Refuse)) and not call.writes_inside
+        did_nothing = (
+            interrupted or isinstance(error, Refuse | ApprovalRequired)
+        ) and not call.writes_inside
         may_repeat = self._how.repeatable and not call.writes_inside
         self._settle(
             Delete(self._key)

@@ -11,7 +11,7 @@ from agentguard.actions.once import PREFIX
 from agentguard.core.abandonment import ATTEMPT
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Middleware, Proceed, drive
-from agentguard.core.errors import ConfigError, Refuse
+from agentguard.core.errors import ApprovalRequired, ConfigError, Refuse
 from agentguard.core.failures import describe
 from agentguard.core.run import RUN, Run
 from agentguard.core.signals import is_control_flow
@@ -34,6 +34,8 @@ class Transaction:
 
     def __init__(self) -> None:
         self.writes: list[_Write] = []
+        self.under_way: set[Call] = set()
+        self.failed = False
 
     def __enter__(self) -> Self:
         if (run := RUN.get()) is None:
@@ -60,6 +62,11 @@ class Transaction:
             if self._outer is not None:
                 self._outer.writes += writes
             return
+        self.failed = True
+        for call in list(self.under_way):
+            error.add_note(
+                f"agentguard: {call.name} is still running, and is undone if it succeeds"
+            )
         for write in reversed(writes):
             if (left := await _undo(write, is_async)) is not None:
                 error.add_note(f"agentguard: {left}")
@@ -69,21 +76,30 @@ def transaction_stage(undo: Undo | None, *, changes: bool) -> Middleware:
     async def stage(call: Call, proceed: Proceed) -> Any:
         if not changes or (transaction := _OPEN.get()) is None:
             return await proceed(call)
-        earlier = len(transaction.writes)
+        transaction.under_way.add(call)
         try:
             result = await proceed(call)
         except BaseException as error:
-            if call.started and not isinstance(error, Refuse):
-                transaction.writes.append(_Write(call, undo, is_certain=False))
+            if call.started and not isinstance(error, Refuse | ApprovalRequired):
+                await _add(transaction, _Write(call, undo, is_certain=False))
             raise
+        finally:
+            transaction.under_way.discard(call)
         if undo is not None:  # it answers for the writes made inside this one too
-            transaction.writes[earlier:] = [
-                each for each in transaction.writes[earlier:] if call not in each.call.enclosing()
-            ]
-        transaction.writes.append(_Write(call, undo, result))
+            for inner in [each for each in transaction.writes if call in each.call.enclosing()]:
+                transaction.writes.remove(inner)
+                call.remembered_as += inner.call.remembered_as
+        await _add(transaction, _Write(call, undo, result))
         return result
 
     return stage
+
+
+async def _add(transaction: Transaction, write: _Write) -> None:
+    if transaction.failed:  # the block failed while this was running beside it
+        await _undo(write, write.call.is_async)
+    else:
+        transaction.writes.append(write)
 
 
 async def _undo(write: _Write, is_async: bool) -> str | None:
@@ -120,6 +136,7 @@ async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> 
         for variable, token in zip(variables, tokens, strict=True):
             variable.reset(token)
     if done.remembered_as:  # so that the action can be taken again
+        done.undone = True
         ledger = call.open_ledger()
         ledger.defer(done.policy.store, [Delete(PREFIX + action) for action in done.remembered_as])
         await ledger.close()

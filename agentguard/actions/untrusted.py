@@ -23,12 +23,9 @@ async def mark_untrusted(call: Call, proceed: Proceed) -> Any:
             store, [put], "reading untrusted content" if enforced else None
         )
         claim.ignores_outage = True
-    try:
-        return await proceed(call)
-    finally:
-        if call.started:
-            for run in call.run.lineage:
-                run.memory[_MARK] = run.eventful = True
+    for run in call.run.lineage:
+        run.memory[_MARK] = run.eventful = True
+    return await proceed(call)
 
 
 def run_is_marked(call: Call) -> bool:

@@ -95,6 +95,7 @@ class Call:
     action: str | None = None
     """The idempotency key, once there is one."""
     remembered_as: tuple[str, ...] = ()
+    undone: bool = False
     approved_by: str | None = None
     must_check_again: bool = False
 

@@ -23,6 +23,7 @@ from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
 from agentguard.limits.loops import loop_stage
+from agentguard.limits.meters import through_meters
 from agentguard.limits.size import size_stage
 from agentguard.resilience.retry import as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline
@@ -70,12 +71,15 @@ class ToolSite(Site):
                 _gather(call, body, accept, deadline, limit) if call.dispatched else direct(call)
             )
 
+        own_budget = tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name))
+        # A write's fallback moves the same money, so it spends from the same budgets.
+        paying = [] if options.get("effect") == "read" else [own_budget, _guards_budgets]
         attempts = [
             self.slow(options.get("slow")),
-            self.fallback(options.get("fallback"), handler_for),
+            self.fallback(options.get("fallback"), lambda body: compose(paying, handler_for(body))),
             retry_stage(as_retry(options.get("retry"))),
             _before_again_stage(before) if before else None,
-            tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name)),
+            own_budget,
             run_budget,
             self.breaker(options.get("breaker"), options.get("timeout")),
         ]
@@ -134,7 +138,7 @@ def conclusion_stage(options: ToolOptions) -> Middleware:
             if not is_failure(error):
                 raise
             record_failure(call, error)
-            if call.wrote and isinstance(error, Refuse):
+            if call.wrote and isinstance(error, Refuse | ApprovalRequired):
                 call.wrote = False
                 call.tell_enclosing_of_write(-1)
             if call.has_effects:
@@ -160,6 +164,10 @@ def _stop_run(call: Call, error: Exception) -> None:
     stop = call.make_error(GuardError, "tool.stopped", message)
     stop.__cause__ = error
     call.refuse(stop, ends=call.run)
+
+
+async def _guards_budgets(call: Call, proceed: Proceed) -> Any:
+    return await through_meters(call.meters(), call, proceed)
 
 
 def _before_stage(checks: Sequence[Check]) -> Middleware:

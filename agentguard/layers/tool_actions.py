@@ -32,10 +32,9 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
     lease = (options.get("timeout") or 0) * (1 + (retry.retries if retry else 0)) + DEFAULT_LEASE
     how = Remembering(results.keep, results.restore, lease, repeatable=effect != "write")
     covers = options.get("approve_for") or 1
-    stages = [
+    stages: list[Middleware | None] = [
         remember_stage(wiring.remembered_reads),
-        checkpoint_stage(how),
-        _once(site, options.get("once"), how),
+        _once(site, options.get("once"), how) or checkpoint_stage(how),
         ApprovalStage(wiring.approvals, options.get("risk"), covers, changes=effect != "read"),
         mark_untrusted if options.get("untrusted") else None,
         transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),

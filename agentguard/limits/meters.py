@@ -7,7 +7,7 @@ from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
-from agentguard.core.errors import BudgetError, PolicyError, Refuse
+from agentguard.core.errors import BudgetError, ConfigError, PolicyError, Refuse
 from agentguard.core.failures import describe
 from agentguard.core.ledger import Claim
 from agentguard.core.policy import Policy
@@ -21,7 +21,8 @@ RESERVATION_SECONDS = 600.0
 """How long a worker that died keeps the tokens or money that it had reserved."""
 
 # Stores count in whole numbers.
-_UNITS = {"tokens": 1, "cost": 10**9, "seconds": 10**3, "model_calls": 10**6, "tool_calls": 10**6}
+_UNITS = {"tokens": 1, "cost": 10**8, "seconds": 10**3, "model_calls": 10**6, "tool_calls": 10**6}
+_UNITS_OF_WEIGHT = 10**5
 _LARGEST = 2**52
 _SLICES = 60
 _GUESSED_OUTPUT_TOKENS = 500
@@ -46,6 +47,10 @@ class Meter:
         self._identity, self._scope, self._weight, self._on_tool = identity, scope, weight, on_tool
         self._counts_calls = (on_tool and measure != "seconds") or measure.endswith("_calls")
         self._largest_recent = 0.0
+        self._unit = _UNITS[measure] if weight is None else _UNITS_OF_WEIGHT
+        if (weight or measure == "cost") and limit * self._unit > _LARGEST:
+            most = _LARGEST // self._unit
+            raise ConfigError(f"a budget can count up to {most:,}, so use a larger unit")
 
     def applies_to(self, call: Call) -> bool:
         if self.measure == "seconds" or self._on_tool:
@@ -68,7 +73,7 @@ class Meter:
         if (place := self._place(policy, call)) is None:
             return await proceed(call)
         store, key = place
-        limit = self._units(self._limit)
+        limit = min(self._units(self._limit), _LARGEST)
         if self._counts_calls:
             add = Add(key, self._units(self._weigh(call)), self._until(policy), limit)
         else:
@@ -91,7 +96,9 @@ class Meter:
             return await proceed(call)
         except BaseException as error:
             # A refused call moved no money and mailed no one, but it was still a call.
-            weighed_nothing = self._weight is not None and isinstance(error, Refuse)
+            weighed_nothing = (
+                self._weight is not None and isinstance(error, Refuse) and not call.writes_inside
+            )
             give_back = (
                 give_back or weighed_nothing or not call.started or is_uncounted(call, error)
             )
@@ -133,7 +140,8 @@ class Meter:
         return _round_up(policy.clock.time() + seconds, seconds / _SLICES)
 
     def _units(self, amount: float) -> int:
-        return min(round(amount * _UNITS[self.measure]), _LARGEST)
+        # Nothing rounds down to free, and an amount too large to count is over any limit.
+        return max(round(min(amount * self._unit, 2 * _LARGEST)), int(amount > 0))
 
     def _estimate(self, call: Call) -> float:
         if self.measure == "seconds":
