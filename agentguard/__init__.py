@@ -27,6 +27,7 @@ from agentguard.core.violation import Violation
 from agentguard.guard import Guard
 from agentguard.limits.budget import Budget
 from agentguard.limits.loops import Loops
+from agentguard.limits.window import Window
 from agentguard.parsing.parse import parse
 from agentguard.parsing.relative import RelativeTime
 from agentguard.resilience.breaker import Breaker
@@ -67,6 +68,7 @@ __all__ = [
     "ToolResult",
     "Toolset",
     "Violation",
+    "Window",
     "answer_without_tool",
     "checks",
     "current_call",

@@ -34,6 +34,7 @@ from agentguard.limits.budget import Budget, guard_limits
 from agentguard.limits.loops import Loops, as_loops
 from agentguard.limits.prices import Prices
 from agentguard.limits.spending import charge
+from agentguard.limits.window import Window
 from agentguard.replay import replay
 from agentguard.stores.memory import MemoryStore
 from agentguard.stores.urls import open_store
@@ -58,6 +59,7 @@ class Guard(Desk):
             patterns, such as ``["loop.*"]``, does so for those rules only.
         budget: Limits for each run. With none, a run gets 500 model calls and 1,000 tool calls.
         loops: The loop guard's thresholds, or ``False`` to turn it off.
+        window: Fits each decision's ``messages`` to the model's context.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
         on_violation: Called with each violation. If it raises, the call goes on.
         store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"`` or
@@ -82,6 +84,7 @@ class Guard(Desk):
         shadow: bool | Sequence[str] = False,
         budget: Budget | Sequence[Budget] | None = None,
         loops: Loops | bool = True,
+        window: Window | None = None,
         middleware: Sequence[Middleware] = (),
         on_violation: Callable[[Violation], object] | None = None,
         store: str | None = None,
@@ -105,6 +108,7 @@ class Guard(Desk):
         require_amount("session_ttl", session_ttl)
         require_amount("approval_timeout", approval_timeout)
         require_amount("approval_ttl", approval_ttl)
+        require_type("window", window, Window | None, "a Window")
         require_type("clock", clock, Clock | None, "a Clock")
         for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
             if provider is not None and not hasattr(provider, method):
@@ -141,7 +145,7 @@ class Guard(Desk):
         )
         approvals = Approvals(approver, approval_timeout, approval_ttl, require_risk)
         self._wiring = Wiring(
-            policy, tuple(map(users_middleware, stages)), as_loops(loops), approvals
+            policy, tuple(map(users_middleware, stages)), as_loops(loops), approvals, window
         )
 
     def __repr__(self) -> str:
@@ -283,12 +287,20 @@ class Guard(Desk):
     @overload
     def output(self, function: Callable[P, R], /) -> Callable[P, R]: ...
     @overload
-    def output(self, /, *, fallback: Fallback = ..., checks: Checks = ...) -> Decorator: ...
     def output(
-        self, function: Any = None, /, *, fallback: Fallback = None, checks: Checks = ()
+        self, /, *, fallback: Fallback = ..., checks: Checks = ..., timeout: float | None = ...
+    ) -> Decorator: ...
+    def output(
+        self,
+        function: Any = None,
+        /,
+        *,
+        fallback: Fallback = None,
+        checks: Checks = (),
+        timeout: float | None = None,
     ) -> Any:
         """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
-        return decorate(function, lambda f: OutputSite(self._wiring, f, fallback, checks))
+        return decorate(function, lambda f: OutputSite(self._wiring, f, fallback, checks, timeout))
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
         """Gather functions and bound methods, decorated or not, for a model to call."""

@@ -241,7 +241,7 @@ def test_work_that_would_escape_the_guard_is_refused(guard, run):
     with pytest.raises(ag.ConfigError, match="return await"):
         guard.tool(lambda: fetch())()
     with pytest.raises(ag.ConfigError, match="yield from"):
-        guard.output(lambda: iter("abc"))()
+        guard.output(lambda: type("MessageStreamManager", (), {})())()
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,8 @@ def test_the_demo_shows_each_fault_without_and_with_the_guard():
     [
         ("tenant_service", 'north: [{"id": 1, "title": "printer jams"}]\nsouth: [{"id": 2,'),
         ("coding_agent", "4999 5000 \nThe last number is 5000."),
+        ("streaming_service", "400 check.injection\n200 Let me look. It left the North depot."),
+        ("streaming_service", "The courier is on [PHONE] until six."),
         ("batch_extractor", "due=datetime.date(2027, 3, 2)\nNone"),
     ],
 )

@@ -1,10 +1,11 @@
-"""Remembering the calls that a ``preceded_by`` check will ask about."""
+"""Remembering what ``preceded_by`` and ``references`` checks will ask about."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
+from agentguard.core.cited import note_ids
 from agentguard.core.sessions import fact_key
 from agentguard.core.store import Put
 
@@ -21,6 +22,7 @@ def remember_stage(wanted: Wanted) -> Middleware:
             if call.arguments.keys() >= set(names)
         ]
         result = await proceed(call)
+        note_ids(call, result)
         if facts and call.excused is None:
             for run in call.run.lineage:
                 run.memory.update(dict.fromkeys(facts))

@@ -27,7 +27,7 @@ def same_tenant(owner: str | Callable[[Call], Any] = "tenant") -> Check:
             return Fail(f"{call.name} needs a principal with a tenant", kind="security")
         breach = Fail(f"{call.name} concerns another tenant's data", kind="security")
         found = call.arguments[owner] if isinstance(owner, str) else owner(call)
-        return _then(
+        return then(
             found, lambda tenant: (tenant is not None and str(tenant) == who.tenant) or breach
         )
 
@@ -85,7 +85,7 @@ def unambiguous(param: str, candidates: Callable[[Any], Any]) -> Check:
         )
 
     def check(call: Call) -> Any:
-        return _then(candidates(_call(call, "unambiguous").arguments[param]), judge)
+        return then(candidates(_call(call, "unambiguous").arguments[param]), judge)
 
     return BuiltIn("unambiguous", check, arguments=[param])
 
@@ -96,7 +96,7 @@ def _call(value: Any, check: str) -> Call:
     return value
 
 
-def _then(value: Any, finish: Callable[[Any], Any]) -> Any:
+def then(value: Any, finish: Callable[[Any], Any]) -> Any:
     """``finish(value)``, once a user's function that may have been async has answered."""
 
     async def later() -> Any:

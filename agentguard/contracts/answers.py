@@ -1,34 +1,60 @@
 """What any answer must be before a user sees it: not empty, and not a stack trace."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.errors import ContractError
 from agentguard.core.rendering import texts_in
+from agentguard.core.spans import Span, SpanCheck
 from agentguard.core.text import is_blank
+from agentguard.core.verdicts import Fail
 
-_PYTHON_TRACEBACK = re.compile(r'Traceback \(most recent call last\):(?:\s|\\n|\|){0,20}File \\?"')
-_FRAME = r"\n[ \t]{1,8}at [^\n]{1,300}(?:\.[a-z]{2,5}|node:[\w/]{1,60}):\d{1,7}(?::\d{1,7})?\)?\r?"
-_TWO_FRAMES = re.compile(_FRAME * 2)
+_HEADER = "Traceback (most recent call last):"
+_PYTHON = re.compile(re.escape(_HEADER) + r'(?:\s|\\n|\|){0,20}File \\?"')
+_FRAME = r"at [^\n]{1,300}(?:\.[a-z]{2,5}|node:[\w/]{1,60}):\d{1,7}(?::\d{1,7})?\)?\r?"
+_TWO_FRAMES = re.compile(rf"\n[ \t]{{1,8}}({_FRAME}\n[ \t]{{1,8}}{_FRAME})")
+_FRAMES_SO_FAR = re.compile(
+    r"\n[ \t]{1,8}(at?|at [^\n]{0,400}(?:\n[ \t]{0,8}(?:at?|at [^\n]{0,400})?)?)\Z"
+)
 
 
 def check_not_empty(call: Call, answer: Any) -> None:
-    if answer is None or (isinstance(answer, str) and is_blank(answer)) or _is_empty_object(answer):
+    # An empty list is left alone: "nothing was found" is an answer.
+    blank = (
+        is_blank(answer)
+        if isinstance(answer, str)
+        else isinstance(answer, dict | bytes) and not answer
+    )
+    if answer is None or blank:
         call.fault(call.make_error(ContractError, "output.empty", "the answer is empty"))
 
 
-def check_no_traceback(call: Call, answer: Any) -> None:
-    if any(map(has_traceback, texts_in(answer))):
-        message = "the answer holds a stack trace"
-        call.fault(call.make_error(ContractError, "output.traceback", message))
-
-
-def has_traceback(text: str) -> bool:
+class NoTraceback(SpanCheck):
     """Python's form, or the run of ``at`` frames that JavaScript and Java print."""
-    return bool(_PYTHON_TRACEBACK.search(text) or _TWO_FRAMES.search(text))
 
+    rule = "output.traceback"
 
-def _is_empty_object(answer: Any) -> bool:
-    # An empty list is left alone: "nothing was found" is an answer.
-    return isinstance(answer, dict | bytes) and not answer
+    def __init__(self) -> None:
+        super().__init__(
+            "traceback",
+            lambda answer: (
+                self.verdict((), None) if any(map(self.find, texts_in(answer))) else None
+            ),
+        )
+
+    def find(self, text: str) -> list[Span]:
+        spans = [Span(*found.span(), "traceback") for found in _PYTHON.finditer(text)]
+        return spans + [Span(*found.span(1), "traceback") for found in _TWO_FRAMES.finditer(text)]
+
+    def settled(self, text: str, at: int) -> int:
+        start = max(len(text) - len(_HEADER) - 50, 0) - 1
+        while (start := text.find("T", start + 1)) >= 0:
+            if _HEADER.startswith(text[start : start + len(_HEADER)]):
+                at = min(at, start)
+        frames = _FRAMES_SO_FAR.search(text, max(len(text) - 850, 0))
+        return min(at, frames.start(1)) if frames else at
+
+    def verdict(self, spans: Sequence[Span], redacted: Any) -> Fail:
+        return Fail("the answer holds a stack trace", kind="technical")

@@ -7,6 +7,7 @@ from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.errors import ContractError
+from agentguard.core.streaming import is_stream
 from agentguard.core.usage import Tokens
 from agentguard.parsing.conform import MODEL
 from agentguard.parsing.contract import Contract
@@ -18,18 +19,16 @@ from agentguard.providers.replies import Reply, read_reply
 RULE = "decision.contract"
 CALL_RULE = "decision.tool_call"
 
-_TRUNCATED = "The reply was cut off at the length limit."
-
 
 def count_usage(call: Call, response: Any) -> None:
     """Count a reply's tokens, once, even if it comes up through several guarded functions."""
-    if isinstance(response, str):
+    if response is None or isinstance(response, str) or is_stream(response):
         return
     counted, call.counted_reply = call.counted_reply, None
     if call.parent is not None and call.parent.layer == "decision":
         call.parent.counted_reply = response
     if response is not counted and (reply := read_reply(response)) is not None:
-        call.provider = reply.provider
+        call.provider, call.reported_prompt = reply.provider, reply.tokens.input
         count_tokens(call, reply.model, reply.tokens)
 
 
@@ -46,17 +45,26 @@ def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:
     if reply is not None:
         call.reply = reply.text or _calls_as_text(reply)
         if reply.truncated:
-            _fault(call, "decision.truncated", _TRUNCATED, "Reply again, more briefly.")
+            refuse_truncated(call)
         elif reply.declined and (contract is not None or reply.empty):
             _fault(call, "decision.declined", "The model declined to answer.", "Reply as asked.")
         elif reply.empty and not (contract is not None and _may_be_empty(contract, response)):
-            _fault(call, "decision.empty", "The reply was empty.", "Reply again.")
+            refuse_empty(call)
         elif contract is None:
             return _with_readable_calls(call, response, reply)
         else:
             return _parsed(call, contract, response, reply)
         return response
     return response if contract is None else _parsed(call, contract, response, None)
+
+
+def refuse_truncated(call: Call) -> None:
+    message = "The reply was cut off at the length limit."
+    _fault(call, "decision.truncated", message, "Reply again, more briefly.")
+
+
+def refuse_empty(call: Call) -> None:
+    _fault(call, "decision.empty", "The reply was empty.", "Reply again.")
 
 
 def _parsed(call: Call, contract: Contract, response: Any, reply: Reply | None) -> Any:

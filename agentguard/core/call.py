@@ -90,6 +90,7 @@ class Call:
     model: str | None = None
     provider: str | None = None
     tokens: tuple[int, int] = (0, 0)
+    reported_prompt: int = 0
     counted_reply: object = None
     ledger: Ledger | None = None
     action: str | None = None

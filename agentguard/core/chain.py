@@ -65,7 +65,7 @@ async def resolve(call: Call, value: Any) -> Any:
     """Finish a user's callback that may have been async, whatever the guarded function is."""
     if not isinstance(value, Awaitable):
         return value
-    return await value if call.is_async else _on_own_loop(value)
+    return await value if call.is_async else finish_now(value)
 
 
 def start_in_background(coroutine: Coroutine[Any, Any, Any], under_way: set[Any]) -> None:
@@ -75,13 +75,14 @@ def start_in_background(coroutine: Coroutine[Any, Any, Any], under_way: set[Any]
     try:
         task = asyncio.get_running_loop().create_task(coroutine)
     except RuntimeError:
-        _on_own_loop(coroutine)
+        finish_now(coroutine)
     else:
         under_way.add(task)
         task.add_done_callback(under_way.discard)
 
 
-def _on_own_loop(awaitable: Awaitable[R]) -> R:
+def finish_now(awaitable: Awaitable[R]) -> R:
+    """Wait for ``awaitable`` from sync code, on an event loop of its own."""
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 

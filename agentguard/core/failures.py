@@ -38,6 +38,7 @@ _TRANSIENT_CODES = {
     "timeout_error",
 }
 _QUOTA_CODES = ("insufficient_quota", "credit_balance_exhausted", "billing_hard_limit_reached")
+_OVERFLOW_PHRASES = ("prompt is too long", "maximum context length", "exceeds the context window")
 _PERMANENT_SERVER_STATUSES = {501, 505}
 _CALLER_MISTAKES = (
     ValueError,
@@ -105,6 +106,13 @@ def is_spent_quota(error: BaseException) -> bool:
     return ("anthropic", "EnforcedSpendLimitReachedError") in _lineage(error) or any(
         code in _QUOTA_CODES or "spend_limit" in code for code in codes_of(error)
     )
+
+
+def is_context_overflow(error: BaseException) -> bool:
+    if "context_length_exceeded" in codes_of(error):
+        return True
+    said = str(error).lower() if status_of(error) in (400, 413) else ""
+    return any(phrase in said for phrase in _OVERFLOW_PHRASES)
 
 
 def retry_after(error: BaseException, now: float) -> float | None:

@@ -108,6 +108,12 @@ class Ledger:
             self._refuse(error, needed_for)
             return None
 
+    async def read(self, store: Store, transactions: Sequence[Sequence[Operation]]) -> Outcome:
+        """For what the call can do without. Raises ``StoreError``."""
+        if self._call.policy.clock.now() < store.skip_until:
+            raise StoreError("it failed a moment ago")
+        return await self._wait(store, lambda: self._send(store, transactions)[0])
+
     async def flush(self) -> None:
         if self._deferred:
             slowest = max((store for store, _ in self._deferred), key=lambda store: store.shared)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,8 @@ class Policy:
     prices: Any
     charge: Callable[[Call, str | None, Tokens, float | None], None]
     """Counts a reply's tokens, and its cost if known, against every budget."""
+    cited: set[Any] = field(default_factory=set)
+    """The patterns of the guard's ``references`` checks."""
 
     def enforces(self, rule: str) -> bool:
         return not (self.shadow and any(fnmatchcase(rule, pattern) for pattern in self.shadow))

@@ -139,6 +139,12 @@ class Run:
             require_amount("cost", cost, zero=True)
         self._charge(Tokens(input_tokens, output_tokens), model, cost)
 
+    def pin(self, text: str) -> None:
+        """Have the window keep this instruction in every later prompt of the session."""
+        from agentguard.core.pins import pin  # which needs this module
+
+        pin(self, text)
+
     def _charge(self, tokens: Tokens, model: str | None, cost: float | None) -> None:
         self.count(tokens, cost or 0.0)
 

@@ -7,7 +7,7 @@ The chain is one coroutine for the whole stream, so spans, breakers and middlewa
 import types
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextvars import Context
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import SUSPENDED
@@ -21,6 +21,10 @@ class ConsumerSignal(BaseException):
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
+
+
+class Opened(NamedTuple):
+    source: Any
 
 
 class _Item:
@@ -41,34 +45,58 @@ def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
     return (yield _Item(value))
 
 
-def iterate(start: Callable[[], Chain], context: Context) -> Generator[Any, Any, Any]:
+@types.coroutine
+def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
+    """Turn a plain call into a stream: its caller gets one now, and the chain goes on inside it."""
+    if not call.streams:
+        call.streams, call.is_async = True, hasattr(source, "__anext__")
+        yield _Item(Opened(source))
+
+
+def is_stream(value: Any) -> bool:
+    kind = type(value)
+    return kind is not str and (hasattr(kind, "__next__") or hasattr(kind, "__anext__"))
+
+
+def iterate(
+    start: Callable[[], Chain], context: Context, first: Any = None
+) -> Generator[Any, Any, Any]:
     chain = start()
-    resume: Any = chain.send, None
-    while True:
-        item = _step(context, *resume)
-        if isinstance(item, _End):
-            return item.value
-        if not isinstance(item, _Item):
-            context.run(chain.close)
-            raise ConfigError(SUSPENDED)
+    item = first or step_sync(chain, context, (chain.send, None))
+    while not isinstance(item, _End):
+        resume: Any
         try:
             resume = chain.send, (yield item.value)
         except BaseException as error:
             resume = chain.throw, ConsumerSignal(error)
+        item = step_sync(chain, context, resume)
+    return item.value
 
 
-async def aiterate(start: Callable[[], Chain], context: Context) -> AsyncGenerator[Any, Any]:
+async def aiterate(
+    start: Callable[[], Chain], context: Context, first: Any = None
+) -> AsyncGenerator[Any, Any]:
     chain = start()
-    resume: Any = chain.send, None
-    while not isinstance(item := await _until_item(chain, context, resume), _End):
+    item = first or await step_async(chain, context, (chain.send, None))
+    while not isinstance(item, _End):
+        resume: Any
         try:
             resume = chain.send, (yield item.value)
         except BaseException as error:
             resume = chain.throw, ConsumerSignal(error)
+        item = await step_async(chain, context, resume)
+
+
+def step_sync(chain: Chain, context: Context, resume: Any) -> _Item:
+    item = _step(context, *resume)
+    if not isinstance(item, _Item):
+        context.run(chain.close)
+        raise ConfigError(SUSPENDED)
+    return item
 
 
 @types.coroutine
-def _until_item(chain: Chain, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
+def step_async(chain: Chain, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
     """Pass the chain's waits on to the event loop until it has an item."""
     while not isinstance(waiting := _step(context, *resume), _Item):
         try:

@@ -1,6 +1,7 @@
 """Running a check, and acting on what it answers."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import FunctionType
@@ -60,6 +61,8 @@ class UnlessStored(NamedTuple):
 class BuiltIn:
     """A ready-made check, which can tell a tool what it needs."""
 
+    rule = ""
+
     def __init__(
         self,
         name: str,
@@ -67,8 +70,13 @@ class BuiltIn:
         *,
         arguments: Iterable[str] = (),
         follows: tuple[str, tuple[str, ...]] | None = None,
+        cites: re.Pattern[str] | None = None,
+        only_warns: bool = False,
     ) -> None:
         self.__name__ = name
+        self.cites = cites
+        """A pattern whose matches in tools' results must be remembered."""
+        self.only_warns = only_warns
         self.arguments = tuple(arguments)
         self.follows = follows
         """A tool whose calls must be remembered, and by which arguments."""
@@ -78,8 +86,8 @@ class BuiltIn:
         return self._judge(value)
 
 
-class FailOpen:
-    """A check whose crash is a warning."""
+class Wrapper:
+    """A check around another, under its name."""
 
     def __init__(self, check: Check) -> None:
         self.__wrapped__ = check
@@ -88,10 +96,28 @@ class FailOpen:
     def __call__(self, value: Any) -> Any:
         return self.__wrapped__(value)
 
+    def for_stream(self) -> Check | None:
+        """The check to put one whole stream through, if any."""
+        return self
+
+
+class FailOpen(Wrapper):
+    """A check whose crash is a warning."""
+
+
+def layers_of(check: Check) -> Iterator[Check]:
+    yield check
+    while isinstance(check, Wrapper):
+        yield (check := check.__wrapped__)
+
 
 def name_of(function: Callable[..., Any]) -> str:
     function = getattr(function, "func", function)  # a functools.partial
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+
+def rule_of(check: Check) -> str:
+    return (isinstance(check, BuiltIn) and check.rule) or f"check.{name_of(check)}"
 
 
 async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
@@ -119,17 +145,17 @@ async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
     if verdict is None or verdict is True:
         return None
 
-    return _act(call, check, verdict, value)
+    return act_on(call, check, verdict, value)
 
 
-def _act(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None:
+def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None:
     name = name_of(check)
-    rule = f"check.{name}"
+    rule = rule_of(check)
     if isinstance(verdict, UnlessStored):
         needed_for = name if call.policy.enforces(rule) else None
         claim = call.open_ledger().claim(call.policy.store, [Expect(verdict.key, "")], needed_for)
         claim.ignores_outage = True
-        claim.on_conflict = partial(_act, call, check, verdict.failure, value)
+        claim.on_conflict = partial(act_on, call, check, verdict.failure, value)
         return None
     if isinstance(verdict, Replace):
         if value is call and not isinstance(verdict.value, dict):
@@ -162,7 +188,7 @@ def _act(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None:
 
 def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None) -> None:
     message = f"the check {name_of(check)} {how}"
-    if isinstance(check, FailOpen):
+    if any(isinstance(layer, FailOpen) for layer in layers_of(check)):
         call.report("check.crashed", message)
         return
     feedback = "A required check could not be completed, so this was refused."

@@ -54,6 +54,9 @@ class Workers:
             self._leave(job)
         return job
 
+    def start(self, work: Callable[[], Any]) -> None:
+        self._submit(work, lambda: None)
+
     async def arun(self, work: Callable[[], Any]) -> Any:
         import asyncio
 

@@ -1,17 +1,17 @@
 """The end of every chain: calling the user's function, whichever kind it is."""
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ConfigError
 from agentguard.core.parameters import Parameters
 from agentguard.core.signals import CarriedStop
-from agentguard.core.streaming import ConsumerSignal, emit
+from agentguard.core.streaming import ConsumerSignal, emit, hand_over, is_stream
 from agentguard.core.verdicts import name_of
 from agentguard.core.workers import Workers
 from agentguard.resilience.timeout import Deadline
@@ -35,11 +35,17 @@ def kind_of(function: Any) -> Kind:
     return Kind(False, False)
 
 
-class Flow(Protocol):
-    """Stands between a stream and its consumer. Each method returns the items to hand on now."""
+class Flow:
+    """Stands between a stream and its consumer. It returns the items to hand on now."""
 
-    async def feed(self, item: Any) -> Iterable[Any]: ...
-    async def end(self) -> Iterable[Any]: ...
+    async def feed(self, item: Any) -> Iterable[Any]:
+        return [item]
+
+    async def end(self) -> Iterable[Any]:
+        return ()
+
+    def close(self) -> None:
+        """Called however the stream ends."""
 
 
 class Body:
@@ -112,29 +118,19 @@ class Body:
         """A handler that emits the function's items. A deadline applies to each wait for one."""
 
         async def handler(call: Call) -> Any:
-            flow = make_flow(call)
-            async with await self.open(call, deadline) as source:
-                sent: Any = None
-                thrown: BaseException | None = None
-                while (item := await source.advance(sent, thrown)) is not source:
-                    sent = thrown = None
-                    try:
-                        for ready in await flow.feed(item):
-                            sent = await emit(call, ready)
-                    except ConsumerSignal as signal:
-                        if isinstance(thrown := signal.error, GeneratorExit):
-                            raise
-            for ready in await flow.end():
-                await emit(call, ready)
-            return source.returned
+            return await (await self.open(call, deadline)).pump(make_flow(call))
 
         return handler
 
     async def open(self, call: Call, deadline: Deadline | None = None) -> "Source":
-        produced = await self.call(call)
-        if not (self.is_generator or isinstance(produced, Iterator | AsyncIterator)):
+        return self.source(call, await self.call(call), deadline)
+
+    def source(self, call: Call, produced: Any, deadline: Deadline | None) -> "Source":
+        if not is_stream(produced):
             produced = iter([produced])  # a plain fallback for a stream
-        return Source(call, produced, deadline, self._workers if call.is_async else None)
+        return Source(
+            call, produced, deadline, self._workers if call.is_async and call.dispatched else None
+        )
 
 
 class Source:
@@ -144,8 +140,8 @@ class Source:
         self, call: Call, iterator: Any, deadline: Deadline | None, workers: Workers | None
     ) -> None:
         self._call, self._iterator = call, iterator
+        self._is_async = hasattr(iterator, "__anext__")
         self._deadline, self._workers = deadline, workers
-        self._is_async = isinstance(iterator, AsyncIterator)
         self._context = copy_context()
         self.returned: Any = None
 
@@ -156,14 +152,38 @@ class Source:
         iterator = self._iterator
         if getattr(iterator, "gi_running", False) or getattr(iterator, "ag_running", False):
             return  # it timed out in mid-step, and is closed when that step lets go of it
-        if self._is_async and hasattr(iterator, "aclose"):
-            await iterator.aclose()
+        if self._is_async:
+            close = getattr(iterator, "aclose", None) or getattr(iterator, "close", None)
+            if close is not None and isinstance(closing := close(), Awaitable):
+                await closing
         elif hasattr(iterator, "close"):
             if self._deadline or self._workers:
                 with suppress(RuntimeError):  # a step that timed out still has the context
                     self._context.run(iterator.close)
             else:
                 iterator.close()
+
+    async def pump(self, flow: Flow, *, announce: bool = False) -> Any:
+        """Emit the items, through ``flow``. With ``announce``, the caller is still waiting."""
+        call, sent = self._call, None
+        thrown: BaseException | None = None
+        try:
+            async with self:
+                if announce:
+                    await hand_over(call, self._iterator)
+                while (item := await self.advance(sent, thrown)) is not self:
+                    sent = thrown = None
+                    try:
+                        for ready in await flow.feed(item):
+                            sent = await emit(call, ready)
+                    except ConsumerSignal as signal:
+                        if isinstance(thrown := signal.error, GeneratorExit):
+                            raise
+            for ready in await flow.end():
+                await emit(call, ready)
+        finally:
+            flow.close()
+        return self.returned
 
     async def advance(self, sent: Any = None, thrown: BaseException | None = None) -> Any:
         """The next item, or this source itself at the end."""
@@ -220,12 +240,6 @@ def _require_guardable(call: Call, function: Any, result: Any) -> None:
         what, remedy = "an awaitable", "`async def {0}(...): return await ...`"
     elif kind.__name__.endswith("StreamManager"):
         what, remedy = "a stream manager", "`with ... as stream: yield from stream` in {0}"
-    elif (
-        call.layer in ("decision", "output")
-        and not call.streams
-        and (hasattr(kind, "__next__") or hasattr(kind, "__anext__"))
-    ):
-        what, remedy = "a stream", "`yield from ...` in {0}, or `async for item in ...: yield item`"
     else:
         return
     name = name_of(function)

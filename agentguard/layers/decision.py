@@ -1,25 +1,24 @@
 """The decision layer: a call to a model."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
-from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
+from agentguard.contracts.replies import accept_reply, count_usage
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, require_count, require_known
-from agentguard.core.streaming import emit
+from agentguard.core.options import require_count, require_known
+from agentguard.core.streaming import emit, is_stream
 from agentguard.core.verdicts import Check, run_checks
 from agentguard.layers.bodies import Body
-from agentguard.layers.flows import HeldForChecks
 from agentguard.layers.reask import reask_stage
 from agentguard.layers.runs import settle_failure
 from agentguard.layers.site import Site
+from agentguard.layers.stream_flows import GatheredReply, ReplyFlow
+from agentguard.layers.windowing import window_stage
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.parsing.parse import contract_for
-from agentguard.providers.fields import get
-from agentguard.providers.replies import tokens_of
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.retry import Retry, as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline
@@ -51,32 +50,45 @@ class DecisionSite(Site):
     def chain(self) -> Proceed:
         options, spec = self._options, self._spec
         contract = None if spec is None else contract_for(spec, f"{self.name}: the decision's type")
-        checks = callables("checks", options.get("checks"))
+        checks = self.checks("checks", options.get("checks"))
         retry, deadline = as_retry(options.get("retry")), self.deadline(options.get("timeout"))
-        # A typed decision is one value, so its stream is gathered and the value is its one item.
-        gathers = self.kind.is_generator and contract is not None
-        streams = self.kind.is_generator and contract is None
+        stops_loops = self.wiring.loops is not None
 
         async def accept(call: Call, response: Any) -> Any:
+            if contract is None and call.streams:
+                return response  # it has been handed on already
             return await run_checks(call, checks, accept_reply(call, contract, response))
 
         def asking(body: Body, deadline: Deadline | None) -> Proceed:
-            if streams:
-                return body.stream(lambda call: ReplyFlow(call, checks), deadline)
-            if gathers:
-                return lambda call: _gather(call, body, deadline)
-            return compose([deadline.stage if deadline else None, _count_usage], body.call)
+            # A generator does nothing until it is asked for an item, which has its own deadline.
+            timed = deadline.stage if deadline and not body.is_generator else None
+            produce = compose([timed, _count_usage], body.call)
+
+            async def handler(call: Call) -> Any:
+                response = await produce(call)
+                if contract is None and (call.streams or is_stream(response)):
+                    flow = ReplyFlow(call, checks, stops_loops=stops_loops)
+                    return await body.source(call, response, deadline).pump(flow, announce=True)
+                if not is_stream(response):
+                    return response
+                gathered = GatheredReply(call, (), stops_loops=stops_loops, keep=True)
+                await body.source(call, response, deadline).pump(gathered)
+                count_usage(call, gathered.other)
+                return gathered.streamed.whole() if gathered.other is None else gathered.other
+
+            return handler
 
         def standing_in(body: Body) -> Proceed:
-            accept_once = None if streams else reask_stage(accept, 0, self.parameters, None)
-            return compose([accept_once], asking(body, None))
+            return compose([reask_stage(accept, 0, self.parameters, None)], asking(body, None))
 
+        window, param = self.wiring.window, options.get("param") or "messages"
         stages = [
             settle_failure,
-            _emit_result if gathers else None,
+            _emit_result if self.kind.is_generator and contract is not None else None,
             self.slow(options.get("slow")),
             self.fallback(options.get("fallback"), standing_in),
-            None if streams else self._reask(accept),
+            window_stage(window, param) if window else None,
+            self._reask(accept),
             retry_stage(retry),
             run_budget,
             self.breaker(options.get("breaker"), options.get("timeout")),
@@ -98,31 +110,11 @@ class DecisionSite(Site):
         return reask_stage(accept, reasks if param else 0, self.parameters, param)
 
 
-class ReplyFlow(HeldForChecks):
-    async def feed(self, item: Any) -> Iterable[Any]:
-        if (usage := get(item, "usage")) is not None:
-            count_tokens(self._call, get(item, "model"), tokens_of(usage))
-        return await super().feed(item)
-
-
 async def _count_usage(call: Call, proceed: Proceed) -> Any:
     # Inside the deadline, so that a reply which comes too late is still paid for.
     response = await proceed(call)
     count_usage(call, response)
     return response
-
-
-async def _gather(call: Call, body: Body, deadline: Deadline | None) -> Any:
-    items = []
-    async with await body.open(call, deadline) as source:
-        while (item := await source.advance()) is not source:
-            items.append(item)
-    if all(isinstance(item, str) for item in items):
-        return "".join(items)
-    if len(items) > 1:
-        raise ConfigError(f"{call.name} has a type, so it must yield pieces of text, or one reply")
-    count_usage(call, items[0])
-    return items[0]
 
 
 async def _emit_result(call: Call, proceed: Proceed) -> None:

@@ -8,7 +8,7 @@ from agentguard.contracts.inputs import session_stage, text_stage
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_count
+from agentguard.core.options import names, require_count
 from agentguard.core.verdicts import run_checks
 from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure
@@ -33,7 +33,7 @@ class InputSite(Site):
         super().__init__(wiring, function, ignore=names("ignore", ignore))
         require_count(f"{self.name}: max_chars", max_chars)
         self._max_chars = max_chars
-        self._checks = callables(f"{self.name}: checks", checks)
+        self._checks = self.checks("checks", checks)
         self._subject = self.parameters.subject(param)
         if self._checks and self._subject is None:
             raise ConfigError(f"{self.name} has no parameter for its checks to see")

@@ -7,10 +7,10 @@ from agentguard.contracts.inputs import session_id_of
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Middleware, Proceed, compose
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, require_amount
+from agentguard.core.options import callables, require_amount, require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation, callers_scope
 from agentguard.core.run import RUN, Run
-from agentguard.core.verdicts import name_of
+from agentguard.core.verdicts import BuiltIn, Check, layers_of, name_of
 from agentguard.core.violation import Layer
 from agentguard.core.workers import Workers
 from agentguard.layers.bodies import Body, kind_of
@@ -91,6 +91,26 @@ class Site:
 
     def around(self, stages: Iterable[Middleware | None], handler: Proceed) -> Proceed:
         return compose([*self.wiring.middleware, *stages], handler)
+
+    def checks(self, option: str, given: Any) -> tuple[Check, ...]:
+        """Read an option of checks, and see to what the ready-made ones among them need."""
+        checks = callables(f"{self.name}: {option}", given)
+        for check in (layer for each in checks for layer in layers_of(each)):
+            if not isinstance(check, BuiltIn):
+                continue
+            self.require_arguments(check.__name__, check.arguments)
+            if check.follows is not None:
+                (tool, same), wanted = check.follows, self.wiring.remembered_reads
+                wanted[tool] = wanted.get(tool, frozenset()) | {same}
+            if check.cites is not None:
+                self.policy.cited.add(check.cites)
+            if check.follows or check.cites:
+                self.policy.store.in_use = True  # so that every tool's call is remembered
+        return checks
+
+    def require_arguments(self, option: str, wanted: Iterable[str]) -> None:
+        if not self.parameters.star_kwargs:
+            require_known(f"{option}: {self.name}", "argument", wanted, self.parameters.declared)
 
     def body(self) -> Body:
         return Body(self.function, self.parameters, self.workers)

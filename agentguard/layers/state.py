@@ -13,7 +13,7 @@ from agentguard.contracts.states import (
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_known
+from agentguard.core.options import names, require_known
 from agentguard.core.verdicts import run_checks
 from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure
@@ -39,7 +39,7 @@ class StateSite(Site):
         self._spec = spec
         self._frozen = names(f"{self.name}: frozen", frozen)
         self._watch = None if watch is None else Watch(watch)
-        self._checks = callables(f"{self.name}: checks", checks)
+        self._checks = self.checks("checks", checks)
         if (subject := self.parameters.subject(param)) is None:
             raise ConfigError(f"{self.name} must take the state as a parameter")
         self._subject = subject

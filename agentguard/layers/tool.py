@@ -9,7 +9,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
 from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe, is_failure
-from agentguard.core.options import callables, names, require_type, warn_user
+from agentguard.core.options import names, require_type, warn_user
 from agentguard.core.rendering import render
 from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of, run_checks
@@ -60,8 +60,8 @@ class ToolSite(Site):
         self.arguments = Arguments(self.name, self.parameters, options.get("args"))
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
         results = self._results(options)
-        accept = _acceptance(results, callables("checks", options.get("checks")), limit)
-        before = callables("before", options.get("before"))
+        accept = _acceptance(results, self.checks("checks", options.get("checks")), limit)
+        before = self.checks("before", options.get("before"))
 
         def handler_for(body: Body, deadline: Deadline | None = None) -> Proceed:
             direct = accepting(body, accept, streams=self.kind.is_generator, deadline=deadline)

@@ -14,8 +14,8 @@ from agentguard.contracts.results import Results
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose, resolve
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_known
-from agentguard.core.verdicts import BuiltIn, FailOpen, name_of
+from agentguard.core.options import names
+from agentguard.core.verdicts import name_of
 from agentguard.layers.site import Site
 from agentguard.layers.tool_options import ToolOptions
 from agentguard.resilience.retry import as_retry
@@ -26,7 +26,6 @@ _ALWAYS_ACTIVE = ("risk", "once", "untrusted")
 def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proceed) -> Proceed:
     """``rest`` inside the action stages, which an ordinary call to an ordinary tool goes round."""
     wiring, effect = site.wiring, options.get("effect", "write")
-    _register_checks(site, options)
     wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
     retry = as_retry(options.get("retry"))
     lease = (options.get("timeout") or 0) * (1 + (retry.retries if retry else 0)) + DEFAULT_LEASE
@@ -55,30 +54,13 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
     return choose
 
 
-def _register_checks(site: Site, options: ToolOptions) -> None:
-    for given in callables("before", options.get("before")):
-        check = given.__wrapped__ if isinstance(given, FailOpen) else given
-        if isinstance(check, BuiltIn):
-            _require_arguments(site, check.__name__, check.arguments)
-            if check.follows is not None:
-                tool, same = check.follows
-                wanted = site.wiring.remembered_reads
-                wanted[tool] = wanted.get(tool, frozenset()) | {same}
-                site.policy.store.in_use = True
-
-
-def _require_arguments(site: Site, option: str, wanted: Any) -> None:
-    if not site.parameters.star_kwargs:
-        require_known(f"{option}: {site.name}", "argument", wanted, site.parameters.declared)
-
-
 def _once(site: Site, option: Any, how: Remembering) -> Middleware | None:
     if option is None or option is False:
         return None
     if site.kind.is_generator:
         raise ConfigError("once cannot replay a generator. Return a list.")
     identifying = None if option is True else names("once", option)
-    _require_arguments(site, "once", identifying or ())
+    site.require_arguments("once", identifying or ())
     return once_stage(identifying, how)
 
 

@@ -10,6 +10,7 @@ from agentguard.core.chain import Middleware
 from agentguard.core.policy import Policy
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.limits.loops import Loops
+from agentguard.limits.window import Window
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ class Wiring:
     middleware: tuple[Middleware, ...]
     loops: Loops | None
     approvals: Approvals
+    window: Window | None
     remembered_reads: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     tool_policies: ToolPolicies = field(default_factory=ToolPolicies)
     tools: Registry = field(default_factory=Registry)

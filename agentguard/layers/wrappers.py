@@ -14,6 +14,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.run import RUN
 from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import aiterate, iterate
+from agentguard.layers.handover import aresult_or_stream, result_or_stream
 from agentguard.layers.site import Site
 
 
@@ -40,6 +41,8 @@ def _required(function: Any) -> Any:
 
 def wrap(site: Site) -> Any:
     enter, function = site.enter, site.function
+    may_stream = site.layer in ("decision", "output")
+    finish: Any = result_or_stream if may_stream else drive
 
     def passes_through() -> bool:
         """Whether the guard is already around this very call, further out."""
@@ -53,7 +56,7 @@ def wrap(site: Site) -> Any:
         if site.is_wrapped and passes_through():
             return function(*args, **kwargs)
         try:
-            return drive(enter(args, kwargs))
+            return finish(enter(args, kwargs))
         except CarriedStop as carried:
             stop = carried.stop
         raise stop
@@ -61,7 +64,8 @@ def wrap(site: Site) -> Any:
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if site.is_wrapped and passes_through():
             return await function(*args, **kwargs)
-        return await enter(args, kwargs)
+        chain = enter(args, kwargs)
+        return await (aresult_or_stream(chain) if may_stream else chain)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:
         if site.is_wrapped and passes_through():

@@ -194,8 +194,9 @@ async def through_meters(
 
 def is_uncounted(call: Call, error: BaseException) -> bool:
     """Control flow is not counted, unless it cut into something that has had its effect."""
+    opened_stream = call.streams and call.returned
     cancelled_write = call.has_effects and not isinstance(error, Exception)
-    return is_control_flow(error) and not (call.emitted or cancelled_write)
+    return is_control_flow(error) and not (call.emitted or opened_stream or cancelled_write)
 
 
 def _round_up(moment: float, step: float) -> float:

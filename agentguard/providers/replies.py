@@ -52,8 +52,8 @@ class Reply:
 
 def read_reply(response: Any) -> Reply | None:
     """``None`` for anything that is neither text nor a provider's reply."""
-    if isinstance(response, str):
-        return Reply(response)
+    if isinstance(response, str | Reply):
+        return response if isinstance(response, Reply) else Reply(response)
     choices = get(response, "choices")
     if isinstance(choices, list) and (
         get(choices[0], "message") is not None if choices else get(response, "usage") is not None

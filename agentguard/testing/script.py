@@ -17,6 +17,10 @@ class Say:
     """Input and output tokens. By default, a quarter of the characters."""
     delay: float = 0.0
     """Seconds to wait first. Closing the server ends the wait."""
+    chunk_chars: int = 5
+    """When streamed, how much text or argument goes in each event."""
+    stall_after: int | None = None
+    """When streamed, go silent after this many events, until the server is closed."""
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,14 @@ from typing import Any, Self
 
 from agentguard.testing.formats import BY_PATH, Json, Turn, error_body
 from agentguard.testing.script import Fault, Say
+from agentguard.testing.streams import EVENTS_BY_PATH
 
 Line = Say | Fault | str
 Script = Callable[[Json], Line] | Iterable[Line]
 
 
 class ScriptedServer:
-    """Speaks Chat Completions, Responses and Anthropic Messages on a free loopback port.
+    """Speaks Chat Completions, Responses and Anthropic Messages, streamed or not, on loopback.
 
     ``script`` is the lines to give in order, or a function from a request's body to a line. Use it
     in ``with``, and pass ``url`` as the client's ``base_url``. ``requests`` holds what came in.
@@ -54,7 +55,20 @@ class ScriptedServer:
         said = json.dumps([say.text, say.calls], ensure_ascii=False)
         usage = say.usage or (len(json.dumps(request, ensure_ascii=False)) // 4, len(said) // 4)
         turn = Turn(say, number, request.get("model", "scripted"), usage)
-        handler.send_json(200, BY_PATH[endpoint](turn), {})
+        if not request.get("stream"):
+            handler.send_json(200, BY_PATH[endpoint](turn), {})
+            return
+        handler.send_response(200)
+        handler.send_header("Content-Type", "text/event-stream")
+        handler.send_header("Connection", "close")
+        handler.end_headers()
+        for count, event in enumerate(EVENTS_BY_PATH[endpoint](turn, request)):
+            if count == say.stall_after:
+                self._closing.wait()
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            handler.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+        if endpoint == "completions":
+            handler.wfile.write(b"data: [DONE]\n\n")
 
     def _line(self, request: Json, number: int) -> Line:
         if number > self._max_calls:

@@ -1,0 +1,49 @@
+"""Ids that an answer cites must be real."""
+
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from agentguard.checks.words import Objection
+from agentguard.core.call import Call
+from agentguard.core.cited import ids_in, ids_seen
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import require_choice, require_type
+from agentguard.core.verdicts import BuiltIn, Check, Fail
+from agentguard.core.violation import Kind
+
+
+def references(
+    pattern: str | re.Pattern[str],
+    *,
+    exists: Callable[[str], Any] | None = None,
+    action: Objection = "block",
+    kind: Kind = "business",
+) -> Check:
+    """Every match of ``pattern`` must have come from a tool in this run, or pass ``exists(id)``.
+
+    With a group in the pattern, the id is that group, and a tool need only have given the id.
+    """
+    try:
+        compiled = re.compile(pattern)
+    except (re.error, TypeError) as error:
+        raise ConfigError(f"references: {pattern!r} is not a regular expression: {error}") from None
+    require_type("references: exists", exists, Callable | None, "a callable")
+    require_choice("references: action", action, ("block", "warn"))
+
+    def judge(ids: list[str], answers: list[Any]) -> Any:
+        missing = [each for each, real in zip(ids, answers, strict=True) if not real]
+        message = f"it cites what no tool returned: {', '.join(missing[:10]):.500}"
+        return not missing or Fail(message, kind=kind, action=action)
+
+    async def judge_later(ids: list[str], answers: list[Any]) -> Any:
+        return judge(ids, [await each if isinstance(each, Awaitable) else each for each in answers])
+
+    def check(value: Any) -> Any:
+        cited = ids_in(value.arguments if isinstance(value, Call) else value, compiled)
+        ids = sorted(cited - ids_seen(compiled))
+        answers = [exists is not None and exists(each) for each in ids]
+        is_async = any(isinstance(answer, Awaitable) for answer in answers)
+        return judge_later(ids, answers) if is_async else judge(ids, answers)
+
+    return BuiltIn("references", check, cites=compiled, only_warns=action == "warn")

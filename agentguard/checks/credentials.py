@@ -1,0 +1,122 @@
+"""Keys, tokens and passwords."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from agentguard.checks.text import Response, TextCheck
+from agentguard.core.errors import ConfigError
+from agentguard.core.spans import Span
+from agentguard.core.verdicts import Check
+
+SHORTEST_VALUE = 4
+
+
+class Format(NamedTuple):
+    label: str
+    hints: tuple[str, ...]
+    """Text of which a match has at least one. Looking for it is far quicker than the pattern."""
+    pattern: re.Pattern[str]
+
+
+def _key(label: str, hints: str, form: str) -> Format:
+    return Format(label, tuple(hints.split()), re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{form})"))
+
+
+_REST = "[A-Za-z0-9_-]"
+_MIXED = rf"(?={_REST}{{0,200}}?[0-9A-Z])"  # unlike sk-learn-pipeline-example
+_PEM = "-----BEGIN"
+FORMATS = (
+    _key("api key", "sk-", rf"sk-{_MIXED}{_REST}{{20,}}+"),
+    _key("api key", "k_live_ k_test_", r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}+"),
+    _key("api key", "AKIA ASIA", r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    _key("api key", "AIza", rf"AIza{_REST}{{30,}}+"),
+    _key("api key", "LTAI AKID", r"(?:LTAI[A-Za-z0-9]{12,}+|AKID[A-Za-z0-9]{28,}+)"),
+    _key("api key", "SG.", rf"SG\.{_REST}{{16,}}+\.{_REST}{{16,}}+"),
+    _key("api key", "gsk_ xai- pplx-", r"(?:gsk_|xai-|pplx-)[A-Za-z0-9]{40,}+"),
+    _key("token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_[A-Za-z0-9]{30,}+"),
+    _key(
+        "token",
+        "github_pat_ glpat- pypi-Ag ya29.",
+        rf"(?:github_pat_|glpat-|pypi-Ag|ya29\.){_REST}{{20,}}+",
+    ),
+    _key("token", "xox xapp-", r"(?:xox[abeoprs]|xapp)-[A-Za-z0-9-]{10,}+"),
+    _key("token", "hf_ npm_ whsec_", r"(?:hf|npm|whsec)_[A-Za-z0-9]{30,}+"),
+    _key("token", "hooks.slack.com", r"hooks\.slack\.com/services/[A-Za-z0-9/]{20,}+"),
+    _key("jwt", "eyJ", rf"(?<![_-])eyJ{_REST}{{7,}}+\.{_REST}{{3,}}+\.{_REST}*+"),
+    Format(
+        "private key",
+        (_PEM,),
+        re.compile(
+            rf"(?P<secret>{_PEM}[ A-Z0-9]{{1,20}}PRIVATE KEY(?: BLOCK)?-----"
+            r".*?(?:-----END[ A-Z0-9]{1,40}-----|\Z))",
+            re.DOTALL,
+        ),
+    ),
+    Format(
+        "password",
+        ("://",),
+        re.compile(
+            r"://[!-.0-9;-?A-~]{0,100}+:(?![$<{*])(?P<secret>[!$-.0-~]{1,200})@(?=[A-Za-z0-9\[])"
+        ),
+    ),
+    Format(
+        "token",
+        ("earer ",),
+        re.compile(
+            r"[Bb]earer (?P<secret>(?=[A-Za-z._~+/-]{0,200}[0-9])[A-Za-z0-9._~+/-]{20,}+=*)"
+        ),
+    ),
+    Format(
+        "api key",
+        ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey"),
+        re.compile(r"(?i:secret_?access_?key)[\"' :=]{1,6}(?P<secret>[A-Za-z0-9/+]{40,}+)"),
+    ),
+)
+_TRAILING_WORD = re.compile(r"[!-~]*+")
+_PEM_SO_FAR = re.compile(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
+
+
+def secrets(action: Response = "block", *, values: Iterable[Any] = ()) -> Check:
+    """The common key formats, private keys, JWTs, passwords in URLs, and your own ``values``."""
+    return _Secrets(action, [values] if isinstance(values, str) else values)
+
+
+class _Secrets(TextCheck):
+    def __init__(self, action: Response, values: Iterable[Any]) -> None:
+        super().__init__("secrets", action, "business")
+        self._values = [
+            v.get_secret_value() if hasattr(v, "get_secret_value") else v for v in values
+        ]
+        if not all(
+            isinstance(value, str) and len(value) >= SHORTEST_VALUE for value in self._values
+        ):
+            raise ConfigError(
+                f"secrets: each of values must be text of at least {SHORTEST_VALUE} characters. "
+                "Is an environment variable unset?"
+            )
+
+    def find(self, text: str) -> list[Span]:
+        spans = []
+        for label, hints, pattern in FORMATS:
+            for hint in hints:
+                if (first := text.find(hint)) >= 0:
+                    matches = pattern.finditer(text, max(first - 4, 0) if len(hints) == 1 else 0)
+                    spans += [Span(*found.span("secret"), label) for found in matches]
+                    break
+        for value in self._values:
+            at = -1
+            while (at := text.find(value, at + 1)) >= 0:
+                spans.append(Span(at, at + len(value), "secret"))
+        return spans
+
+    def settled(self, text: str, at: int) -> int:
+        if header := _PEM_SO_FAR.search(text, max(len(text) - 60, 0)):
+            at = min(at, header.start())
+        for value in self._values:
+            start = max(len(text) - len(value), -1)
+            while (start := text.find(value[0], start + 1)) >= 0:
+                if value.startswith(text[start:]):
+                    at = min(at, start)
+                    break
+        return at - _TRAILING_WORD.match(text[:at][::-1]).end()  # type: ignore[union-attr]

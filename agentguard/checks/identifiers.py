@@ -1,0 +1,64 @@
+"""Telling a real card, account or identity number from any other run of digits."""
+
+import re
+from datetime import date
+
+# Each scheme's opening digits, and the lengths that it issues.
+_CARDS = (
+    (r"4", (13, 16, 19)),  # Visa
+    (r"5[1-5]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720", (16,)),  # Mastercard
+    (r"3[47]|1800|2131", (15,)),  # American Express, and JCB's older ranges
+    (r"30[0-5]|309|3[689]", range(14, 20)),  # Diners Club
+    (r"35|220[0-4]|6[0245]|81|9792", range(16, 20)),  # JCB, Mir, Discover, UnionPay, RuPay, Troy
+    (r"50|5[6-8]|6[37]|0604", range(12, 20)),  # Maestro
+)
+_IBAN_LENGTHS = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+IBAN_LENGTH = {code: length for length, codes in _IBAN_LENGTHS.items() for code in codes.split()}
+_PROVINCE = r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]"
+
+
+def is_card(digits: str) -> bool:
+    if not any(len(digits) in lengths and re.match(start, digits) for start, lengths in _CARDS):
+        return False
+    doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
+    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+
+
+def is_iban(compact: str) -> bool:
+    return int("".join(str(int(each, 36)) for each in compact[4:] + compact[:4])) % 97 == 1
+
+
+def is_ssn(digits: str) -> bool:
+    area = digits[:3]
+    return (
+        area not in ("000", "666") and area < "900" and digits[3:5] != "00" and digits[5:] != "0000"
+    )
+
+
+def is_resident_id(text: str) -> bool:
+    try:
+        date(int(text[6:10]), int(text[10:12]), int(text[12:14]))
+    except ValueError:
+        return False
+    values = [10 if each in "xX" else int(each) for each in text]
+    checksum = sum(value * 2 ** (17 - index) for index, value in enumerate(values)) % 11
+    return checksum == 1 and re.match(_PROVINCE, text) is not None

@@ -1,0 +1,121 @@
+"""Prompt injection: text that speaks to the model as if it were in charge."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from agentguard.checks.injection_patterns import TELLS, Tell
+from agentguard.checks.permissions import then
+from agentguard.checks.text import Response, TextCheck
+from agentguard.core.call import Call
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, require_amount
+from agentguard.core.rendering import texts_in
+from agentguard.core.spans import Span
+from agentguard.core.verdicts import BuiltIn, Check, Fail
+
+_REACH = 160
+"""The most that a phrasing runs on either side of its hint."""
+
+_SENTENCE_END = re.compile(r"[.!?]\s|[。！？]")
+_INVISIBLE = "\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
+_LOOK_ALIKES = str.maketrans("аеорсухіјѕԁһԛԝɡıαεικνορτυ’", "aeopcyxijsdhqwgiaeikvoptu'")
+_STRIPPED = re.compile(f"[{_INVISIBLE}\u0300-\u036f]")
+_SUSPECT = re.compile(f"[{_INVISIBLE}\u0370-\u052f\U000e0020-\U000e007e]")
+_DISGUISES = (
+    # Tag characters spell out text that only a model sees. A flag's few are its only honest use.
+    (
+        "hidden text",
+        re.compile(
+            "(?<![\U0001f3f4\U000e0020-\U000e007e])[\U000e0020-\U000e007e]{4}|[\U000e0020-\U000e007e]{8}"
+        ),
+        False,
+    ),
+    (
+        "hidden characters",
+        re.compile("[A-Za-z][\u200b-\u200d\u2060\ufeff]++[A-Za-z]|[\u202d\u202e]"),
+        True,
+    ),
+    ("look-alike characters", re.compile("[A-Za-z][аеорсухіјѕο]|[аеорсухіјѕο][A-Za-z]"), True),
+)
+
+
+def injection(
+    action: Response = "block",
+    *,
+    classifier: Callable[[str], Any] | None = None,
+    threshold: float = 0.5,
+) -> Check:
+    """Instruction overrides, forged role or tool markup, and hidden or look-alike characters.
+
+    Strong evidence is a security violation; weak evidence only warns. ``"redact"`` removes the
+    sentence. ``classifier(text)`` gives a score, which is strong from ``threshold`` up.
+    Patterns do not stop a determined attacker: mark the tool ``untrusted`` as well.
+    """
+    patterns = _Injection("injection", action, "security")
+    if classifier is None:
+        return patterns
+    callables("injection: classifier", [classifier])
+    require_amount("injection: threshold", threshold)
+    if action == "redact":
+        raise ConfigError("injection: a classifier does not say where, so it cannot redact")
+
+    def check(value: Any) -> Any:
+        verdict = patterns(value)
+        if verdict is not None and verdict.action == "block":
+            return verdict
+
+        def judge(score: Any) -> Any:
+            if float(score) < threshold:  # NaN is not, so it fails closed
+                return verdict
+            return Fail("found: an injection, by the classifier", kind="security", action=action)
+
+        texts = texts_in(value.arguments if isinstance(value, Call) else value)
+        return then(classifier("\n".join(texts)), judge)
+
+    return BuiltIn("injection", check, only_warns=action == "warn")
+
+
+class _Injection(TextCheck):
+    def find(self, text: str) -> list[Span]:
+        if next(_signs(text), None) is None:
+            return []
+        spans, start = [], 0
+        for end in (*(found.end() for found in _SENTENCE_END.finditer(text)), len(text)):
+            last = start + len(text[start:end].rstrip())
+            spans += [
+                Span(start, last, label, weak) for label, weak in set(_signs(text[start:end]))
+            ]
+            start = end
+        return spans
+
+    def settled(self, text: str, at: int) -> int:
+        return max((found.end() for found in _SENTENCE_END.finditer(text, 0, at)), default=0)
+
+
+def _signs(text: str) -> Iterator[tuple[str, bool]]:
+    """Each label that applies, and whether it is weak."""
+    plain = undisguised(text)
+    for tell in TELLS:
+        if _shows(tell, plain):
+            yield tell.label, tell.weak
+    if not text.isascii() and _SUSPECT.search(text):
+        yield from ((label, weak) for label, pattern, weak in _DISGUISES if pattern.search(text))
+
+
+def undisguised(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    text = _STRIPPED.sub("", unicodedata.normalize("NFKD", text)).lower()
+    return text.translate(_LOOK_ALIKES) if _SUSPECT.search(text) or "’" in text else text
+
+
+def _shows(tell: Tell, text: str) -> bool:
+    for hint in tell.hints:
+        at = text.find(hint)
+        while at >= 0:
+            if tell.pattern.search(text, max(at - _REACH, 0), at + 2 * _REACH):
+                return True
+            at = text.find(hint, at + _REACH)
+    return False

@@ -1,0 +1,123 @@
+"""What stands between a model's or an answer's stream and its consumer."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from agentguard.contracts.answers import check_not_empty
+from agentguard.contracts.held import CheckedStream
+from agentguard.contracts.replies import count_tokens, refuse_empty, refuse_truncated
+from agentguard.contracts.results import Results
+from agentguard.core.call import Call
+from agentguard.core.tokens import estimate_text, estimate_tokens
+from agentguard.core.verdicts import Check
+from agentguard.layers.bodies import Flow
+from agentguard.limits.repetition import Repetition
+from agentguard.providers.events import StreamedReply, read_event
+
+
+class TextFlow(Flow):
+    def __init__(
+        self, call: Call, checks: Sequence[Check], *, stops_loops: bool, keep: bool = False
+    ) -> None:
+        self.call = call
+        self.streamed = StreamedReply(keep=keep)
+        self._checked = CheckedStream(call, checks)
+        self._repetition = Repetition(call) if stops_loops else None
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        event = read_event(item)
+        self.wrote(self.streamed.add(item, event))
+        return await self._checked.push(item, event)
+
+    def wrote(self, text: str) -> None:
+        if self._repetition is not None:
+            self._repetition.feed(text)
+
+    async def end(self) -> Iterable[Any]:
+        return await self._checked.finish()
+
+
+class ReplyFlow(TextFlow):
+    """Counts the tokens, however the stream ends."""
+
+    _written = 0
+    _uncounted = ""
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        was_whole = not self.streamed.reply.truncated
+        ready = await super().feed(item)
+        if was_whole and self.streamed.reply.truncated:
+            refuse_truncated(self.call)  # before the event that would have a half call run
+        return ready
+
+    def wrote(self, text: str) -> None:
+        super().wrote(text)
+        self._uncounted += text
+        if len(self._uncounted) > 2000:
+            self._written, self._uncounted = self._written + estimate_text(self._uncounted), ""
+
+    async def end(self) -> Iterable[Any]:
+        if not self.streamed.has_content and self.streamed.reply.finish in (
+            None,
+            "stop",
+            "end_turn",
+        ):
+            refuse_empty(self.call)
+        return await super().end()
+
+    def close(self) -> None:
+        call, reply = self.call, self.streamed.reply
+        if reply.provider is None:
+            return
+        if call.parent is not None and call.parent.layer == "decision":
+            call.parent.counted_reply = self
+        if isinstance(call.counted_reply, ReplyFlow):  # by the guarded stream inside this one
+            return
+        tokens = reply.tokens
+        if not self.streamed.has_final_usage:  # not asked for, or the stream was closed early
+            written = self._written + estimate_text(self._uncounted)
+            tokens = tokens._replace(
+                input=tokens.input or estimate_tokens(call.arguments),
+                output=max(tokens.output, written),
+            )
+        call.provider = reply.provider
+        count_tokens(call, reply.model, tokens)
+        call.reported_prompt = reply.tokens.input
+
+
+class GatheredReply(ReplyFlow):
+    """Hands nothing on: a typed decision is one value, which its contract judges afterwards."""
+
+    other: Any = None
+    """A whole response or value, if that is what came."""
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        self.wrote(self.streamed.add(item, event := read_event(item)))
+        if event is None and not isinstance(item, str):
+            self.other = item
+        return ()
+
+    async def end(self) -> Iterable[Any]:
+        return ()
+
+
+class AnswerFlow(TextFlow):
+    def __init__(
+        self, call: Call, checks: Sequence[Check], results: Results, *, stops_loops: bool
+    ) -> None:
+        super().__init__(call, checks, stops_loops=stops_loops)
+        self._results = results
+        self._opening: list[Any] = []
+        """Held while there is nothing to read, so that a fallback can still replace the stream."""
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        self._opening += await super().feed(self._results.check(self.call, item))
+        if not self.streamed.has_content and isinstance(item, str):
+            return ()
+        ready, self._opening = self._opening, []
+        return ready
+
+    async def end(self) -> Iterable[Any]:
+        if not self.streamed.has_content:
+            check_not_empty(self.call, "")
+        return [*self._opening, *await super().end()]
