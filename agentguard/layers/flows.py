@@ -5,7 +5,8 @@ from typing import Any
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
-from agentguard.layers.bodies import Body, Flow
+from agentguard.layers.bodies import Body
+from agentguard.layers.sources import Flow
 from agentguard.resilience.timeout import Deadline
 
 Accept = Callable[[Call, Any], Awaitable[Any]]

@@ -10,7 +10,7 @@ from agentguard.contracts.results import Results
 from agentguard.core.call import Call
 from agentguard.core.tokens import estimate_text, estimate_tokens
 from agentguard.core.verdicts import Check
-from agentguard.layers.bodies import Flow
+from agentguard.layers.sources import Flow
 from agentguard.limits.repetition import Repetition
 from agentguard.providers.events import StreamedReply, read_event
 
