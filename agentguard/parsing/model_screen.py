@@ -45,9 +45,17 @@ def _refer(shape: Shape | None) -> Schema:
 def _describe(shape: Shape) -> Schema:
     inner = _refer(shape.inner)
     match shape.kind:
-        case "any":  # a type is named because infinity, which 1e999 becomes, has none
-            every = ["string", "number", "object", "array", "boolean", "null"]
-            return {"type": every, "items": inner, "additionalProperties": inner}
+        case "any":  # each type apart, because infinity, which 1e999 becomes, is none of them
+            containers = [
+                {"type": "object", "additionalProperties": inner},
+                {"type": "array", "items": inner},
+            ]
+            return {
+                "anyOf": [
+                    *(_LEAVES[k] for k in ("string", "number", "boolean", "null")),
+                    *containers,
+                ]
+            }
         case "choice":
             plain = [each for each in shape.choices if isinstance(each, str | int | None)]
             return {"enum": plain} if plain else _NEVER
