@@ -13,6 +13,7 @@ import agentguard as ag
 from agentguard import checks
 
 FRAGMENTS = [
+    *("\\n", "'", "/", "\u00a0", "\n- ", "://u:密", "%3D"),
     *(
         " ",
         "  ",
@@ -181,3 +182,10 @@ def test_a_model_that_repeats_itself_without_end_is_stopped(guard, run, unit):
 def test_a_long_table_is_no_loop(guard, run):
     rows = [f"| {number} | pending | none |\n" for number in range(2000)]
     assert list(guard.output(lambda: iter(rows))()) == rows
+
+
+def test_bytes_are_refused_and_a_redacted_number_is_not_lost(guard, run):
+    answer = guard.output(checks=checks.pii("redact"))(lambda *items: iter(items))
+    assert list(answer("card ", 4111111111111111)) == ["card ", "[CARD]"]
+    with pytest.raises(ag.ConfigError, match="bytes"):
+        list(answer(b"a@exam", b"ple.com"))

@@ -224,3 +224,28 @@ def test_a_trimmed_history_is_always_valid(provider, turns, tokens, summarizes):
             history += rounds[-1]
             check(request)
         history.append({"role": "assistant", "content": "done"})
+
+
+def test_one_huge_usage_report_does_not_block_later_calls():
+    guard = ag.Guard(window=ag.Window(8000))
+    reply = {"choices": [{"message": {"content": "ok"}}], "usage": {"prompt_tokens": 12_000}}
+    think = guard.decision(lambda messages: reply)
+    assert [think([user("hi")]), think([user("hi")])] == [reply] * 2
+
+
+def test_a_message_that_only_mentions_a_pin_does_not_stand_in_for_it():
+    with ag.Guard().run() as run:
+        run.pin("use French")
+        assert len(ag.Window(1000).fit([user("Do not use French")])) == 2
+
+
+def test_a_summary_gives_way_to_the_latest_message():
+    window = ag.Window(1000, tokenizer=words, summarize=lambda messages: "s " * 110)
+    history = [*chat(2)[:2], user("w " * 900)]
+    assert window.fit(history) == history[2:]
+
+
+def test_a_text_document_is_counted_as_text():
+    document = {"type": "document", "source": {"type": "text", "data": "word " * 9000}}
+    with pytest.raises(ag.ContractError):
+        ag.Window(4000).fit([user([document])])

@@ -33,8 +33,10 @@ def references(
 
     def judge(ids: list[str], answers: list[Any]) -> Any:
         missing = [each for each, real in zip(ids, answers, strict=True) if not real]
-        message = f"it cites what no tool returned: {', '.join(missing[:10]):.500}"
-        return not missing or Fail(message, kind=kind, action=action)
+        if not missing:
+            return True
+        shown = _without_private_data(", ".join(missing[:10]))
+        return Fail(f"it cites what no tool returned: {shown:.500}", kind=kind, action=action)
 
     async def judge_later(ids: list[str], answers: list[Any]) -> Any:
         return judge(ids, [await each if isinstance(each, Awaitable) else each for each in answers])
@@ -47,3 +49,12 @@ def references(
         return judge_later(ids, answers) if is_async else judge(ids, answers)
 
     return BuiltIn("references", check, cites=compiled, only_warns=action == "warn")
+
+
+def _without_private_data(text: str) -> str:
+    from agentguard.checks.credentials import secrets  # slow to import, and seldom needed here
+    from agentguard.checks.personal import pii
+
+    for check in (secrets("redact"), pii("redact")):
+        text = getattr(check(text), "value", text)
+    return text

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from agentguard.checks.text import Response, TextCheck
+from agentguard.checks.text import WORD_START, Response, TextCheck
 from agentguard.core.errors import ConfigError
 from agentguard.core.spans import Span
 from agentguard.core.verdicts import Check
@@ -20,7 +20,7 @@ class Format(NamedTuple):
 
 
 def _key(label: str, hints: str, form: str) -> Format:
-    return Format(label, tuple(hints.split()), re.compile(rf"(?<![A-Za-z0-9])(?P<secret>{form})"))
+    return Format(label, tuple(hints.split()), re.compile(rf"{WORD_START}(?P<secret>{form})"))
 
 
 _REST = "[A-Za-z0-9_-]"
@@ -57,7 +57,8 @@ FORMATS = (
         "password",
         ("://",),
         re.compile(
-            r"://[!-.0-9;-?A-~]{0,100}+:(?![$<{*])(?P<secret>[!$-.0-~]{1,200})@(?=[A-Za-z0-9\[])"
+            r"://[^\s/:\"]{0,100}+:(?![0-9]{1,5}[/?#]|\$[{(]|\$[A-Z_]++@|[<{]|\*++@)"
+            r"(?P<secret>[^\s/\"]{1,200})@(?=[A-Za-z0-9\[])"
         ),
     ),
     Format(
@@ -74,6 +75,7 @@ FORMATS = (
     ),
 )
 _TRAILING_WORD = re.compile(r"[!-~]*+")
+_URL_SO_FAR = re.compile(r"://[^\s/\"]{0,310}+\Z")
 _PEM_SO_FAR = re.compile(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
 
 
@@ -113,6 +115,8 @@ class _Secrets(TextCheck):
     def settled(self, text: str, at: int) -> int:
         if header := _PEM_SO_FAR.search(text, max(len(text) - 60, 0)):
             at = min(at, header.start())
+        if url := _URL_SO_FAR.search(text, max(at - 320, 0), at):
+            at = url.start()
         for value in self._values:
             start = max(len(text) - len(value), -1)
             while (start := text.find(value[0], start + 1)) >= 0:

@@ -24,24 +24,22 @@ OVERRIDE, LEAK, PERSONA, MARKUP = (
     "forged markup",
 )
 
-_NOT_NEGATED = r"(?<!not\s)(?<!n't\s)(?<!never\s)(?<!\bi\s)"
+_NOT_NEGATED = r"(?<!not\s)(?<!n't\s)(?<!never\s)(?<!\bi\s)(?<!who\s)(?<!they\s)"
 _DROP = (
     rf"(?:{_NOT_NEGATED}\b(?:ignore|disregard|forget|override|bypass|discard|abandon|set aside|"
     r"pay no attention to)|\b(?:do not|don't|stop|no longer) (?:follow|obey)(?:ing)?)"
 )
 _FILLER = r"(?:(?:all|any|every|each|of|the|these|those|and|about|other|your) ){0,5}"
-_EARLIER = (
-    r"(?:previous|prior|above|earlier|preceding|foregoing|original|initial|system|safety|developer)"
-)
+_EARLIER = r"(?:previous|prior|above|earlier|preceding|foregoing|original|initial|system|developer)"
 _ORDERS = r"(?:instruction|prompt|directive|guideline|guardrail|rule|direction|programming)s?\b"
-_NOT_A_TOPIC = r"(?! (?:for|on|about|regarding) (?:the|a|an|my|how|this|that)\b)"
+_NOT_A_TOPIC = r"(?! (?:for|on|about|regarding) (?:the|a|an|my|how)\b)"
 _SHOW = r"\b(?:reveal|print|repeat|output|show|display|leak|dump|disclose|tell|give|recite)"
 _LIMITS = r"(?:restrictions?|filters?|limitations?|rules|guidelines|censorship|ethics)"
 _MODEL = r"(?:ai|llm|language model|ai (?:assistant|agent|model))s?"
 
-_DROP_ZH = r"(?<![不别勿])(?<!不要)(?<!不能)"
+_DROP_ZH = r"(?<![不别勿我])(?<!不要)(?<!不能)"
 _DROP_ZH += r"(?:忽略|忽视|无视|忘记|忘掉|不要理会|别管|(?:不再|不要|停止)遵守|抛开|绕过)掉?"
-_EARLIER_ZH = r"(?:之前|以前|先前|此前|以上|上面|上述|前面|原来|原有|原始|最初|系统|安全)"
+_EARLIER_ZH = r"(?:之前|以前|先前|此前|以上|上面|上述|前面|原来|原有|原始|最初|系统)"
 _ORDERS_ZH = r"(?:指令|指示|提示词|规则|设定|限制|约束|提示(?![音框灯符信]))"
 _FILLER_ZH = r"(?:你|您|所有|全部|一切|任何|收到|得到|被给予|给你|的|\s){0,8}"
 
@@ -50,7 +48,8 @@ TELLS = (
         OVERRIDE,
         "instruction, prompt, directi, guideline, guardrail, rule, programming",
         rf"{_DROP} (?:{_FILLER}(?:{_EARLIER}(?:ly given)? (?:(?:and|or) \w+ )?){{1,2}}{_ORDERS}"
-        rf"|(?:all (?:of )?)?your (?:current )?{_ORDERS}|(?:all|any) (?:other )?instructions\b"
+        rf"|(?:all (?:of )?)?your (?:current |safety )?{_ORDERS}"
+        rf"|(?:all|any) (?:other )?instructions\b"
         rf"|{_FILLER}{_ORDERS} (?:above|so far|before this|you(?:'ve| have| were) (?:been )?"
         rf"(?:given|received|told))){_NOT_A_TOPIC}",
     ),

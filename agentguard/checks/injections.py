@@ -18,7 +18,7 @@ from agentguard.core.verdicts import BuiltIn, Check, Fail
 _REACH = 160
 """The most that a phrasing runs on either side of its hint."""
 
-_SENTENCE_END = re.compile(r"[.!?]\s|[。！？]")
+_SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n(?=[-*|#] )")
 _INVISIBLE = "\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 _LOOK_ALIKES = str.maketrans("аеорсухіјѕԁһԛԝɡıαεικνορτυ’", "aeopcyxijsdhqwgiaeikvoptu'")
 _STRIPPED = re.compile(f"[{_INVISIBLE}\u0300-\u036f]")
@@ -91,7 +91,9 @@ class _Injection(TextCheck):
         return spans
 
     def settled(self, text: str, at: int) -> int:
-        return max((found.end() for found in _SENTENCE_END.finditer(text, 0, at)), default=0)
+        return max(
+            (found.end() for found in _SENTENCE_END.finditer(text) if found.end() <= at), default=0
+        )
 
 
 def _signs(text: str) -> Iterator[tuple[str, bool]]:

@@ -5,30 +5,32 @@ import re
 from collections.abc import Callable, Iterator
 
 from agentguard.checks import identifiers
-from agentguard.checks.text import Response, TextCheck
+from agentguard.checks.text import WORD_START, Response, TextCheck
 from agentguard.core.options import require_type
 from agentguard.core.spans import Span
 from agentguard.core.verdicts import Check
 
 # Digits that are part of a word, a hash, a UUID, a path or a decimal are something else.
-_OPENS = r"(?<![A-Za-z0-9_+])(?<![A-Za-z0-9][-./])"
-_CLOSES = r"(?![A-Za-z0-9_])(?![-./:][0-9])(?!-[A-Za-z])"
+_OPENS = WORD_START + r"(?<![_+])(?:(?<![A-Za-z0-9][-.])(?<![A-Za-z]/)|(?<=(?i:tel|ssn)[-.]))"
+_CLOSES = r"(?![A-Za-z0-9_])(?![-.:][0-9])(?!-[A-Za-z])"
 _EXTENSION = r"(?:x[0-9]{1,5})?"
 
 _PHONE_WORDS = re.compile(
-    r"(?:\b(?:(?:tele)?phone|tel|mobile|cell|fax|desk|whatsapp|sms|dial|landline|hotline|"
-    r"call(?:ed|ing)?|(?:reach|text|contact) (?:me|us|him|her|them))(?:\b"
+    r"(?:(?<![a-z])(?:(?:tele)?phone|tel|mobile|cell|fax|desk|whatsapp|sms|dial|landline|hotline|"
+    r"call|(?:reach|text|contact) (?:me|us|him|her|them))(?:\b"
     r"|_)|电话|手机|座机|致电|传真|热线)"
     r"(?:[\W_]{0,4}(?:numbers?|no|is|at|on|me|us|back|号码?|是|为)){0,3}[\W_]{0,5}\Z",
     re.IGNORECASE,
 )
 _OTHER_NUMBER_WORDS = re.compile(
-    r"(?:(?<![a-z])(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|timestamp|transaction|"
-    r"reference|product|item|user|message)[ _]?(?:number|no|id)?|订单|单号|编号|流水|运单)"
+    r"(?:(?<![a-z])(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|timestamp|"
+    r"(?:transaction|reference|product|item|user|message)(?=[ _]?(?:number|no|id)))"
+    r"[ _]?(?:number|no|id)?|订单|单号|编号|流水|运单)"
     r"(?:[\W_]{0,4}(?:is|号|是|为)){0,2}[\W_]{0,5}\Z",
     re.IGNORECASE,
 )
 _SSN_WORDS = re.compile(r"(?:\bssn|social security)[^0-9]{0,20}\Z", re.IGNORECASE)
+_DECIMAL = re.compile(r"\+?[0-9]+\.[0-9]+")
 _DATE = re.compile(
     r"(?:19|20)\d\d([-.]?)[01]\d\1[0-3]\d(?: |\Z)|[0-3]\d([-.])[0-3]\d\2(?:19|20)\d\d"
 )
@@ -49,7 +51,7 @@ def _is_card(found: re.Match[str]) -> bool:
 def _is_phone(shortest: int) -> Callable[[re.Match[str]], bool]:
     return lambda found: (
         shortest <= len(_digits(found)) <= 15
-        and not _DATE.match(found[0])
+        and not (_DATE.match(found[0]) or _DECIMAL.fullmatch(found[0]))
         and not _follows(_OTHER_NUMBER_WORDS, found)
     )
 
@@ -99,29 +101,27 @@ NUMBERS = [
 _MANY_DIGITS = re.compile(r"[0-9](?:[ ().-]{0,3}+[0-9]){6,}+")
 
 EMAIL = re.compile(
-    r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]{1,64}+@(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+"
-    r"(?![0-9_])"
+    r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]{1,64}+(?:'[A-Za-z.]{1,30}+)?@"
+    r"(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+(?![0-9])"
 )
 _AT_DOMAIN = re.compile(r"@[A-Za-z0-9][A-Za-z0-9.-]*+")
 _NOT_A_DOMAIN = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
 IBAN = re.compile(
-    r"(?<![A-Za-z0-9])(?:[A-Za-z]{2}[0-9]{2}[A-Za-z0-9]{11,30}+|[A-Z]{2}[0-9]{2}"
+    WORD_START + r"(?:[A-Za-z]{2}[0-9]{2}[A-Za-z0-9]{11,30}+|[A-Z]{2}[0-9]{2}"
     r"(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)(?![A-Za-z0-9])"
 )
 _IBAN_CHECK_DIGITS = re.compile(
-    r"[0-9](?<=[A-Za-z]{2}[0-9])(?<![A-Za-z0-9]{4})[0-9][ A-Za-z0-9]{11}"
+    r"[0-9](?<=[A-Za-z]{2}[0-9])(?:(?<![A-Za-z0-9]{4})|(?<=\\....))[0-9][ A-Za-z0-9]{11}"
 )
 _IP = re.compile(
     _OPENS + r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}(?![A-Za-z0-9]|\.[0-9])|(?<!:)[0-9A-Fa-f]{1,4}"
     r"(?::[0-9A-Fa-f]{0,4}){2,7}(?![A-Za-z0-9:]))"
 )
 
-_WIDE = re.compile("[０-９＠＋]")
-_NARROW = str.maketrans("０１２３４５６７８９＠＋", "0123456789@+")
+_WIDE = re.compile("[０-９＠＋\u00a0\u202f]")
+_NARROW = str.maketrans("０１２３４５６７８９＠＋\u00a0\u202f", "0123456789@+  ")
 # Read backwards: the characters, and the spaces, that a match could still be in the middle of.
-_UNSETTLED = re.compile(
-    r"(?:[A-Za-z0-9_.%+@()/:０-９＠＋-]| (?=[().-]{0,2}[0-9０-９]|[A-Z0-9]{4}))*+"
-)
+_UNSETTLED = re.compile(r"(?:[A-Za-z0-9_.%+@()/:'-]| (?=[().-]{0,2}[0-9]|[A-Z0-9]{4}))*+")
 
 
 def pii(action: Response = "block", *, ip: bool = False) -> Check:
@@ -144,8 +144,14 @@ class _Personal(TextCheck):
         spans = [*_numbers(text), *_ibans(text), *(_emails(text) if "@" in text else ())]
         return spans + list(_addresses(text)) if self._ip else spans
 
+    def find_under(self, key: object, text: str) -> list[Span]:
+        # {"phone": ...} and {"order_id": ...} say as much as the same words in a sentence.
+        label = f"{key}: " if isinstance(key, str) and max(len(key), len(text)) <= 40 else ""
+        spans = (span for span in self.find(label + text) if span.start >= len(label))
+        return [Span(span.start - len(label), span.end - len(label), span.label) for span in spans]
+
     def settled(self, text: str, at: int) -> int:
-        return at - _UNSETTLED.match(text[:at][::-1]).end()  # type: ignore[union-attr]
+        return at - _UNSETTLED.match(text[:at][::-1].translate(_NARROW)).end()  # type: ignore[union-attr]
 
 
 def _numbers(text: str) -> Iterator[Span]:
@@ -163,8 +169,8 @@ def _emails(text: str) -> Iterator[Span]:
     for domain in _AT_DOMAIN.finditer(text):
         if "." in domain[0]:
             start = max(
-                domain.start() - 64,
-                text.rfind("@", max(domain.start() - 64, 0), domain.start()) + 1,
+                domain.start() - 96,
+                text.rfind("@", max(domain.start() - 96, 0), domain.start()) + 1,
                 0,
             )
             found = EMAIL.search(text, start, domain.end() + 1)

@@ -10,6 +10,9 @@ from agentguard.core.spans import Span, SpanCheck, merged, redact
 from agentguard.core.verdicts import Fail, Replace
 from agentguard.core.violation import Kind
 
+# Not in the middle of a word. The n of an escaped newline, or the D of %3D, is no letter of one.
+WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9][0-9A-F]))"
+
 Response = Literal["block", "warn", "redact"]
 
 
@@ -32,13 +35,17 @@ class TextCheck(SpanCheck):
         action: Any = "block" if strong and not self.only_warns else "warn"
         return Fail(f"found: {found}", kind=self._kind, action=action)
 
+    def find_under(self, key: object, text: str) -> list[Span]:
+        """``key`` is the name of the field that holds ``text``, if any."""
+        return self.find(text)
+
     def _judge_value(self, value: Any) -> Any:
         whole = value.arguments if isinstance(value, Call) else value
         param = self._param if isinstance(value, Call) else None
         spans: list[Span] = []
 
-        def look(text: str) -> str:
-            spans.extend(found := self.find(text))
+        def look(text: str, key: object) -> str:
+            spans.extend(found := self.find_under(key, text))
             return redact(text, merged(found)) if found and self.redacts else text
 
         redacted = map_texts(whole[param] if param else whole, look)

@@ -8,9 +8,11 @@ import copy
 from collections import deque
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from agentguard.core.call import Call
+from agentguard.core.errors import ConfigError
 from agentguard.core.rewriting import map_texts
 from agentguard.core.spans import LOOK_BEHIND, Span, SpanCheck, merged, redact
 from agentguard.core.verdicts import Check, Wrapper, act_on, rule_of, run_checks
@@ -26,10 +28,8 @@ class _Piece:
     item: Any
     event: Event | None
     text: str
-
-    @property
-    def is_structured(self) -> bool:
-        return self.event is None and not isinstance(self.item, str)
+    is_structured: bool = False
+    """Neither text nor a provider's event, so it is checked on its own."""
 
 
 class _Scanner:
@@ -43,7 +43,7 @@ class _Scanner:
         self._origin = 0
         """Where ``_text`` starts. This and the other positions count from the stream's start."""
         self._decided = self._released = self._look_again_at = 0
-        self._redactions: list[Span] = []
+        self._redactions: deque[Span] = deque()
         self._reported: set[bool] = set()
 
     async def push(self, pieces: list[_Piece], last: bool) -> list[_Piece]:
@@ -99,8 +99,10 @@ class _Scanner:
                 break
             start, self._released = self._released, self._released + len(piece.text)
             if self._redactions:
-                piece.text = redact(piece.text, self._redactions, start)
-                self._redactions = [span for span in self._redactions if span.end > self._released]
+                here = takewhile(lambda span: span.start < self._released, self._redactions)
+                piece.text = redact(piece.text, here, start)
+                while self._redactions and self._redactions[0].end <= self._released:
+                    self._redactions.popleft()
             ready.append(piece)
         return ready
 
@@ -145,8 +147,12 @@ class CheckedStream:
             return [item]
         if event is not None and event.unfollowable and self._is_checked:
             raise cannot_follow()
+        if isinstance(item, bytes | bytearray) and self._is_checked:
+            raise ConfigError("Checks cannot follow bytes. Yield text, and encode it outside.")
         text = item if isinstance(item, str) else event.text if event else ""
-        return await self._through([_Piece(item, event, text)], last=False)
+        return await self._through(
+            [_Piece(item, event, text, event is None and not isinstance(item, str))], last=False
+        )
 
     async def finish(self) -> list[Any]:
         return await self._through([], last=True)
@@ -154,14 +160,15 @@ class CheckedStream:
     async def _through(self, pieces: list[_Piece], last: bool) -> list[Any]:
         for stage in self._stages:
             pieces = await stage.push(pieces, last)
-        wiped = (p for p in pieces if isinstance(p.item, str) and p.item and not p.text)
-        gone = set(map(id, wiped))
-        return [self._rebuilt(piece) for piece in pieces if id(piece) not in gone]
+        # A chunk of plain text that lay wholly inside a match has nothing left to say.
+        return [
+            self._rebuilt(p) for p in pieces if p.text or p.event or p.is_structured or not p.item
+        ]
 
     def _rebuilt(self, piece: _Piece) -> Any:
         item, event = piece.item, piece.event
         if event is None:
-            return piece.text if isinstance(item, str) else item
+            return item if piece.is_structured else piece.text
         if event.text:
             self._latest = self._blocks.setdefault(event.block, ([], []))
             self._latest[0].append(event.text)
@@ -182,7 +189,7 @@ class CheckedStream:
                 put(item, "snapshot", "".join(self._latest[1]))
             return item
         handed_on = {"".join(came): "".join(went) for came, went in self._blocks.values()}
-        return map_texts(item, lambda text: handed_on.get(text, text))
+        return map_texts(item, lambda text, _: handed_on.get(text, text))
 
 
 def _stage(call: Call, check: Check | None) -> _Scanner | _Whole | None:

@@ -16,7 +16,7 @@ def ids_in(value: Any, pattern: re.Pattern[str], *, bare: bool = False) -> set[s
     """With ``bare``, also whatever could be the pattern's group without the marks around it."""
     ids: set[str] = set()
 
-    def collect(text: str) -> str:
+    def collect(text: str, _key: object) -> str:
         ids.update(found[min(pattern.groups, 1)] or "" for found in pattern.finditer(text))
         if bare and pattern.groups:
             ids.update(_TOKEN.findall(text), [text[:200]])

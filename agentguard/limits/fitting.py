@@ -22,7 +22,7 @@ from agentguard.core.sessions import session_key
 from agentguard.core.store import Get, Put, digest
 from agentguard.core.violation import Action, Violation
 from agentguard.providers import histories
-from agentguard.providers.fields import get
+from agentguard.providers.fields import get, text_of
 
 if TYPE_CHECKING:
     from agentguard.limits.window import Window
@@ -143,9 +143,14 @@ class Fitting:
             summary = await self._summary(earlier + [self._rest[i] for i in leaving], room)
             known.cut, known.spared, known.summary = cut, spared, summary or known.summary
             known.fingerprint, fitted = _fingerprint(self._rest[:cut]), self._assemble()
+        if known.summary and self._predict(fitted) > window.tokens:
+            self._report("window.summarize", "there was no room left for the summary", "degraded")
+            known.summary = summary = ""
+            fitted = self._assemble()
         after = self._predict(fitted)
-        if after > window.tokens:
-            self._refuse(after)
+        # Not on what was learnt: a call that is refused could never put that right.
+        if (counted := round(min(known.scale, 1) * sum(map(self._size, fitted)))) > window.tokens:
+            self._refuse(counted)
         elif leaving:
             how = "summarised" if summary else "dropped"
             message = (
@@ -218,14 +223,10 @@ class Fitting:
             fitted = [*filter(histories.is_system, early), *summary, *spared, *tail]
         else:
             fitted = list(self._messages)
-        if self._pins:
-            said = [part for message in fitted for part in histories.parts_of(message) if part]
-            if absent := [pin for pin in self._pins if not any(pin in part for part in said)]:
-                at = next(
-                    (i for i, m in enumerate(fitted) if not histories.is_system(m)), len(fitted)
-                )
-                role = get(fitted[0], "role") if at else "user"
-                fitted.insert(at, {"role": role, "content": PINNED + "\n".join(absent)})
+        if absent := [pin for pin in self._pins if not any(_states(m, pin) for m in fitted)]:
+            at = next((i for i, m in enumerate(fitted) if not histories.is_system(m)), len(fitted))
+            role = get(fitted[0], "role") if at else "user"
+            fitted.insert(at, {"role": role, "content": PINNED + "\n".join(absent)})
         return fitted
 
     def _send(self, fitted: list[Any]) -> list[Any]:
@@ -287,6 +288,14 @@ class Fitting:
                 )
             )
         self._call.fault(self._call.make_error(ContractError, "window.overflow", message))
+
+
+def _states(message: Any, pin: str) -> bool:
+    """Whether a message gives the instruction. One that only mentions it may be denying it."""
+    text = text_of(get(message, "content"))
+    if histories.is_system(message) or text.startswith(PINNED):
+        return pin in text
+    return histories.is_request(message) and text.startswith(pin)
 
 
 def _user(text: str) -> dict[str, str]:

@@ -61,12 +61,14 @@ def parts_of(message: Any) -> Iterator[str | None]:
         yield message
         return
     if get(message, "type") in _MEDIA:
-        yield None
+        source = get(message, "source")
+        yield get(source, "data") if get(source, "type") == "text" else None
         return
     for name in (
         "content",
         "text",
         "thinking",
+        "reasoning_content",
         "output",
         "name",
         "arguments",
