@@ -112,57 +112,53 @@ def _judge_unknown(
 
 def _unwrapped(walk: Walk, value: Mapping[Any, Any], shape: Shape, path: Path) -> Any:
     """What a wrapper key or a call's envelope holds, fitted; or ``NOTHING`` if this is neither."""
-    if len(value) == 1:
-        kind, (key,) = "wrapper_key", value
-        if not isinstance(key, str) or not isinstance(walk.decoded(value[key]), dict | list):
-            return NOTHING
-        field, inside = (
-            shape.by_key.get(key) or shape.spellings.respelt(key),
-            walk.decoded(value[key]),
-        )
-        # A field's own name wraps the object only if the field comes again inside.
-        if changes_meaning(key) or (field and key not in inside):
-            return NOTHING
-        for meant in [field] if field else shape.spellings.mistyped(key):
-            if meant.shape.takes("any", "map", "record", "array"):
-                return NOTHING
-            if meant.shape.takes("string") and isinstance(value[key], str):
-                return NOTHING
-    elif 2 <= len(value) <= 4 and not value.keys() <= shape.by_key.keys():
-        kind, key = "envelope", _arguments_key(walk, value, shape)
-        if key is None:
-            return NOTHING
-    else:
-        return NOTHING
-
-    inside = walk.decoded(value[key])
-    if kind == "wrapper_key" and (not inside or not shape.fields):
+    is_wrapper = len(value) == 1
+    key = _wrapper_key(walk, value, shape) if is_wrapper else _arguments_key(walk, value, shape)
+    if key is None:
         return NOTHING
     attempt = walk.trial(value[key], shape, path)
-    if attempt.problems and (kind == "wrapper_key" and not _has_known_key(inside, shape)):
+    if is_wrapper and attempt.problems and not _has_known_key(walk.decoded(value[key]), shape):
         return NOTHING
-    return walk.repaired(kind, path, walk.adopt(attempt))
+    return walk.repaired("wrapper_key" if is_wrapper else "envelope", path, walk.adopt(attempt))
+
+
+def _wrapper_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | None:
+    ((key, held),) = value.items()
+    inside = walk.decoded(held)
+    if not (isinstance(key, str) and isinstance(inside, dict | list) and inside and shape.fields):
+        return None
+    field = shape.by_key.get(key) or shape.spellings.respelt(key)
+    # A field's own name wraps the object only if the field comes again inside.
+    if changes_meaning(key) or (field and key not in inside):
+        return None
+    for meant in [field] if field else shape.spellings.mistyped(key):
+        holds_text = meant.shape.takes("string") and isinstance(held, str)
+        if holds_text or meant.shape.takes("any", "map", "record", "array"):
+            return None  # it may well be that field's value
+    return key
 
 
 def _arguments_key(walk: Walk, value: Mapping[Any, Any], shape: Shape) -> str | None:
+    if not 2 <= len(value) <= 4 or value.keys() <= shape.by_key.keys():
+        return None
     keys = {fold(str(key)): key for key in value}
-    if keys.keys() <= _ENVELOPE_KEYS and isinstance(value.get("function"), dict):
-        return (
-            None
-            if "function" in shape.by_key or len(keys.keys() - {"id", "type", "index"}) > 1
-            else "function"
-        )
+    if not keys.keys() <= _ENVELOPE_KEYS:
+        return None
+    if isinstance(value.get("function"), dict):  # a whole item of OpenAI's tool_calls
+        alone = keys.keys() <= {"function", "id", "type", "index"}
+        return "function" if alone and "function" not in shape.by_key else None
     holders = [key for folded, key in keys.items() if folded in _ARGUMENT_KEYS]
     names = [value[key] for folded, key in keys.items() if folded in _NAME_KEYS]
-    if not keys.keys() <= _ENVELOPE_KEYS or len(holders) != 1 or len(names) != 1:
+    if len(holders) != 1 or len(names) != 1 or not isinstance(names[0], str):
         return None
-    if shape.spellings.respelt(holders[0]) or not isinstance(names[0], str):
+    if shape.spellings.respelt(holders[0]) or not _names_this_tool(names[0], walk.tool_name):
         return None
-    if walk.tool_name is not None and fold(names[0].rpartition(".")[2]) != fold(
-        walk.tool_name.rpartition(".")[2]
-    ):
-        return None  # a call meant for another tool
     return str(holders[0]) if isinstance(walk.decoded(value[holders[0]]), dict) else None
+
+
+def _names_this_tool(name: str, tool: str | None) -> bool:
+    """Models put a namespace first, as in ``functions.search``."""
+    return tool is None or fold(name.rpartition(".")[2]) == fold(tool.rpartition(".")[2])
 
 
 def _holds_absent_field(value: Any, absent: list[Field], shape: Shape) -> bool:
