@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from fnmatch import fnmatchcase
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from agentguard.actions.approval import Approvals
@@ -27,7 +26,7 @@ from agentguard.layers.runs import GuardedRun
 from agentguard.layers.signatures import Decorator, TypedDecision
 from agentguard.layers.state import StateSite
 from agentguard.layers.tool import ToolSite
-from agentguard.layers.tool_options import ToolOptions, validate
+from agentguard.layers.tool_options import ToolOptions, matches, validate
 from agentguard.layers.wiring import Wiring
 from agentguard.layers.wrappers import decorate
 from agentguard.limits.budget import Budget, guard_limits
@@ -315,7 +314,7 @@ class Guard(Desk):
         require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
         validate(f"tool_policy({pattern!r})", options)
         wiring = self._wiring
-        matching = [s for s in wiring.tools if s.name == pattern or fnmatchcase(s.name, pattern)]
+        matching = [site for site in wiring.tools if matches(pattern, site.names)]
         wiring.tool_policies.add(pattern, options)
         try:
             for site in matching:

@@ -78,7 +78,7 @@ class _Replay:
         arguments = _arguments(name, json.dumps(schema))
         call.arguments, call.written = arguments.read(recorded.arguments)
         options: ToolOptions = self._options.get(name) or self._wiring.tool_policies.merged(
-            name, {"retry": None}
+            [name], {"retry": None}
         )
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
         meters = tool_meters(options.get("budget"), name, per_run_only=True)

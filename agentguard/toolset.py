@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from agentguard.contracts.arguments import Written
@@ -42,6 +42,8 @@ class ToolResult:
     """Why it failed; or, if it did not, the last thing that the guard noticed."""
     approval: ApprovalRequest | None = None
     """What the call is waiting for, if it is."""
+    content_differs: bool = field(default=False, repr=False, compare=False)
+    """Whether ``content`` says more or less than ``value`` does."""
 
 
 class Member(NamedTuple):
@@ -115,22 +117,7 @@ class Toolset:
             handler = _prepare(call, member, written, inject or {})
             self._refuse_another_tools_call(call, member, written)
 
-        try:
-            value = await (execute if outer_run else execute_in_own_run)(call, handler)
-        except Exception as error:
-            if not is_failure(error):
-                raise
-            run.raise_if_ended()
-            violation = error.violation if isinstance(error, GuardError) else call.violation
-            approval = error.request if isinstance(error, ApprovalRequired) else None
-            return ToolResult(
-                False, None, _with_notes(call, _told(call, error)), violation, approval
-            )
-        # A middleware may have put a value of its own in place of the one that was rendered.
-        rendered, content = call.rendered or (None, None)
-        if content is None or rendered is not value:
-            content = render(value, _UNLIMITED)
-        return ToolResult(True, value, _with_notes(call, content), call.violation)
+        return await tool_result(call, handler, own_run=outer_run is None)
 
     def _refuse_another_tools_call(self, call: Call, member: Member, written: Any) -> None:
         """``find({...})`` or ``{"find": {...}}`` must not be unwrapped and handed to ``delete``."""
@@ -144,6 +131,26 @@ class Toolset:
                 and name not in member.site.arguments.contract.shape.by_key
             ):
                 call.written = Written(written, [], Mismatch.of(f"they are written for {name}"))
+
+
+async def tool_result(call: Call, handler: Proceed, *, own_run: bool = False) -> ToolResult:
+    """Put a model's call through its chain. Only what ends the run is raised."""
+    try:
+        value = await (execute_in_own_run if own_run else execute)(call, handler)
+    except Exception as error:
+        if not is_failure(error):
+            raise
+        call.run.raise_if_ended()
+        violation = error.violation if isinstance(error, GuardError) else call.violation
+        approval = error.request if isinstance(error, ApprovalRequired) else None
+        told = _with_notes(call, _told(call, error))
+        return ToolResult(False, None, told, violation, approval, content_differs=True)
+    # A middleware may have put a value of its own in place of the one that was rendered.
+    rendered, content = call.rendered or (None, None)
+    if content is None or rendered is not value:
+        content = render(value, _UNLIMITED)
+    differs = bool(call.notes) or call.shortened
+    return ToolResult(True, value, _with_notes(call, content), call.violation, None, differs)
 
 
 def printable_name(name: object) -> str:

@@ -1,5 +1,8 @@
 import asyncio
 import functools
+import importlib.util
+import inspect
+import os
 import threading
 
 import pytest
@@ -83,3 +86,56 @@ def hang():
     over = threading.Event()
     yield over.wait
     over.set()
+
+
+FRAMEWORKS = {
+    "langchain": "langchain",
+    "autogen": "autogen_agentchat",
+    "ag2": "ag2",
+    "openai_agents": "agents",
+    "pydantic_ai": "pydantic_ai",
+    "mcp": "mcp.server.mcpserver",
+    "crewai": "crewai",
+}
+
+os.environ |= {
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_TRACKING": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--frameworks",
+        help="The adapters to test, with commas between. By default, each that is installed.",
+    )
+
+
+def pytest_configure(config):
+    named = config.getoption("frameworks")
+    config.frameworks = named.split(",") if named else list(filter(_is_installed, FRAMEWORKS))
+
+
+def _is_installed(framework):
+    try:
+        return importlib.util.find_spec(FRAMEWORKS[framework]) is not None
+    except ImportError:
+        return False
+
+
+def pytest_ignore_collect(collection_path, config):
+    framework = collection_path.stem.removeprefix("test_")
+    return True if framework in FRAMEWORKS and framework not in config.frameworks else None
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        return None
+    asyncio.run(
+        test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
+    )
+    return True

@@ -1,28 +1,17 @@
 """The examples, the docs and the public names."""
 
 import inspect
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from helpers import run_page, run_python
 
 import agentguard as ag
 from agentguard.core.rules import RULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def run_python(*arguments, cwd=None):
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI", "ANTHROPIC"))}
-    environment |= {"COLUMNS": "400", "PYTHONUTF8": "1"}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_the_demo_shows_each_fault_without_and_with_the_guard():
@@ -64,12 +53,7 @@ def test_the_approval_example_is_answered_from_a_second_process(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_in_the_docs_runs_and_the_links_lead_somewhere(page, tmp_path):
-    text = page.read_text(encoding="utf-8")
-    if blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
-        run_python("page.py", cwd=tmp_path)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    run_page(page, tmp_path)
 
 
 def test_every_rule_is_in_the_reference():

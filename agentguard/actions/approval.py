@@ -17,6 +17,7 @@ from agentguard.core.chain import Proceed, resolve
 from agentguard.core.errors import ApprovalRequired, PolicyError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.sessions import arguments_as_data, required_session, session_key
+from agentguard.core.signals import is_control_flow
 from agentguard.core.snapshot import snapshot
 from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
 from agentguard.core.workers import Workers
@@ -116,6 +117,8 @@ class ApprovalStage:
             call.report(RULE, f"{call.name} needs approval ({reason})", "blocked", kind="business")
             return await proceed(call)
         if (approver := self._settings.approver) is None:
+            if call.pause is not None:
+                return await self._paused(call, proceed, reason, covers, call.pause)
             return await self._deferred(call, proceed, reason, covers)
 
         # No one is troubled over a call that would be refused or answered from the ledger anyway.
@@ -131,6 +134,26 @@ class ApprovalStage:
             raise _denied(call, str(denial)) from denial.__cause__
         call.run.raise_if_ended()
         self._approved(call, by, covers)
+        call.must_check_again = True
+        return await proceed(call)
+
+    async def _paused(
+        self, call: Call, proceed: Proceed, reason: Any, covers: Covers, pause: Approver
+    ) -> Any:
+        """The framework keeps the waiting call, and brings it back with the answer."""
+        await call.open_ledger().commit(dry=True)
+        request = self._request(call, reason, covers, self._settings.ttl)
+        try:
+            verdict = await resolve(call, pause(request))
+        except Exception as signal:
+            if is_control_flow(signal):
+                call.outcome = "waiting"
+                _waiting(call, request)
+            raise
+        if verdict is not True and not (isinstance(verdict, str) and verdict.strip()):
+            raise _denied(call, "the answer was no")
+        call.run.raise_if_ended()
+        self._approved(call, "whoever resumed the run" if verdict is True else verdict, covers)
         call.must_check_again = True
         return await proceed(call)
 

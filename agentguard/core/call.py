@@ -66,6 +66,7 @@ class Call:
     """The argument text that the model wrote, with what came of reading it."""
     rendered: tuple[Any, str] | None = None
     """A result, and the text that stands for it."""
+    shortened: bool = False
     notes: tuple[str, ...] = ()
     """Sentences to add to what the model is told."""
     violation: Violation | None = None
@@ -98,6 +99,8 @@ class Call:
     remembered_as: tuple[str, ...] = ()
     undone: bool = False
     approved_by: str | None = None
+    pause: Callable[[Any], Any] | None = None
+    """A framework's own way to wait for approval."""
     must_check_again: bool = False
 
     def __repr__(self) -> str:

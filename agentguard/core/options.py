@@ -4,7 +4,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from agentguard.core.errors import ConfigError
@@ -74,6 +75,19 @@ def warn_user(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)
+
+
+@contextmanager
+def needing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the imports of an optional package."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(f"{missing_extra(extra, purpose)} [{error}]") from error
+
+
+class MissingExtra(ConfigError, ImportError):
+    pass
 
 
 def missing_extra(extra: str, purpose: str) -> ConfigError:

@@ -27,6 +27,13 @@ class Observer:
     def run_left(self, run: Run) -> None:
         """The ``with`` block is over, in the context that entered it."""
 
+    def run_visited(self, run: Run) -> object:
+        """The run has become current in one more context. Returns a handle for ``visit_ended``."""
+        return None
+
+    def visit_ended(self, handle: object) -> None:
+        pass
+
     def run_finished(self, run: Run, error: BaseException | None) -> None:
         """The block is over and so is every stream that it started."""
 

@@ -9,8 +9,8 @@ from agentguard.core.text import suggest
 _BY_GROUP = {
     "input": "blank contract control session too_long",
     "decision": "contract declined empty error refused slow timeout tool_call truncated",
-    "tool": "arguments error outcome_unknown oversized refused result slow stopped summarize "
-    "timeout unknown",
+    "tool": "arguments error outcome_unknown oversized refused result schema slow stopped "
+    "summarize timeout unknown",
     "state": "contract frozen shared",
     "output": "contract empty error timeout traceback",
     "parse": "contract",

@@ -38,6 +38,17 @@ class GuardedRun(Run):
             call.open_ledger().close_now()  # no call's end will send the charge
         self.policy.charge(call, model, tokens, cost)
 
+    def open(self) -> None:
+        """Start a run that no ``with`` block can span. It is current nowhere, until ``close``."""
+        self.__enter__()
+        self.hold()
+        super().__exit__(None, None, None)
+
+    def close(self, error: BaseException | None) -> None:
+        self._exit_error = error
+        warn_if_unmetered(self)
+        self.release()
+
     def __enter__(self) -> "GuardedRun":
         self._before = self._watch.picture() if self._watch else {}
         super().__enter__()

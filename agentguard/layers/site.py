@@ -29,7 +29,7 @@ class Site:
     takes_session: ClassVar[bool] = False
     wrapper: Any = None
     is_wrapped = False
-    """Whether a toolset reaches the function through decorators outside the guard's."""
+    """Whether a toolset or an adapter reaches the function by way of its decorator."""
 
     def __init__(
         self,

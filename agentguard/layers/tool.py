@@ -50,16 +50,18 @@ class ToolSite(Site):
             require_type("A tool's name", name or None, str, "text that is not empty")
         validate(name or name_of(function), options)
         super().__init__(wiring, function, name, names("ignore", options.get("ignore")))
-        self._own_options = options
+        self.own_options = options
+        self.names: tuple[str, ...] = (self.name,)
+        """What policies know the tool by. A framework may have renamed it."""
         wiring.tools.add(self)
 
     def chain(self) -> Proceed:
-        self.options = options = self.wiring.tool_policies.merged(self.name, self._own_options)
+        self.options = options = self.wiring.tool_policies.merged(self.names, self.own_options)
         # A policy names parameters for many tools, and not each has them all.
         self.parameters.ignore_if_present(names("ignore", options.get("ignore")))
-        self.arguments = Arguments(self.name, self.parameters, options.get("args"))
+        self.arguments = self.contract(options)
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        results = self._results(options)
+        results = self.results(options)
         accept = _acceptance(results, self.checks("checks", options.get("checks")), limit)
         before = self.checks("before", options.get("before"))
 
@@ -97,7 +99,10 @@ class ToolSite(Site):
         warn_of_no_run(self.wiring, self.name)
         return super().new_run(arguments)
 
-    def _results(self, options: ToolOptions) -> Results:
+    def contract(self, options: ToolOptions) -> Arguments:
+        return Arguments(self.name, self.parameters, options.get("args"))
+
+    def results(self, options: ToolOptions) -> Results:
         spec = options.get("returns")
         if spec is None:
             spec = self.parameters.annotation("return")

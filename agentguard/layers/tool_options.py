@@ -101,15 +101,15 @@ class ToolPolicies:
     def remove(self, options: ToolOptions) -> None:
         self._policies = [policy for policy in self._policies if policy[1] is not options]
 
-    def merged(self, name: str, own: ToolOptions) -> ToolOptions:
+    def merged(self, names: Sequence[str], own: ToolOptions) -> ToolOptions:
         """Later options replace earlier ones, but checks add up: none may be dropped unseen."""
         merged: dict[str, Any] = {}
         retry_was_meant = False
-        for pattern, options in (*self._policies, (name, own)):
-            if pattern != name and not fnmatchcase(name, pattern):
+        for pattern, options in (*self._policies, (names[0], own)):
+            if not matches(pattern, names):
                 continue
             if "retry" in options:
-                retry_was_meant = pattern == name
+                retry_was_meant = pattern in names
             for option, value in options.items():
                 if option in ("before", "checks"):
                     value = (*merged.get(option, ()), *callables(option, value))
@@ -121,6 +121,10 @@ class ToolPolicies:
         if merged.get("polls") is True:
             merged["polls"] = DEFAULT_POLLS
         return cast("ToolOptions", merged)
+
+
+def matches(pattern: str, names: Sequence[str]) -> bool:
+    return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
 def _specificity(policy: tuple[str, ToolOptions]) -> tuple[bool, int]:

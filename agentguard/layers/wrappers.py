@@ -14,6 +14,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.run import RUN
 from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import aiterate, iterate
+from agentguard.layers.handoff import handoff_for
 from agentguard.layers.handover import aresult_or_stream, result_or_stream
 from agentguard.layers.site import Site
 
@@ -55,6 +56,8 @@ def wrap(site: Site) -> Any:
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if site.is_wrapped and passes_through():
             return function(*args, **kwargs)
+        if site.is_wrapped and (handoff := handoff_for(site)):
+            return handoff.through(function, args, kwargs)
         try:
             return finish(enter(args, kwargs))
         except CarriedStop as carried:
@@ -64,12 +67,16 @@ def wrap(site: Site) -> Any:
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if site.is_wrapped and passes_through():
             return await function(*args, **kwargs)
+        if site.is_wrapped and (handoff := handoff_for(site)):
+            return await handoff.athrough(function, args, kwargs)
         chain = enter(args, kwargs)
         return await (aresult_or_stream(chain) if may_stream else chain)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:
         if site.is_wrapped and passes_through():
             return function(*args, **kwargs)
+        if site.is_wrapped and (handoff := handoff_for(site)):
+            return handoff.through(function, args, kwargs)
         return _start_stream(site, args, kwargs)
 
     wrapper: Any = guarded_async if site.kind.is_async else guarded

@@ -49,6 +49,15 @@ class Telemetry(Observer):
         if self._spans is not None:
             self._safely("tracing", self._spans.leave_run, run)
 
+    def run_visited(self, run: Run) -> object:
+        if self._spans is None or run.telemetry is None:
+            return None
+        return self._safely("tracing", self._spans.visit_run, run)
+
+    def visit_ended(self, handle: object) -> None:
+        if self._spans is not None and handle is not None:
+            self._safely("tracing", self._spans.end_visit, handle)
+
     def run_finished(self, run: Run, error: BaseException | None) -> None:
         if self._spans is not None:
             self._safely("tracing", self._spans.finish_run, run, error)

@@ -52,6 +52,12 @@ class Spans:
         if run.telemetry is not None and trace.get_current_span() is run.telemetry.span:
             context.detach(run.telemetry.token)
 
+    def visit_run(self, run: Run) -> object:
+        return context.attach(trace.set_span_in_context(run.telemetry.span))
+
+    def end_visit(self, token: Any) -> None:
+        context.detach(token)
+
     def finish_run(self, run: Run, error: BaseException | None) -> None:
         if run.telemetry is not None:
             span = run.telemetry.span

@@ -1,0 +1,210 @@
+"""``Bridge``: a guard's layers as coroutines that an adapter calls from a framework's hooks.
+
+In a sync hook, pass ``is_async=False`` and ``drive`` the coroutine.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypedDict, Unpack, cast
+
+from agentguard.actions.approvers import Approver
+from agentguard.bridge.preview import Preview
+from agentguard.bridge.replies import HostedReply, Said
+from agentguard.bridge.requests import Request
+from agentguard.bridge.tools import HostedTool, HostedTools, Invoke
+from agentguard.contracts.answers import NoTraceback
+from agentguard.core.call import CALL, Call
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import callables, require_known, require_type
+from agentguard.core.run import RUN
+from agentguard.core.spans import SpanCheck
+from agentguard.core.verdicts import layers_of, run_checks
+from agentguard.guard import Checks, Guard
+from agentguard.layers.decision import DecisionOptions, DecisionSite
+from agentguard.layers.input import InputSite
+from agentguard.layers.output import OutputSite
+from agentguard.layers.runs import execute
+from agentguard.layers.site import Site
+from agentguard.providers.replies import Reply, read_reply
+from agentguard.resilience.breaker import Breaker
+from agentguard.resilience.retry import Retry
+from agentguard.toolset import ToolResult, printable_name, tool_result, unknown_tool
+
+Send = Callable[[list[Any]], Awaitable[HostedReply]]
+"""Asks the model once, with messages for ``to_native``."""
+
+
+class AdapterOptions(TypedDict, total=False):
+    """What every adapter takes. The last five are ``guard.decision``'s, for each model call."""
+
+    input_checks: Checks
+    output_checks: Checks
+    max_chars: int
+    reasks: int
+    retry: int | Retry | None
+    timeout: float | None
+    slow: float | None
+    breaker: bool | Breaker | None
+
+
+class Bridge:
+    def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        require_type("An adapter's guard", guard, Guard, "an agentguard.Guard")
+        require_known("An adapter", "option", options, AdapterOptions.__annotations__)
+        self._wiring = wiring = guard._wiring
+        self._tools = wiring.shared(HostedTools, "")
+        self.has_approver = wiring.approvals.approver is not None
+        self.output_checks = callables("output_checks", options.pop("output_checks", ()))
+        self._span_checks = [
+            check
+            for check in self.output_checks
+            if any(isinstance(layer, SpanCheck) for layer in layers_of(check))
+        ]
+        limit, checks = options.pop("max_chars", 100_000), options.pop("input_checks", ())
+        self._input = InputSite(wiring, user_message, limit, checks, None, ())
+        self._model = DecisionSite(wiring, model, None, cast("DecisionOptions", options))
+        self._output = OutputSite(wiring, answer, None, self.output_checks, None)
+        for site in (self._input, self._model, self._output):
+            site.build()
+
+    def __deepcopy__(self, memo: object) -> "Bridge":
+        return self  # some frameworks copy whatever they are handed
+
+    def request(self, session_id: Any = None, traceparent: str | None = None) -> Request:
+        """Every other method must be called inside one."""
+        return Request(self._wiring.policy, session_id, traceparent)
+
+    async def check_input(self, text: str, *, is_async: bool = True) -> str:
+        """The input layer, for one message of the user's. It also starts a new turn."""
+        return cast("str", await self._through(self._input, {"message": text}, is_async))
+
+    async def check_output(self, value: Any, *, is_async: bool = True) -> Any:
+        """The output layer, for an answer that did not come through ``ask`` as text."""
+        return await self._through(self._output, {"value": value}, is_async)
+
+    async def screen(self, value: Any, *, is_async: bool = True) -> Any:
+        """For what a user may see but is not the answer: only checks that find spans apply."""
+        if not self._span_checks:
+            return value
+        return await run_checks(self._call("output", "answer", is_async), self._span_checks, value)
+
+    async def ask(
+        self,
+        send: Send,
+        history: Sequence[Said],
+        *,
+        model: str | None = None,
+        answers: bool = True,
+        is_async: bool = True,
+    ) -> HostedReply:
+        """The decision layer, then the output layer if the reply calls no tool.
+
+        Without ``answers``, text is never taken for the agent's answer, and is only screened.
+        """
+
+        async def attempt(messages: list[Any], model: str | None = None) -> HostedReply:
+            return await send(messages)
+
+        arguments = {"messages": list(history), "model": model}
+        reply = _hosted(await self._through(self._model, arguments, is_async, attempt))
+        if reply.text:
+            judge = self.check_output if answers and not reply.tool_calls else self.screen
+            if (text := await judge(reply.text, is_async=is_async)) != reply.text:
+                reply.text, reply.changed = str(text), True
+        return reply
+
+    def preview(self) -> Preview:
+        checks: Any = (NoTraceback(), *self.output_checks) if self.output_checks else ()
+        return Preview(self._wiring.policy, checks)
+
+    def tool(
+        self,
+        name: str,
+        schema: Mapping[str, Any],
+        function: Callable[..., Any] | None = None,
+        *,
+        envelope: bool = False,
+    ) -> HostedTool:
+        """``schema`` is what the model is shown. ``function`` brings its decorator and result type.
+
+        That type is not checked if it names a framework's own class, or if ``envelope`` says that
+        the adapter hands over only a part of what the function returns.
+        """
+        return self._tools.get(self._wiring, name, schema, function, envelope)
+
+    async def call_tool(
+        self,
+        tool: HostedTool,
+        written: Any,
+        invoke: Invoke,
+        *,
+        pause: Approver | None = None,
+        is_async: bool = True,
+    ) -> ToolResult:
+        """The tool layer. Raises only what ends the run, and control flow.
+
+        ``pause(request)`` is the framework's way to wait for approval: it raises the framework's
+        signal, or once resumed returns a name or ``True`` to approve. The guard's own ``approver``
+        comes first; with neither, the request is filed in the store and the model is told.
+        """
+        call = self._call("tool", tool.name, is_async)
+        call.dispatched, call.pause = True, pause
+        if tool.unusable_schema is not None and tool not in call.run.memory:
+            call.run.memory[tool] = True
+            call.report("tool.schema", f"its arguments go unchecked: {tool.unusable_schema}")
+            call.violation = None
+        return await tool_result(call, tool.accept(call, written, invoke))
+
+    async def unknown_tool(
+        self, name: str, written: Any, known: Iterable[str], *, is_async: bool = True
+    ) -> ToolResult:
+        call = self._call("tool", printable_name(name), is_async)
+        call.dispatched = True
+        return await tool_result(call, unknown_tool(self._wiring, call, written, known))
+
+    def _call(self, layer: Any, name: str, is_async: bool) -> Call:
+        if (run := RUN.get()) is None:
+            raise ConfigError(f"The adapter reached {name} outside the run that it opened")
+        call = Call(self._wiring.policy, layer, name, {}, run, is_async)
+        call.parent = CALL.get()
+        return call
+
+    async def _through(
+        self, site: Site, arguments: dict[str, Any], is_async: bool, function: Any = None
+    ) -> Any:
+        call = self._call(site.layer, site.name, is_async)
+        call.arguments, call.function = arguments, function
+        return await execute(call, site.handler or site.build())
+
+
+def stands_as_returned(result: ToolResult, returned: Any) -> bool:
+    """Whether the framework's own message for ``returned`` may go to the model, for ``content``."""
+    if not result.ok or result.content_differs:
+        return False
+    try:
+        return result.value is returned or bool(result.value == returned)
+    except Exception:  # an array has no single truth
+        return False
+
+
+# These give the three sites their names and signatures.
+
+
+async def user_message(message: str) -> str:
+    return message
+
+
+async def model(messages: list[Any], model: str | None = None) -> HostedReply:
+    raise NotImplementedError
+
+
+async def answer(value: Any) -> Any:
+    return value
+
+
+def _hosted(response: Any) -> HostedReply:
+    if isinstance(response, HostedReply):
+        return response
+    if (reply := read_reply(response)) is None:
+        raise ConfigError("In place of a model's reply, a middleware must give text or a response")
+    return HostedReply(**{f.name: getattr(reply, f.name) for f in fields(Reply)}, changed=True)

@@ -1,0 +1,168 @@
+"""LangChain's messages, to and from the guard's."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from agentguard.bridge.replies import HostedReply, Said
+from agentguard.core.rendering import jsonable, render
+from agentguard.core.usage import Tokens
+from agentguard.providers.fields import get
+
+M = TypeVar("M", bound=BaseMessage)
+
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_CLASSES: dict[str, type[BaseMessage]] = {"user": HumanMessage, "assistant": AIMessage}
+_NOT_AN_ANSWER = ("text", "reasoning", "thinking", "redacted_thinking", "refusal")
+_CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
+
+
+def said(message: BaseMessage) -> Said:
+    role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
+    calls = message.tool_calls if isinstance(message, AIMessage) else ()
+    return Said(message, role, message.content, [(call["name"], call["args"]) for call in calls])
+
+
+def message_of(role: str, text: str) -> BaseMessage:
+    return _CLASSES.get(role, SystemMessage)(content=text)
+
+
+def start_of_turn(messages: Sequence[Any]) -> int:
+    start = len(messages)
+    while start and not isinstance(messages[start - 1], AIMessage | ToolMessage):
+        start -= 1
+    return start
+
+
+def users_text(message: BaseMessage) -> str:
+    content = message.content
+    if isinstance(content, str):
+        return content
+    return "\n".join(b if isinstance(b, str) else b["text"] for b in content if _is_text(b))
+
+
+def with_text(message: M, text: str) -> M:
+    """A copy in which ``text`` stands for all of the text. Other blocks stay."""
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": text})
+    blocks = message.content
+    first = next((index for index, block in enumerate(blocks) if _is_text(block)), 0)
+    after = [block for block in blocks[first:] if not _is_text(block)]
+    content = [*blocks[:first], {"type": "text", "text": text}, *after]
+    return message.model_copy(update={"content": content})
+
+
+def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> HostedReply:
+    """``raw_arguments`` are by call id. LangChain completes streamed JSON that was cut short."""
+    message = _models(response)
+    about, usage = message.response_metadata, message.usage_metadata
+    details = get(usage, "input_token_details") or {}
+    finish = (
+        about.get("finish_reason")
+        or about.get("stop_reason")
+        or about.get("stopReason")
+        or about.get("done_reason")
+        or get(about.get("incomplete_details"), "reason")
+    )
+    reply = HostedReply(
+        str(message.text),
+        finish=str(finish).lower(),
+        provider=about.get("model_provider"),
+        model=about.get("model_name") or about.get("model"),
+        tokens=Tokens(
+            get(usage, "input_tokens") or 0,
+            get(usage, "output_tokens") or 0,
+            details.get("cache_read") or 0,
+            details.get("cache_creation") or 0,
+        ),
+        native=response,
+    )
+    reply.has_other_output = bool(message.additional_kwargs.get("audio")) or any(
+        get(block, "type") not in _NOT_AN_ANSWER for block in _blocks(message)
+    )
+    if message.additional_kwargs.get("refusal"):
+        reply.finish = "refusal"
+    for call in _calls(message):
+        written = raw_arguments.get(call["id"], call["args"])
+        reply.add_call(call["name"] or "", "" if written is None else written)
+    return reply
+
+
+def response_of(reply: HostedReply) -> ModelResponse[Any]:
+    response: ModelResponse[Any] = reply.native or ModelResponse([AIMessage("")])
+    if not reply.changed:
+        return response
+    message = _models(response)
+    mended = message if reply.text == message.text else with_text(message, reply.text)
+    ids = [call["id"] for call in _calls(message)]
+    calls = [
+        {
+            "name": call.name,
+            "args": _decoded(call.arguments),
+            "id": ids[index] if index < len(ids) else f"call_{index}",
+            "type": "tool_call",
+        }
+        for index, call in enumerate(reply.tool_calls)
+    ]
+    mended = _with_calls(mended, calls)
+    result = [mended if each is message else each for each in response.result]
+    return ModelResponse(result, response.structured_response)
+
+
+def restating(message: BaseMessage, value: Any) -> BaseMessage:
+    """A message of a structured response, which must not go on saying what a check took out."""
+    if not (isinstance(message, AIMessage) and message.tool_calls):
+        return with_text(message, render(value, 2**62))
+    if len(message.tool_calls) > 1:
+        return message
+    return _with_calls(message, [{**message.tool_calls[0], "args": jsonable(value)}])
+
+
+def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
+    """A provider's own copy of a call is sent back in the history too, so it is mended alike."""
+    by_id = {call["id"]: call["args"] for call in calls if isinstance(call["args"], dict)}
+
+    def mended(block: Any) -> Any:
+        key = _CALL_BLOCKS.get(get(block, "type"))
+        if key is None or (id_ := block.get("call_id") or block.get("id")) not in by_id:
+            return block
+        return {**block, key: json.dumps(by_id[id_]) if key == "arguments" else by_id[id_]}
+
+    extras = {key: value for key, value in message.additional_kwargs.items() if key != "tool_calls"}
+    content = message.content
+    return message.model_copy(
+        update={
+            "content": content if isinstance(content, str) else list(map(mended, content)),
+            "additional_kwargs": extras,
+            "tool_calls": [call for call in calls if call["id"] in by_id],
+            "invalid_tool_calls": [c for c in message.invalid_tool_calls if c["id"] not in by_id],
+        }
+    )
+
+
+def _decoded(arguments: Any) -> Any:
+    try:
+        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments
+    except ValueError:  # its rule is shadowed
+        return arguments
+
+
+def _models(response: ModelResponse[Any]) -> AIMessage:
+    return next(message for message in response.result if isinstance(message, AIMessage))
+
+
+def _calls(message: AIMessage) -> list[Any]:
+    return [*message.tool_calls, *message.invalid_tool_calls]
+
+
+def _blocks(message: BaseMessage) -> list[Any]:
+    return (
+        [] if isinstance(message.content, str) else [b for b in message.content if not _is_text(b)]
+    )
+
+
+def _is_text(block: Any) -> bool:
+    return isinstance(block, str) or (block.get("type") == "text" and "text" in block)

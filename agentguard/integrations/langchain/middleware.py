@@ -1,0 +1,157 @@
+"""LangChain's hooks, each handed to one of the guard's layers."""
+
+import copy
+from collections.abc import Awaitable, Callable
+from typing import Any, Unpack
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from agentguard.bridge.bridge import AdapterOptions, Bridge
+from agentguard.bridge.replies import HostedReply, to_native
+from agentguard.core.chain import drive
+from agentguard.core.errors import GuardError
+from agentguard.guard import Guard
+from agentguard.integrations.langchain import messages as translate
+from agentguard.integrations.langchain.invocations import Invocations
+from agentguard.integrations.langchain.relay import Relay
+from agentguard.integrations.langchain.tools import Tools
+
+Handler = Callable[[Any], Any]
+
+
+class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
+    """Guards an agent: ``create_agent(model, tools, middleware=[GuardMiddleware(guard)])``.
+
+    List it first, so that input is checked before any other middleware reads it. For a graph of
+    your own, give ``wrap_tool_call`` and ``awrap_tool_call`` to the ``ToolNode``.
+    """
+
+    def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        self._bridge = Bridge(guard, **options)
+        self._invocations = Invocations(self._bridge)
+        self._name = f"GuardMiddleware[{guard.name}]".replace("|", "_").replace(":", "_")
+        self._faces_user = True
+        self._tools = Tools(self._bridge, self._for_subagents)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return drive(self._before(state, runtime, is_async=False))
+
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await self._before(state, runtime, is_async=True)
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
+        return drive(self._ask(request, _awaitable(handler), is_async=False))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Handler
+    ) -> ModelResponse[Any]:
+        return await self._ask(request, handler, is_async=True)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        return drive(self._call(request, _awaitable(handler), is_async=False))
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
+        return await self._call(request, handler, is_async=True)
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        self._after(runtime)
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        self._after(runtime)
+
+    async def _before(self, state: Any, runtime: Any, *, is_async: bool) -> dict[str, Any] | None:
+        invocation, messages = self._invocations.of(runtime), list(state["messages"])
+        if not self._faces_user:
+            return None
+        # A thread's earlier turns were checked when they came. A caller's own history was not.
+        first = translate.start_of_turn(messages) if invocation.has_checkpointer else 0
+        checked, changed = messages[:first], False
+        with invocation.visit():
+            try:
+                for message in messages[first:]:
+                    checked.append(await self._checked(message, is_async))
+                    changed = changed or checked[-1] is not message
+            except GuardError as error:
+                # Raised by the next hook. This one has to take the message out of the thread.
+                invocation.refusal, changed = error, True
+                checked = messages[: max(first, translate.start_of_turn(messages))]
+        return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *checked]} if changed else None
+
+    async def _checked(self, message: Any, is_async: bool) -> Any:
+        if not isinstance(message, HumanMessage):
+            return message
+        if not (text := translate.users_text(message)) and message.content:
+            return message  # only an image or a file
+        checked = await self._bridge.check_input(text, is_async=is_async)
+        return message if checked == text else translate.with_text(message, checked)
+
+    async def _ask(self, request: Any, handler: Handler, *, is_async: bool) -> ModelResponse[Any]:
+        bridge, relay = self._bridge, Relay(self._bridge)
+
+        async def send(messages: list[Any]) -> HostedReply:
+            history = to_native(messages, translate.message_of)
+            if request.system_message is not None:
+                del history[0]
+            with relay.listening():
+                response = await handler(request.override(messages=history))
+            return translate.reply_of(response, relay.raw_arguments)
+
+        system = [] if request.system_message is None else [request.system_message]
+        history = [translate.said(message) for message in (*system, *request.messages)]
+        model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
+        with self._invocations.of(request.runtime).visit(), relay:
+            reply = await bridge.ask(
+                send,
+                history,
+                model=model if isinstance(model, str) else None,
+                answers=self._faces_user and request.response_format is None,
+                is_async=is_async,
+            )
+            response = translate.response_of(reply)
+            if response.structured_response is not None and self._faces_user:
+                response = await self._checked_structure(response, is_async)
+            elif request.response_format is not None and self._faces_user and not reply.tool_calls:
+                await bridge.check_output(reply.text, is_async=is_async)
+            relay.finish(reply, next(m for m in response.result if isinstance(m, AIMessage)))
+        return response
+
+    async def _checked_structure(self, response: Any, is_async: bool) -> ModelResponse[Any]:
+        value = await self._bridge.check_output(response.structured_response, is_async=is_async)
+        if value == response.structured_response:
+            return ModelResponse(response.result, value)
+        return ModelResponse([translate.restating(m, value) for m in response.result], value)
+
+    async def _call(self, request: ToolCallRequest, handler: Handler, *, is_async: bool) -> Any:
+        invocation = self._invocations.of(request.runtime)
+        with invocation.visit():
+            output = await self._tools.call(invocation, request, handler, is_async=is_async)
+            is_answer = self._faces_user and request.tool is not None and request.tool.return_direct
+            if is_answer and isinstance(output, ToolMessage) and output.text:
+                text = await self._bridge.check_output(str(output.text), is_async=is_async)
+                output = output if text == output.text else translate.with_text(output, text)
+            return output
+
+    def _after(self, runtime: Any) -> None:
+        invocation = self._invocations.of(runtime)
+        with invocation.visit():
+            invocation.request.close()
+
+    def _for_subagents(self) -> "GuardMiddleware":
+        """A subagent's task is no user's input, and its report is no answer."""
+        inner = copy.copy(self)
+        inner._faces_user = False
+        return inner
+
+
+def _awaitable(handler: Handler) -> Callable[[Any], Awaitable[Any]]:
+    async def call(request: Any) -> Any:
+        return handler(request)
+
+    return call

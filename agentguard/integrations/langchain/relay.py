@@ -1,0 +1,131 @@
+"""Standing between a model's tokens and whoever streams the graph."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
+from langchain_core.tracers._streaming import _StreamingCallbackHandler
+
+from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.replies import HostedReply
+
+
+class Relay:
+    """For one model call, with its retries. With output checks, listeners hear only from this."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._listener: _Listener | None = None
+
+    @property
+    def raw_arguments(self) -> dict[Any, str]:
+        calls = self._listener.calls.values() if self._listener else ()
+        return {call_id: text for call_id, *parts in calls if (text := "".join(parts))}
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        config = var_child_runnable_config.get() or {}
+        manager = config.get("callbacks")
+        handlers = manager.handlers if isinstance(manager, BaseCallbackManager) else []
+        if not (streaming := [each for each in handlers if _streams(each)]):
+            yield
+            return
+        assert isinstance(manager, BaseCallbackManager)
+        self._abandon(None)
+        manager, held = manager.copy(), streaming if self._bridge.output_checks else []
+        for handler in held:
+            manager.remove_handler(handler)
+        self._listener = _Listener(self._bridge, held)
+        manager.add_handler(self._listener)
+        token = var_child_runnable_config.set({**config, "callbacks": manager})
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def finish(self, reply: HostedReply, message: AIMessage) -> None:
+        if self._listener is not None:
+            self._listener.finish(reply, message)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self._abandon(error)
+
+    def _abandon(self, error: BaseException | None) -> None:
+        if self._listener is not None:
+            self._listener.abandon(error)
+
+
+class _Listener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore[type-arg]
+    """One attempt. It replays the model's run, as far as it is safe, to the ``held`` handlers."""
+
+    run_inline = True
+
+    def __init__(self, bridge: Bridge, held: list[Any]) -> None:
+        self._bridge, self._held = bridge, held
+        self._run: Any = None
+        self.calls: dict[Any, list[Any]] = {}
+        """Each call's id, then the pieces of its arguments."""
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: Any, *, parent_run_id: Any = None, **about: Any
+    ) -> None:
+        self.abandon(None)  # an inner middleware may ask a model of its own first
+        self.calls, self._preview, self._streamed = {}, self._bridge.preview(), False
+        if self._held:
+            tags, metadata = about.get("tags"), about.get("metadata")
+            manager = CallbackManager(self._held, None, parent_run_id, tags=tags, metadata=metadata)
+            (self._run,) = manager.on_chat_model_start(
+                serialized, messages, about["run_id"], name=about.get("name")
+            )
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        if not isinstance(message := getattr(chunk, "message", None), AIMessageChunk):
+            return
+        self._streamed = True
+        for piece in message.tool_call_chunks:
+            place = piece["id"] if piece["index"] is None else piece["index"]
+            call = self.calls.setdefault(place, [None])
+            call[0] = call[0] or piece["id"]
+            call.append(piece["args"] or "")
+        if self._run is not None and (text := self._preview.push(str(message.text))):
+            self._emit(AIMessageChunk(content=text, id=message.id))
+
+    def finish(self, reply: HostedReply, message: AIMessage) -> None:
+        if self._run is None:
+            return
+        if self._streamed:
+            rest = AIMessageChunk(
+                content=self._preview.rest(reply),
+                id=message.id,
+                tool_calls=message.tool_calls,
+                usage_metadata=message.usage_metadata,
+                response_metadata=message.response_metadata,
+                chunk_position="last",
+            )
+            self._emit(rest)
+        run, self._run = self._run, None
+        run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+
+    def abandon(self, error: BaseException | None) -> None:
+        run, self._run = self._run, None
+        if run is not None:
+            run.on_llm_error(error or RuntimeError("the reply was not used"))
+
+    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+    tap_output_aiter = tap_output_iter
+
+    def _emit(self, message: AIMessageChunk) -> None:
+        self._run.on_llm_new_token(message.content, chunk=ChatGenerationChunk(message=message))
+
+
+def _streams(handler: object) -> bool:
+    return hasattr(handler, "tap_output_aiter")

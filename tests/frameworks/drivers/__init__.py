@@ -1,0 +1,19 @@
+"""One module for each framework, which builds an agent in the way that its users would.
+
+Each has ``MODES``, ``IMPOSSIBLE`` (a scenario's name, and why the framework rules it out) and::
+
+    class Agent:
+        def __init__(self, guard, url, tools, mode, **options): ...  # guard=None: no adapter
+        async def ask(self, message, session=None) -> Outcome: ...
+        async def resume(self, outcome, approve) -> Outcome: ...
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass
+class Outcome:
+    answer: str | None = None
+    waiting: Any = None
+    """What ``resume`` needs, if the run paused for approval."""
