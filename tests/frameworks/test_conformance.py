@@ -380,7 +380,7 @@ def test_the_code_on_its_page_runs(framework, driver, tmp_path):
 def test_the_table_in_the_docs_says_what_is_impossible(framework, driver):
     lines = (ROOT / "docs/frameworks.md").read_text("utf-8").splitlines()
     rows = [[cell.strip() for cell in line.split("|")] for line in lines if line.startswith("|")]
-    headings = next(row for row in rows if "isolation" in row)
+    headings = next(row for row in rows if row[1] == "Framework")
     row = next(r for r in rows if f"frameworks/{framework}.md" in r[1] and len(r) == len(headings))
     results = dict(zip(headings, row, strict=True))
     assert {name for name in SCENARIOS if not results[name].startswith("yes")} == set(
