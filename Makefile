@@ -1,21 +1,28 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# CrewAI pins older versions of what the other frameworks need.
+CREW := $(VENV)/crewai
 
 EXTRAS_demo := demo
-EXTRAS_test := test,demo,cli,otlp,prices,redis
+EXTRAS_test := test,demo,cli,otlp,prices,redis,test-langchain,test-autogen
+EXTRAS_frameworks := test,test-frameworks
 EXTRAS_lint := lint
-EXTRAS_bench := bench,demo,redis
+EXTRAS_bench := bench,demo,langchain,redis
 
-.PHONY: demo test lint bench-setup
+.PHONY: demo test test-frameworks lint bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --frameworks=langchain,autogen
 
-lint: $(VENV)/has-test $(VENV)/has-lint
+test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
+	$(BIN)/python -m pytest tests/frameworks --frameworks=ag2,openai_agents,pydantic_ai,mcp
+	$(CREW)/bin/python -m pytest tests/frameworks --frameworks=crewai
+
+lint: $(VENV)/has-test $(VENV)/has-frameworks $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -25,6 +32,11 @@ bench-setup: $(VENV)/has-bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(CREW)/has-crewai: pyproject.toml Makefile | $(BIN)/python
+	$(PYTHON) -m venv $(CREW)
+	$(CREW)/bin/python -m pip install --quiet --editable ".[crewai]" pytest pytest-timeout
+	touch $@
 
 $(VENV)/has-%: pyproject.toml Makefile | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS_$*)]"

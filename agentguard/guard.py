@@ -141,6 +141,7 @@ class Guard(Desk):
             meters=meters,
             prices=Prices(prices),
             charge=charge,
+            captures=capture_content,
         )
         approvals = Approvals(approver, approval_timeout, approval_ttl, require_risk)
         self._wiring = Wiring(

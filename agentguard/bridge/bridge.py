@@ -54,6 +54,8 @@ class Bridge:
         self._wiring = wiring = guard._wiring
         self._tools = wiring.shared(HostedTools, "")
         self.has_approver = wiring.approvals.approver is not None
+        self.reads_history = bool(wiring.window or wiring.middleware or wiring.policy.captures)
+        """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
         self._span_checks = [
             check

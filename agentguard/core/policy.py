@@ -84,6 +84,8 @@ class Policy:
     prices: Any
     charge: Callable[[Call, str | None, Tokens, float | None], None]
     """Counts a reply's tokens, and its cost if known, against every budget."""
+    captures: bool = False
+    """Whether prompts, arguments and results may be recorded."""
     cited: set[Any] = field(default_factory=set)
     """The patterns of the guard's ``references`` checks."""
 

@@ -61,11 +61,11 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
     about, usage = message.response_metadata, message.usage_metadata
     details = get(usage, "input_token_details") or {}
     finish = (
-        about.get("finish_reason")
+        get(about.get("incomplete_details"), "reason")
+        or about.get("finish_reason")
         or about.get("stop_reason")
         or about.get("stopReason")
         or about.get("done_reason")
-        or get(about.get("incomplete_details"), "reason")
     )
     reply = HostedReply(
         str(message.text),
@@ -83,6 +83,8 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
     reply.has_other_output = bool(message.additional_kwargs.get("audio")) or any(
         get(block, "type") not in _NOT_AN_ANSWER for block in _blocks(message)
     )
+    if about.get("normalized_finish_reason") == "length":
+        reply.finish = "length"
     if message.additional_kwargs.get("refusal"):
         reply.finish = "refusal"
     for call in _calls(message):

@@ -96,15 +96,15 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         bridge, relay = self._bridge, Relay(self._bridge)
 
         async def send(messages: list[Any]) -> HostedReply:
-            history = to_native(messages, translate.message_of)
-            if request.system_message is not None:
-                del history[0]
+            sent = to_native(messages, translate.message_of)
+            sent = sent[len(system) :] if bridge.reads_history else [*request.messages, *sent]
             with relay.listening():
-                response = await handler(request.override(messages=history))
+                response = await handler(request.override(messages=sent) if messages else request)
             return translate.reply_of(response, relay.raw_arguments)
 
         system = [] if request.system_message is None else [request.system_message]
-        history = [translate.said(message) for message in (*system, *request.messages)]
+        read = (*system, *request.messages) if bridge.reads_history else ()
+        history = [translate.said(message) for message in read]
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
         with self._invocations.of(request.runtime).visit(), relay:
             reply = await bridge.ask(

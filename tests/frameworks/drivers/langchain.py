@@ -5,6 +5,7 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
+from openai import DefaultAsyncHttpxClient
 
 from agentguard.integrations.langchain import GuardMiddleware
 from drivers import Outcome
@@ -14,7 +15,9 @@ IMPOSSIBLE = {}
 
 
 def model_at(url, **options):
-    options = {"max_retries": 0, "stream_usage": True} | options
+    # The default client is shared by address, and would outlive the test's event loop.
+    own_client = DefaultAsyncHttpxClient(verify=False, headers={"Connection": "close"})
+    options = {"max_retries": 0, "stream_usage": True, "http_async_client": own_client} | options
     return ChatOpenAI(model="scripted", base_url=url, api_key="none", **options)
 
 
