@@ -1,0 +1,208 @@
+"""A client's calls, held to the schemas that its server lists."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
+
+import anyio
+from mcp import Client, ClientSession, MCPError, types
+from mcp.client import MCPMessage, NotificationFilter, SendNext
+from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
+from pydantic import ValidationError
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.bridge.tools import HostedTool
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import require_type
+from agentguard.core.run import Run, current_run
+from agentguard.guard import Guard
+from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal
+from agentguard.layers.handoff import ErrorText, Handoff
+from agentguard.layers.tool import warn_of_no_run
+
+C = TypeVar("C", bound=Client)
+
+MAX_PAGES = 100
+LISTING_SECONDS = 10
+
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+_HTTP_ERROR = "Server returned an error response"  # all that the SDK keeps of a status
+_FOR_THE_HOST = (
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.URL_ELICITATION_REQUIRED,
+)
+
+
+def guard_client(guard: Guard, client: C) -> C:
+    """Guard each tool call of ``client``, which is returned. Do this before it connects.
+
+    A call that is refused or fails gives a result with ``is_error``, worded for the model.
+    """
+    require_type("guard_client's client", client, Client, "an mcp.Client")
+    if client._entered:
+        raise ConfigError("Guard a client before it connects: `async with guard_client(...)`")
+    calls = GuardedCalls(guard)
+    client.middleware = [calls, NotificationFilter(calls.notified), *(client.middleware or ())]
+    if isinstance(client.server, str):
+        # Otherwise one refused connection cancels the task that opened the client.
+        client.keep_open_on_network_error = True
+        client.__post_init__()
+    return client
+
+
+class ServerUnavailable(ConnectionError):
+    """The connection is gone, or HTTP answered with an error."""
+
+
+class ServerError(Exception):
+    """The server answered with a JSON-RPC error."""
+
+
+class MalformedReply(Exception):
+    """The server's answer is not a tool's result."""
+
+
+class Listed(NamedTuple):
+    hosted: HostedTool
+    output: Output
+
+
+class GuardedCalls:
+    """The middleware of one client."""
+
+    def __init__(self, guard: Guard) -> None:
+        self._guard, self._bridge = guard, Bridge(guard)
+        self._declared: dict[str, types.Tool] = {}
+        self._prepared: dict[str, Listed] = {}
+
+    async def __call__(self, message: MCPMessage[ClientSession], call_next: SendNext) -> Any:
+        if message.method == "tools/list":
+            page = await call_next(message)
+            self._remember(page, is_first=not message.params.get("cursor"))
+            return page
+        if message.method != "tools/call":
+            return await call_next(message)
+        if current_run() is None:
+            warn_of_no_run(self._guard._wiring, "of an MCP server")
+        with self._bridge.request(traceparent=message.meta.get("traceparent")) as run:
+            run.raise_if_ended()
+            try:
+                return await self._call(run, message, call_next)
+            except InputNeeded as question:
+                return question.result
+
+    def notified(self, message: MCPMessage[ClientSession]) -> MCPMessage[ClientSession]:
+        if message.method == "notifications/tools/list_changed":
+            self._declared, self._prepared = {}, {}
+        return message
+
+    async def _call(self, run: Run, message: MCPMessage[ClientSession], call_next: SendNext) -> Any:
+        name, written = message.params.get("name", ""), message.params.get("arguments") or {}
+        outage = None if name in self._declared else await self._list(message.context, name)
+        if name in self._declared:
+            hosted, output = self._prepared.get(name) or self._prepare(self._declared[name])
+        elif outage is None:
+            return refusal(await self._bridge.unknown_tool(name, written, self._declared))
+        else:
+            hosted, output = self._bridge.tool(name, _ANY_ARGUMENTS), Output(name, None)
+        reply: Any = None
+        result: types.CallToolResult | None = None
+        value: Any = None
+
+        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+            nonlocal reply, result, value
+            reply = result = None
+            if outage is not None:  # with no schema to hold it to, the call is not sent
+                raise outage
+            try:
+                answer = await call_next(_outgoing(message, arguments, run))
+            except MCPError as error:
+                if error.code == types.INVALID_PARAMS:
+                    return ErrorText(error.message)
+                if error.code in _FOR_THE_HOST:
+                    raise
+                raise _translated(error) from error
+            kind = answer.get("resultType", "complete")
+            if kind == "input_required":
+                raise InputNeeded(answer)
+            if kind != "complete":  # an extension's, such as a task that has begun
+                reply = value = answer
+                return value
+            received = _read(answer)
+            checked = output.held_to_schema(received)
+            value = output.value_of(checked)
+            if not received.is_error:
+                reply, result = answer if checked is received else checked, checked
+            elif not run.policy.enforces("tool.error"):
+                reply = answer
+            return value
+
+        verdict = await self._bridge.call_tool(hosted, written, invoke)
+        if reply is not None and stands_as_returned(verdict, value):
+            return reply
+        if not verdict.ok:
+            return refusal(verdict)
+        restated = output.restated(verdict, result)
+        try:
+            if outage is None:
+                await message.context.validate_tool_result(name, restated)
+        except RuntimeError:
+            said = f"Error: what stands in for the result of {name} does not fit its output schema"
+            return failure(f"{said}: {verdict.content}", verdict.violation)
+        return restated
+
+    async def _list(self, session: ClientSession, name: str) -> Exception | None:
+        """Read the server's tools as far as ``name``. Returns what kept it from that."""
+        cursor = None
+        try:
+            with anyio.fail_after(LISTING_SECONDS):
+                for _ in range(MAX_PAGES):
+                    params = types.PaginatedRequestParams(cursor=cursor)
+                    cursor = (await session.list_tools(params=params)).next_cursor
+                    if cursor is None or name in self._declared:
+                        break
+        except MCPError as error:
+            return _translated(error)
+        except ValidationError:
+            return MalformedReply()
+        except TimeoutError as error:
+            return error
+        return None
+
+    def _remember(self, page: Mapping[str, Any], *, is_first: bool) -> None:
+        listing = types.ListToolsResult.model_validate(page)
+        if is_first and listing.next_cursor is None:
+            self._declared = {}
+        self._declared |= {tool.name: tool for tool in listing.tools}
+        self._prepared = {}
+
+    def _prepare(self, tool: types.Tool) -> Listed:
+        hosted = self._bridge.tool(tool.name, tool.input_schema)
+        self._prepared[tool.name] = listed = Listed(hosted, Output(tool.name, tool.output_schema))
+        return listed
+
+
+def _outgoing(message: MCPMessage[Any], arguments: dict[str, Any], run: Run) -> MCPMessage[Any]:
+    if arguments or message.params.get("arguments"):
+        message = replace(message, params={**message.params, "arguments": arguments})
+    if run.trace_id in str(message.meta.get("traceparent")):
+        return message
+    return message.with_meta({"traceparent": run.traceparent})
+
+
+def _read(answer: dict[str, Any]) -> types.CallToolResult:
+    try:
+        return types.CallToolResult.model_validate(answer, by_name=False)
+    except ValidationError as error:  # a ValueError, which a breaker would blame on the caller
+        raise MalformedReply from error
+
+
+def _translated(error: MCPError) -> Exception:
+    """To the guard an ``MCPError`` is control flow, which no retry or breaker would act on."""
+    if isinstance(error, RequestTimeoutError):
+        return TimeoutError(error.message)
+    is_gone = isinstance(error, ConnectionClosedError | SessionNotFoundError)
+    if is_gone or error.message == _HTTP_ERROR:
+        return ServerUnavailable(error.message)
+    return (MalformedReply if error.code == types.PARSE_ERROR else ServerError)(error.message)

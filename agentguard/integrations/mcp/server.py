@@ -1,0 +1,130 @@
+"""A server's tools, each behind the tool layer."""
+
+from typing import Any, TypeVar
+
+from mcp import types
+from mcp.server.mcpserver import Context, MCPServer
+from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
+from mcp.server.mcpserver.tools import Tool, ToolManager
+from pydantic import ValidationError
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.core.errors import ConfigError, GuardError, Refuse
+from agentguard.core.failures import is_failure
+from agentguard.core.options import require_amount, require_count, require_type
+from agentguard.guard import Guard
+from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal, saying
+from agentguard.integrations.mcp.runs import Runs, SessionOf
+from agentguard.layers.handoff import ErrorText, Handoff
+from agentguard.toolset import ToolResult
+
+S = TypeVar("S", bound=MCPServer[Any])
+
+
+def guard_server(
+    guard: Guard,
+    server: S,
+    *,
+    session: SessionOf | None = None,
+    idle: float = 60,
+    max_runs: int = 1_000,
+) -> S:
+    """Guard the tools of ``server``, those added later too. The server is returned.
+
+    Args:
+        session: Names the session of a request, from its ``ServerRequestContext``.
+        idle: Seconds without a call after which a caller's run is over.
+        max_runs: How many runs are kept open. The least recently used goes first.
+    """
+    require_type("guard_server's server", server, MCPServer, "an MCPServer")
+    require_amount("idle", idle)
+    require_count("max_runs", max_runs)
+    bridge, manager = Bridge(guard), server._tool_manager
+    if isinstance(manager.call_tool, GuardedTools):
+        raise ConfigError(f"The server {server.name} has a guard already")
+    runs = Runs(bridge, guard._wiring.policy, session, idle, max_runs)
+    # A middleware would see only the text that the SDK makes of a tool's result or exception.
+    manager.call_tool = GuardedTools(bridge, manager, runs)  # type: ignore[method-assign]
+    return server
+
+
+class GuardedTools:
+    def __init__(self, bridge: Bridge, manager: ToolManager, runs: Runs) -> None:
+        self._bridge, self._manager, self._runs = bridge, manager, runs
+
+    async def __call__(
+        self, name: str, arguments: Any, context: Context[Any, Any], convert_result: bool = True
+    ) -> Any:
+        try:
+            with self._runs.visit(context._request_context):
+                if (tool := self._manager.get_tool(name)) is not None:
+                    return await self._call(tool, arguments, context)
+                known = [each.name for each in self._manager.list_tools()]
+                return refusal(await self._bridge.unknown_tool(name, arguments, known))
+        except InputNeeded as question:
+            return question.result
+        except GuardError as error:
+            return failure(f"Error: {error.feedback} Make no more calls.", error.violation)
+        except Exception as error:
+            if not (is_failure(error) or isinstance(error, ConfigError)):
+                raise
+            # The SDK logs this with its cause. Of any other exception it sends the text.
+            raise UnexpectedToolError(f"Error executing tool {name}") from error
+
+    async def _call(self, tool: Tool, written: Any, context: Context[Any, Any]) -> Any:
+        hosted = self._bridge.tool(tool.name, tool.parameters, tool.fn)
+        latest: tuple[Any, Any] | None = None
+
+        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+            nonlocal latest
+            latest = None
+            value = returned = await _run(tool, arguments, context)
+            if isinstance(returned, types.InputRequiredResult) or _is_content(returned):
+                returned = tool.fn_metadata.convert_result(returned)
+                if isinstance(returned, types.InputRequiredResult):
+                    raise InputNeeded(returned)
+                value = _output(tool).value_of(returned)
+            latest = returned, value
+            return value
+
+        verdict = await self._bridge.call_tool(hosted, written, invoke)
+        if not verdict.ok:
+            return refusal(verdict)
+        if isinstance(verdict.value, ErrorText):  # its rule is shadowed
+            return failure(verdict.content)
+        returned, value = latest or (None, None)
+        if not isinstance(returned, types.CallToolResult):
+            return _converted(tool, verdict)
+        if stands_as_returned(verdict, value):
+            return returned
+        return _output(tool).restated(verdict, returned)
+
+
+async def _run(tool: Tool, arguments: dict[str, Any], context: Context[Any, Any]) -> Any:
+    """What the function returned or raised, which the SDK wraps."""
+    try:
+        return await tool.run(arguments, context)
+    except UnexpectedToolError as error:
+        crash = error.__cause__ or error
+    except ToolError as error:
+        if isinstance(error.__cause__, ValidationError):  # a validator that no schema shows
+            raise Refuse(str(error.__cause__)) from error
+        return ErrorText(error.__cause__ or error)
+    raise crash
+
+
+def _converted(tool: Tool, verdict: ToolResult) -> Any:
+    result = tool.fn_metadata.convert_result(verdict.value)
+    if verdict.content_differs and isinstance(result, types.CallToolResult):
+        return saying(verdict.content, result)
+    return result
+
+
+def _output(tool: Tool) -> Output:
+    return Output(tool.name, tool.output_schema)
+
+
+def _is_content(returned: Any) -> bool:
+    """Whether it is a whole result, or holds blocks such as an ``Image``."""
+    items = returned if isinstance(returned, list | tuple) else [returned]
+    return any(type(item).__module__.partition(".")[0] in ("mcp", "mcp_types") for item in items)
