@@ -1,0 +1,221 @@
+"""Crews and agents: a run for each kickoff, with its input and its answers checked."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+
+from crewai import Agent, Crew
+from crewai.utilities.agent_utils import is_inside_event_loop
+
+from agentguard.bridge.bridge import AdapterOptions, Bridge
+from agentguard.core.chain import drive
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import require_type
+from agentguard.core.run import current_run
+from agentguard.guard import Guard
+from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
+from agentguard.integrations.crewai.models import guarded_model
+from agentguard.integrations.crewai.tools import guard_tools, hearing_of_unknown_tools
+from agentguard.integrations.crewai.turns import Turn, in_turn, new_turn
+
+if TYPE_CHECKING:
+    _Agent = Agent
+    _Crew = Crew
+else:
+    _Agent = _Crew = object
+
+A = TypeVar("A", bound=Agent)
+C = TypeVar("C", bound=Crew)
+
+
+def guard_crew(guard: Guard, crew: C, **options: Unpack[AdapterOptions]) -> C:
+    """Guard ``crew``, its agents and its manager, in place. The crew is returned."""
+    require_type("guard_crew's crew", crew, Crew, "a Crew")
+    _guard_members(mix_in(crew, GuardedCrew, Bridge(guard, **options)))
+    return crew
+
+
+def guard_agent(guard: Guard, agent: A, **options: Unpack[AdapterOptions]) -> A:
+    """Guard an agent that is kicked off by itself, in place. The agent is returned."""
+    _guard_agent(agent, Bridge(guard, **options))
+    return agent
+
+
+class GuardedCrew(_Crew):
+    __slots__ = ()
+
+    def kickoff(
+        self, inputs: Any = None, input_files: Any = None, from_checkpoint: Any = None
+    ) -> Any:
+        if self.stream and not _restores(from_checkpoint):  # it comes back here to do the work
+            return super().kickoff(inputs, input_files, from_checkpoint)
+        with _kickoff(self, from_checkpoint) as turn:
+            _guard_members(self)
+            inputs = drive(_checked(turn, inputs, is_async=False))
+            return super().kickoff(inputs, input_files, from_checkpoint)
+
+    async def akickoff(
+        self, inputs: Any = None, input_files: Any = None, from_checkpoint: Any = None
+    ) -> Any:
+        if self.stream and not _restores(from_checkpoint):
+            return await super().akickoff(inputs, input_files, from_checkpoint)
+        with _kickoff(self, from_checkpoint) as turn:
+            _guard_members(self)
+            inputs = await _checked(turn, inputs, is_async=True)
+            return await super().akickoff(inputs, input_files, from_checkpoint)
+
+    def copy(self) -> Any:  # type: ignore[override]
+        return mix_in(super().copy(), GuardedCrew, bridge_of(self))
+
+    def _create_manager_agent(self) -> None:
+        super()._create_manager_agent()
+        _guard_members(self)
+
+
+class GuardedAgent(_Agent):
+    __slots__ = ()
+
+    def kickoff(
+        self,
+        messages: Any,
+        response_format: Any = None,
+        input_files: Any = None,
+        from_checkpoint: Any = None,
+        artifact: Any = None,
+    ) -> Any:
+        rest = response_format, input_files, from_checkpoint, artifact
+        if is_inside_event_loop():
+            return self.kickoff_async(messages, *rest)
+        with _kickoff(self, from_checkpoint) as turn:
+            return super().kickoff(drive(_checked_messages(turn, messages, is_async=False)), *rest)
+
+    async def kickoff_async(
+        self,
+        messages: Any,
+        response_format: Any = None,
+        input_files: Any = None,
+        from_checkpoint: Any = None,
+        artifact: Any = None,
+    ) -> Any:
+        rest = response_format, input_files, from_checkpoint, artifact
+        with _kickoff(self, from_checkpoint) as turn:
+            checked = await _checked_messages(turn, messages, is_async=True)
+            return await super().kickoff_async(checked, *rest)
+
+    def execute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
+        with _kickoff(self) as turn:
+            drive(_check_task(turn, task, is_async=False))
+            return super().execute_task(task, context, tools)
+
+    async def aexecute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
+        with _kickoff(self) as turn:
+            await _check_task(turn, task, is_async=True)
+            return await super().aexecute_task(task, context, tools)
+
+    def copy(self) -> Self:  # type: ignore[override]
+        return mix_in(super().copy(), GuardedAgent, bridge_of(self))
+
+    def create_agent_executor(self, tools: Any = None, task: Any = None) -> None:
+        super().create_agent_executor(tools, task)
+        if bridge := bridge_on(self):  # a copy makes one while it is being built
+            _guard_executor(self, self.agent_executor, bridge)
+
+    def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
+        prepared = super()._prepare_kickoff(*args, **kwargs)
+        _guard_executor(self, prepared[0], bridge_of(self))
+        return prepared
+
+    def _check_execution_error(self, e: Exception, task: Any) -> None:
+        with in_turn(bridge_of(self)):  # which raises the guard's own error, if it had one
+            super()._check_execution_error(e, task)
+
+    def _finalize_task_execution(self, task: Any, result: Any) -> Any:
+        checked = _answer(self, result)
+        final = super()._finalize_task_execution(task, checked)
+        return final if final is checked else _answer(self, final)  # a tool's ``result_as_answer``
+
+    def _build_output_from_result(self, result: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        checked = result | {"output": _answer(self, result.get("output"))}
+        return super()._build_output_from_result(checked, *args, **kwargs)
+
+
+def _guard_members(crew: Crew) -> None:
+    for agent in (*crew.agents, crew.manager_agent, *(task.agent for task in crew.tasks)):
+        if agent is not None:
+            _guard_agent(agent, bridge_of(crew))
+
+
+def _guard_agent(agent: Any, bridge: Bridge) -> None:
+    require_type("An agent under the guard", agent, Agent, "a crewai.Agent")
+    if bridge_on(agent) not in (None, bridge):
+        raise ConfigError(
+            f"The agent {agent.role!r} has a guard already. Give each crew its own agents."
+        )
+    mix_in(agent, GuardedAgent, bridge).llm = guarded_model(agent.llm, bridge)
+
+
+def _guard_executor(agent: Agent, executor: Any, bridge: Bridge) -> None:
+    executor.llm = agent.llm = guarded_model(agent.llm, bridge)
+    guard_tools(executor, bridge)
+
+
+def _restores(checkpoint: Any) -> bool:
+    return checkpoint is not None and checkpoint.restore_from is not None
+
+
+@contextmanager
+def _kickoff(owner: Any, checkpoint: Any = None) -> Iterator[Turn]:
+    if _restores(checkpoint):
+        raise ConfigError(
+            "What is restored from a checkpoint has no guard. Restore it with from_checkpoint(), "
+            "guard that, and kick it off."
+        )
+    with new_turn(bridge_of(owner)) as turn, hearing_of_unknown_tools():
+        yield turn
+
+
+async def _checked(turn: Turn, given: Any, *, is_async: bool) -> Any:
+    """Each text in ``given``. An input that is left empty is not a blank request."""
+    if isinstance(given, dict):
+        return {key: await _checked(turn, each, is_async=is_async) for key, each in given.items()}
+    if isinstance(given, list):
+        return [await _checked(turn, each, is_async=is_async) for each in given]
+    if not (isinstance(given, str) and given.strip()):
+        return given
+    turn.has_input = True
+    return await turn.bridge.check_input(given, is_async=is_async)
+
+
+async def _checked_messages(turn: Turn, messages: Any, *, is_async: bool) -> Any:
+    async def checked(content: Any) -> Any:
+        if isinstance(content, list):
+            return [
+                block | {"text": await checked(block["text"])} if "text" in block else block
+                for block in content
+            ]
+        return await turn.bridge.check_input(content, is_async=is_async)
+
+    if isinstance(messages, str):
+        return await checked(messages)
+    return [
+        each | {"content": await checked(each["content"])}
+        if each.get("role") == "user" and each.get("content")
+        else each
+        for each in messages
+    ]
+
+
+async def _check_task(turn: Turn, task: Any, *, is_async: bool) -> None:
+    """Where a kickoff has no inputs, the user's words can only be in the task."""
+    if not turn.has_input:
+        task.description = await _checked(turn, task.description, is_async=is_async)
+
+
+def _answer(agent: Agent, value: Any) -> Any:
+    with in_turn(bridge_of(agent)) as turn:
+        if run := current_run():
+            run.raise_if_ended()
+        if not turn.is_delegated:
+            value = drive(turn.bridge.check_output(value, is_async=False))
+        turn.end_reply(None if turn.is_delegated else value)
+        return value

@@ -1,0 +1,38 @@
+"""Giving one of CrewAI's objects more behaviour, whichever subclass it is of."""
+
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from agentguard.bridge.bridge import Bridge
+from agentguard.core.errors import ConfigError
+
+T = TypeVar("T")
+
+_BRIDGE = "_agentguard_bridge"
+
+
+def mix_in(target: T, mixin: type, bridge: Bridge, **state: Any) -> T:
+    """Changes ``target`` alone. Methods set on the instance would break copies and checkpoints."""
+    model: Any = target
+    if not isinstance(target, mixin):
+        base: type = type(target)
+        object.__setattr__(target, "__class__", _subclass(mixin, base))
+    private = {**(model.__pydantic_private__ or {}), **state, _BRIDGE: bridge}
+    object.__setattr__(target, "__pydantic_private__", private)
+    return target
+
+
+def bridge_on(target: Any) -> Bridge | None:
+    bridge: Bridge | None = (getattr(target, "__pydantic_private__", None) or {}).get(_BRIDGE)
+    return bridge
+
+
+def bridge_of(target: Any) -> Bridge:
+    if (bridge := bridge_on(target)) is None:
+        raise ConfigError(f"This {type(target).__name__} was rebuilt, and must be guarded again")
+    return bridge
+
+
+@lru_cache(maxsize=256)
+def _subclass(mixin: type, base: type) -> type:
+    return type(base.__name__, (mixin, base), {"__module__": base.__module__, "__slots__": ()})

@@ -1,0 +1,176 @@
+"""An agent's model, behind the decision layer."""
+
+import copy
+import json
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from crewai.llms.base_llm import BaseLLM, llm_call_context
+from crewai.types.usage_metrics import UsageMetrics
+from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
+
+from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.replies import HostedReply, Said, to_native
+from agentguard.core.chain import drive
+from agentguard.core.rendering import render
+from agentguard.core.usage import Tokens
+from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
+from agentguard.integrations.crewai.turns import in_turn
+
+if TYPE_CHECKING:
+    _Model = BaseLLM
+else:
+    _Model = object
+
+_ATTEMPT: ContextVar["Attempt | None"] = ContextVar("agentguard.crewai.attempt", default=None)
+
+
+def guarded_model(model: Any, bridge: Bridge) -> Any:
+    """A copy, since agents that are not guarded may share the model."""
+    if not isinstance(model, BaseLLM) or bridge_on(model) is bridge:
+        return model
+    return mix_in(copy.copy(model), GuardedModel, bridge)
+
+
+class Attempt:
+    """What a provider tells only CrewAI's event bus: usage, why it stopped, and streamed text."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self.reply, self.preview = HostedReply(), bridge.preview()
+        self.streamed: list[str] = []
+        self.emit: Callable[[str], None] | None = None
+
+    def send(self, text: str) -> None:
+        if text and self.emit is not None:
+            with llm_call_context():
+                self.emit(text)
+
+    def finish_stream(self, judged: str, answer: Any) -> None:
+        """Whether a reply is the answer is known only once the agent has stopped or gone on."""
+        remark = HostedReply(judged)
+        remark.add_call("", "")
+        rest = self.preview.rest(remark)
+        if answer is not None:
+            text = render(answer, 2**62)
+            if not (rest and text in judged):
+                rest = self.preview.rest(HostedReply(text))
+        self.send(rest)
+
+
+class GuardedModel(_Model):
+    __slots__ = ()
+
+    def call(self, messages: Any, *args: Any, **options: Any) -> Any:
+        call: Any = super().call  # type: ignore[safe-super]
+
+        async def send(history: Any) -> Any:
+            return call(history, *args, **options)
+
+        return drive(_ask(self, send, messages, is_async=False))
+
+    async def acall(self, messages: Any, *args: Any, **options: Any) -> Any:
+        call = super().acall
+        return await _ask(self, lambda sent: call(sent, *args, **options), messages, is_async=True)
+
+    def _track_token_usage_internal(self, usage_data: dict[str, Any]) -> None:
+        super()._track_token_usage_internal(usage_data)
+        if (attempt := _ATTEMPT.get()) and (usage := UsageMetrics.from_provider_dict(usage_data)):
+            before = attempt.reply.tokens
+            attempt.reply.tokens = Tokens(
+                before.input + usage.prompt_tokens,
+                before.output + usage.completion_tokens,
+                usage.cached_prompt_tokens,
+                usage.cache_creation_tokens,
+            )
+
+    def _emit_call_completed_event(self, *args: Any, **facts: Any) -> None:
+        if attempt := _ATTEMPT.get():
+            attempt.reply.finish = str(facts.get("finish_reason")).lower()
+        super()._emit_call_completed_event(*args, **facts)
+
+    def _emit_stream_chunk_event(self, chunk: str, *args: Any, **facts: Any) -> None:
+        emit = super()._emit_stream_chunk_event
+        attempt = _ATTEMPT.get()
+        if attempt is None or facts.get("tool_call") or not bridge_of(self).output_checks:
+            emit(chunk, *args, **facts)
+            return
+        attempt.streamed.append(chunk)
+        attempt.emit = lambda text: emit(text, *args, **facts)
+        if ready := attempt.preview.push(chunk):
+            attempt.emit(ready)
+
+
+async def _ask(
+    model: BaseLLM, call: Callable[[Any], Awaitable[Any]], messages: Any, *, is_async: bool
+) -> Any:
+    if _ATTEMPT.get() is not None:  # a provider that calls itself again, or acall by way of call
+        return await call(messages)
+    bridge, attempts = bridge_of(model), []
+
+    async def send(history: list[Any]) -> HostedReply:
+        attempts.append(attempt := Attempt(bridge))
+        token = _ATTEMPT.set(attempt)
+        try:
+            response = await call(to_native(history, _message))
+        finally:
+            _ATTEMPT.reset(token)
+        return _reply_of(response, attempt, model)
+
+    history = [_message("user", messages)] if isinstance(messages, str) else messages
+    with in_turn(bridge) as turn:
+        turn.end_reply(None)
+        reply = await bridge.ask(
+            send, list(map(_said, history)), model=model.model, answers=False, is_async=is_async
+        )
+        if attempts:
+            turn.finish_stream = partial(attempts[-1].finish_stream, reply.text)
+        if reply.tool_calls:
+            turn.end_reply(None)
+        return _response_of(reply)
+
+
+def _message(role: str, text: str) -> dict[str, str]:
+    return {"role": role, "content": text}
+
+
+def _said(message: Any) -> Said:
+    calls = filter(None, map(extract_tool_call_info, message.get("tool_calls") or ()))
+    return Said(message, message["role"], message.get("content"), [call[1:] for call in calls])
+
+
+def _calls(response: Any) -> list[tuple[str, str, Any]]:
+    if not (isinstance(response, list) and is_tool_call_list(response)):
+        return []
+    return list(filter(None, map(extract_tool_call_info, response)))
+
+
+def _reply_of(response: Any, attempt: Attempt, model: BaseLLM) -> HostedReply:
+    reply = attempt.reply
+    reply.native, reply.model, reply.provider = response, model.model, model.provider
+    for _, name, arguments in _calls(response):
+        reply.add_call(name, arguments)
+    reply.text = response if isinstance(response, str) else "".join(attempt.streamed)
+    reply.has_other_output = not (isinstance(response, str | None) or reply.tool_calls)
+    return reply
+
+
+def _response_of(reply: HostedReply) -> Any:
+    if not reply.tool_calls:
+        return reply.native if reply.has_other_output else reply.text
+    written = _calls(reply.native)
+    if [call[1:] for call in written] == [(c.name, c.arguments) for c in reply.tool_calls]:
+        return reply.native
+    return [
+        {
+            "id": written[index][0] if index < len(written) else f"call_{index}",
+            "type": "function",
+            "function": {"name": call.name, "arguments": _as_text(call.arguments)},
+        }
+        for index, call in enumerate(reply.tool_calls)
+    ]
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)

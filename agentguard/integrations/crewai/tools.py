@@ -1,0 +1,126 @@
+"""An agent's tools, behind the tool layer. No hook stands between a verdict and the function."""
+
+import asyncio
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from crewai.hooks.dispatch import InterceptionPoint, get_scoped_hooks, scoped_hooks
+from crewai.tools import BaseTool
+from crewai.tools.tool_failure import ToolFailure, ToolFailureReason
+from crewai.utilities.agent_utils import format_native_tool_output_for_agent, parse_tools
+from crewai.utilities.string_utils import sanitize_tool_name
+from pydantic_core import to_jsonable_python
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.core.call import CALL
+from agentguard.core.chain import drive
+from agentguard.core.errors import Refuse
+from agentguard.integrations.crewai.mixins import mix_in
+from agentguard.integrations.crewai.turns import TURN, in_turn
+from agentguard.layers.handoff import ErrorText, Handoff
+
+
+class Told(str):
+    """Text for the model as it stands, which the tool's own formatter must not be given."""
+
+
+def guard_tools(executor: Any, bridge: Bridge) -> None:
+    """Every tool of a task is here: the agent's, the task's, MCP's and those for delegation."""
+    executor.original_tools = [_twin(tool, bridge) for tool in executor.original_tools]
+    executor.tools = parse_tools(executor.original_tools)
+    if (turn := TURN.get()) is not None:
+        turn.tool_names = [sanitize_tool_name(tool.name) for tool in executor.tools]
+
+
+def _twin(tool: BaseTool, bridge: Bridge) -> BaseTool:
+    twin = mix_in(copy.copy(tool), Twin, bridge, _guarded=GuardedTool(bridge, tool))
+    twin.cache_function = _never  # a cached result would be handed out with no check
+    return twin
+
+
+class Twin:
+    """Stands in for a tool, whose class and settings CrewAI reads."""
+
+    __slots__ = ()
+
+    def run(self: Any, /, **written: Any) -> Any:
+        return self.__pydantic_private__["_guarded"].run(written)
+
+    _run = run
+
+    def format_output_for_agent(self: Any, raw_result: Any) -> Any:
+        return self.__pydantic_private__["_guarded"].format(raw_result)
+
+
+class GuardedTool:
+    def __init__(self, bridge: Bridge, tool: BaseTool) -> None:
+        self._bridge, self._tool = bridge, tool
+        schema = tool.args_schema.model_json_schema()
+        function = getattr(tool, "func", None) or tool._run
+        self._hosted = bridge.tool(sanitize_tool_name(tool.name), schema, function)
+
+    def run(self, written: dict[str, Any]) -> Any:
+        returned: list[Any] = []
+
+        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+            value = self._invoke(arguments)
+            if isinstance(value, ToolFailure):
+                if value.reason is ToolFailureReason.USAGE_LIMIT:
+                    raise Refuse(value.message)
+                return ErrorText(value.as_agent_message())
+            returned.append(value)
+            return value
+
+        with in_turn(self._bridge):
+            data = to_jsonable_python(written)  # CrewAI has typed a call that was written as text
+            result = drive(self._bridge.call_tool(self._hosted, data, invoke, is_async=False))
+        if not result.ok or isinstance(result.value, ErrorText):
+            return ToolFailure(message=result.content)
+        if returned and stands_as_returned(result, returned[-1]):
+            return returned[-1]
+        return Told(result.content)
+
+    def format(self, result: Any) -> str:
+        if isinstance(result, Told):
+            return str(result)
+        return format_native_tool_output_for_agent(self._tool, result)
+
+    def _invoke(self, arguments: dict[str, Any]) -> Any:
+        tool, decorated, call = self._tool, self._hosted.decorated, CALL.get()
+        try:
+            validated = tool._validate_kwargs(arguments)
+        except ValueError as error:  # a validator that no schema shows
+            raise Refuse(str(error)) from error
+        if decorated is None or call is None:
+            return tool.run(**arguments)
+        # ``run`` would hand over a dict where the decorator promises a model.
+        typed = {n: v for n, v in call.arguments.items() if n in decorated.parameters.declared}
+        value = tool._claim_usage() or tool._run(**validated | typed)
+        return asyncio.run(value) if asyncio.iscoroutine(value) else value
+
+
+@contextmanager
+def hearing_of_unknown_tools() -> Iterator[None]:
+    """Only a hook is told of these. If CrewAI swallows its error, there is still nothing to run."""
+    hooks = {point: list(get_scoped_hooks(point)) for point in InterceptionPoint}
+    if _unknown_tool not in (after := hooks[InterceptionPoint.POST_TOOL_CALL]):
+        after.append(_unknown_tool)
+    with scoped_hooks(hooks):
+        yield
+
+
+def _unknown_tool(context: Any) -> str | None:
+    turn = TURN.get()
+    if context.tool is not None or turn is None:
+        return None
+    with turn.step():
+        asked = turn.bridge.unknown_tool(
+            context.tool_name, context.tool_input, turn.tool_names, is_async=False
+        )
+        return drive(asked).content
+
+
+def _never(*_: Any) -> bool:
+    return False
