@@ -1,0 +1,8 @@
+"""The OpenAI Agents SDK."""
+
+from agentguard.core.options import needing_extra
+
+with needing_extra("openai-agents", "The OpenAI Agents adapter"):
+    from agentguard.integrations.openai_agents.runner import GuardedRunner
+
+__all__ = ["GuardedRunner"]

@@ -1,0 +1,116 @@
+"""The SDK's items, to and from the guard's messages."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from openai.types.responses import (
+    ResponseFunctionToolCall,
+    ResponseOutputMessage,
+    ResponseOutputText,
+)
+
+from agentguard.bridge.replies import HostedReply, Said
+from agentguard.providers.fields import get
+from agentguard.providers.replies import read_reply, tokens_of
+
+
+def history_of(instructions: str | None, items: list[Any]) -> list[Said]:
+    """Each ``native`` is a list: a reply's reasoning, text and calls stay or go together."""
+    history = [Said([], "system", instructions)] if instructions else []
+    for role, group in _groups(items):
+        calls = [(i["name"], i["arguments"]) for i in group if get(i, "type") == "function_call"]
+        contents = [get(item, "content") or get(item, "output") for item in group]
+        history.append(Said(group, role, next(filter(None, reversed(contents)), ""), calls))
+    return history
+
+
+def items_of(role: str, text: str) -> list[Any]:
+    return [{"role": role, "content": text}]
+
+
+def users_text(item: Any) -> str | None:
+    """``None`` for another's item, and for one that is only an image or a file."""
+    if get(item, "role") != "user":
+        return None
+    if isinstance(content := item["content"], str):
+        return content
+    texts = [block["text"] for block in content if _is_text(block)]
+    return "\n".join(texts) if texts or not content else None
+
+
+def with_users_text(item: Any, text: str) -> Any:
+    if isinstance(content := item["content"], str):
+        return {**item, "content": text}
+    others = [block for block in content if not _is_text(block)]
+    return {**item, "content": [{"type": "input_text", "text": text}, *others]}
+
+
+def reply_of(output: list[Any], usage: Any, native: Any) -> HostedReply:
+    read = read_reply({"object": "response", "output": output})
+    assert read is not None
+    reply = HostedReply(
+        read.text,
+        finish=read.finish,
+        has_other_output=read.has_other_output,
+        tokens=tokens_of(usage),
+        native=native,
+    )
+    for call in read.tool_calls:
+        # The SDK takes blank arguments for a reason to ask for approval.
+        reply.add_call(call.name, call.arguments if call.arguments.strip() else "{}")
+    return reply
+
+
+def output_of(reply: HostedReply, output: list[Any]) -> list[Any]:
+    """``output``, saying what the judged ``reply`` says."""
+    calls, mended = iter(reply.tool_calls), []
+    text = None if reply.text == reply_of(output, None, None).text else reply.text
+    unsaid = text
+    for item in output:
+        if item.type == "function_call" and (call := next(calls, None)):
+            mended.append(item.model_copy(update={"arguments": _as_text(call.arguments)}))
+        elif item.type == "message" and text is not None:
+            mended.append(item.model_copy(update={"content": _content(unsaid or "")}))
+            unsaid = None
+        elif item.type != "function_call":
+            mended.append(item)
+    if unsaid:
+        message = {"id": "msg_guard", "role": "assistant", "status": "completed", "type": "message"}
+        mended.append(ResponseOutputMessage.model_validate(message | {"content": _content(unsaid)}))
+    return mended + [
+        ResponseFunctionToolCall(
+            type="function_call",
+            call_id=f"call_{uuid.uuid4().hex}",
+            name=call.name,
+            arguments=_as_text(call.arguments),
+        )
+        for call in calls
+    ]
+
+
+def _groups(items: list[Any]) -> Iterator[tuple[str, list[Any]]]:
+    for role, group in groupby(items, _role):
+        if role == "assistant":
+            yield role, list(group)
+        else:
+            yield from ((role, [item]) for item in group)
+
+
+def _role(item: Any) -> str:
+    is_result = str(get(item, "type")).endswith(("_output", "_response"))
+    return get(item, "role") or ("tool" if is_result else "assistant")
+
+
+def _content(text: str) -> list[Any]:
+    return [ResponseOutputText(type="output_text", text=text, annotations=[])]
+
+
+def _as_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
+
+
+def _is_text(block: Any) -> bool:
+    return bool(get(block, "type") == "input_text")

@@ -1,0 +1,196 @@
+"""A model behind the decision and output layers."""
+
+import inspect
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
+from agents.models._response_terminal import (
+    response_error_event_failure_error,
+    response_terminal_failure_error,
+)
+from openai.types.responses import (
+    Response,
+    ResponseCompletedEvent,
+    ResponseOutputItemDoneEvent,
+    ResponseTextDeltaEvent,
+)
+
+from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.emitting import emitted
+from agentguard.bridge.replies import HostedReply, to_native
+from agentguard.core.rendering import jsonable
+from agentguard.integrations.openai_agents import items
+from agentguard.integrations.openai_agents.invocations import current_invocation
+from agentguard.providers.fields import get
+
+Attempt = Callable[[list[Any]], Awaitable[HostedReply]]
+
+_PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
+_CUT_OFF = ("max_output_tokens", "finish_reason='length'")
+_WORDLESS = ("response.created", "response.output_item.added", "response.content_part.added")
+
+
+class GuardedProvider(ModelProvider):
+    def __init__(self, provider: ModelProvider) -> None:
+        self._provider = provider
+
+    def get_model(self, model_name: str | None) -> Model:
+        return GuardedModel(self._provider.get_model(model_name))
+
+
+class GuardedModel(Model):
+    def __init__(self, model: Model) -> None:
+        self.wrapped: Any = model.wrapped if isinstance(model, GuardedModel) else model
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "wrapped"), name)
+
+    def get_default_model_settings(self) -> Any:
+        return self.wrapped.get_default_model_settings()
+
+    def _get_request_settings(self, *args: Any, **kwargs: Any) -> Any:
+        return self.wrapped._get_request_settings(*args, **kwargs)
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self.wrapped._cleanup_on_run_end(owner)
+
+    async def close(self) -> None:
+        await self.wrapped.close()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self.wrapped.get_retry_advice(request)
+
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        asked = _by_name(args, kwargs)
+
+        async def attempt(sent: list[Any]) -> HostedReply:
+            response = await self.wrapped.get_response(**asked | {"input": sent})
+            return items.reply_of(response.output, response.usage, response)
+
+        reply = await self._ask(asked, attempt)
+        response: ModelResponse = reply.native or ModelResponse([], Usage(), None)
+        return replace(response, output=_noted(items.output_of(reply, response.output)))
+
+    def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        asked = _by_name(args, kwargs)
+
+        async def work(emit: Callable[[Any], None]) -> None:
+            relay = _Relay(current_invocation().bridge, emit)
+
+            async def attempt(sent: list[Any]) -> HostedReply:
+                return await relay.hear(self.wrapped.stream_response(**asked | {"input": sent}))
+
+            relay.finish(await self._ask(asked, attempt))
+
+        return emitted(work)
+
+    async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> HostedReply:
+        invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
+        invocation.release()
+        name = getattr(self.wrapped, "model", None)
+
+        async def send(messages: list[Any]) -> HostedReply:
+            try:
+                return await attempt(list(chain(*to_native(messages, items.items_of))))
+            except ModelBehaviorError as error:
+                if not any(sign in str(error) for sign in _CUT_OFF):
+                    raise
+                reply = items.reply_of([], getattr(error, "_terminal_usage", None), error)
+                reply.finish = "length"
+                return reply
+
+        given = items.items_of("user", given) if isinstance(given, str) else given
+        is_structured = schema is not None and not schema.is_plain_text()
+        reply = await invocation.bridge.ask(
+            send,
+            items.history_of(asked["system_instructions"], given),
+            model=name if isinstance(name, str) else None,
+            answers=invocation.faces_user and not is_structured,
+        )
+        if isinstance(reply.native, ModelBehaviorError):  # its rule is shadowed
+            raise reply.native
+        invocation.offered = [tool.name for tool in asked["tools"]]
+        invocation.offered += [handoff.tool_name for handoff in asked["handoffs"]]
+        invocation.answered = bool(reply.text) and not reply.tool_calls
+        if invocation.answered and invocation.faces_user and is_structured:
+            reply.text = await _checked_structure(invocation.bridge, schema, reply.text)
+        return reply
+
+
+class _Relay:
+    """For one model call, with its retries. With output checks, only checked text goes out."""
+
+    def __init__(self, bridge: Bridge, emit: Callable[[Any], None]) -> None:
+        self._bridge, self._emit = bridge, emit
+        self._preview = bridge.preview()
+        self._delta = ResponseTextDeltaEvent.model_construct(
+            type="response.output_text.delta", delta="", output_index=0, content_index=0
+        )
+
+    async def hear(self, stream: Any) -> HostedReply:
+        self._preview, done, last = self._bridge.preview(), [], None
+        async with aclosing(stream):
+            async for event in stream:
+                if event.type == "response.output_item.done":
+                    done.append(event.item)
+                if event.type == "response.completed":
+                    last = event
+                elif event.type in ("response.incomplete", "response.failed"):
+                    raise response_terminal_failure_error(event.type, event.response)
+                elif event.type in ("error", "response.error"):
+                    raise response_error_event_failure_error(event.type, event)
+                elif not self._bridge.output_checks or event.type in _WORDLESS:
+                    self._emit(event)
+                elif event.type == "response.output_text.delta":
+                    self._delta = event
+                    self._say(self._preview.push(event.delta))
+        if last is None:
+            raise ModelBehaviorError("The model's stream ended before its response was complete")
+        last.response.output = last.response.output or done
+        return items.reply_of(last.response.output, last.response.usage, last)
+
+    def finish(self, reply: HostedReply) -> None:
+        last = reply.native or ResponseCompletedEvent.model_construct(
+            type="response.completed", response=Response.model_construct(id="", output=[])
+        )
+        output = _noted(items.output_of(reply, last.response.output))
+        if self._bridge.output_checks or reply.native is None:
+            self._say(self._preview.rest(reply))
+            for index, item in enumerate(output):
+                self._emit(
+                    ResponseOutputItemDoneEvent.model_construct(
+                        type="response.output_item.done", item=item, output_index=index
+                    )
+                )
+        last.response.output = output
+        self._emit(last)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self._emit(self._delta.model_copy(update={"delta": text, "logprobs": []}))
+
+
+async def _checked_structure(bridge: Bridge, schema: Any, text: str) -> str:
+    try:
+        value = schema.validate_json(text)
+    except ModelBehaviorError:  # the SDK raises it again, after the text has been streamed
+        return str(await bridge.check_output(text))
+    if (checked := await bridge.check_output(value)) == value:
+        return text
+    data = jsonable(checked)
+    return json.dumps({"response": data} if getattr(schema, "_is_wrapped", False) else data)
+
+
+def _noted(output: list[Any]) -> list[Any]:
+    calls = (item for item in output if get(item, "type") == "function_call")
+    current_invocation().written = {call.call_id: call.arguments for call in calls}
+    return output
+
+
+def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip(_PARAMETERS, args, strict=False)) | kwargs

@@ -1,0 +1,187 @@
+"""A function tool behind the tool layer."""
+
+import asyncio
+import concurrent.futures
+import copy
+import inspect
+import json
+from contextlib import suppress
+from typing import Any
+
+from agents import FunctionTool, ModelBehaviorError, ToolApprovalItem, default_tool_error_function
+from agents.function_schema import function_schema
+from agents.tool import (
+    invoke_function_tool,
+    resolve_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.core.errors import Refuse
+from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
+from agentguard.layers.handoff import Handoff
+from agentguard.toolset import ToolResult
+
+_BAD_ARGUMENTS = "Invalid JSON input for tool"
+
+
+class _Waiting(concurrent.futures.CancelledError):
+    """The SDK has no signal for a pause. This one is control flow to the guard."""
+
+
+class GuardedTool:
+    """``shown`` is the copy that the SDK gets."""
+
+    def __init__(self, bridge: Bridge, tool: FunctionTool) -> None:
+        self._bridge, self._own_approval = bridge, tool.needs_approval
+        function = getattr(tool, "__wrapped__", None)
+        self._hosted = bridge.tool(tool.name, _schema(tool, function), function)
+        self._wording = resolve_function_tool_failure_error_function(tool)
+        self._raising = set_function_tool_failure_error_function(copy.copy(tool), None)
+        self._raising.timeout_seconds = None
+        self.shown = copy.copy(tool)
+        self.shown.on_invoke_tool = self._invoke
+        self.shown._guarded = self  # type: ignore[attr-defined]
+
+    def refreshed(self) -> FunctionTool:
+        """A policy may be set at any time."""
+        may_pause = self._bridge.may_pause(self._hosted)
+        asks = may_pause and self._own_approval is not True
+        self.shown.needs_approval = self._needs_approval if asks else self._own_approval
+        return self.shown
+
+    async def denial(self, written: Any) -> str | None:
+        """Record that a person said no, if the guard may have been the one to ask."""
+        if not self._bridge.may_pause(self._hosted):
+            return None
+        return (await self._bridge.deny_tool(self._hosted, written)).content
+
+    async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
+        """The SDK asks first and invokes later, so the call is taken as far as its body."""
+        own: Any = self._own_approval
+        if callable(own) and await _resolved(own(context, arguments, call_id)):
+            return True
+        invocation = current_invocation()
+        if call_id not in invocation.held:
+            invocation.held[call_id] = _Call(self, invocation.written.get(call_id, arguments))
+        if waits := await invocation.held[call_id].waits():
+            invocation.held.pop(call_id, None)
+        return bool(waits)
+
+    async def _invoke(self, context: ToolContext[Any], written: str) -> Any:
+        call: _Call | None = current_invocation().held.pop(context.tool_call_id, None)
+        call = call or _Call(self, written, is_approved=_is_approved(context))
+        result = await call.run(context)
+        if stands_as_returned(result, call.returned):
+            return call.returned
+        if result.ok or call.error is None or self._wording in (None, default_tool_error_function):
+            return result.content
+        assert self._wording is not None
+        return f"{await _resolved(self._wording(context, call.error))}\n{result.content}"
+
+
+class _Call:
+    def __init__(self, tool: GuardedTool, written: Any, *, is_approved: bool | None = None) -> None:
+        self._tool, self._is_approved = tool, is_approved
+        self.returned: Any = object()
+        self.error: Exception | None = None
+        loop = asyncio.get_running_loop()
+        self._at_body: asyncio.Future[None] = loop.create_future()
+        self._context: asyncio.Future[ToolContext[Any] | None] = loop.create_future()
+        self._task = loop.create_task(self._guarded(written))
+
+    async def waits(self) -> bool:
+        stops: list[asyncio.Future[Any]] = [self._task, self._at_body]
+        await asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED)
+        return self._task.done() and self._task.result() is None
+
+    async def run(self, context: ToolContext[Any]) -> ToolResult:
+        self._context.set_result(context)
+        result = await self._task
+        assert result is not None
+        return result
+
+    def abandon(self) -> None:
+        self._context.set_result(None)
+        self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
+
+    async def _guarded(self, written: Any) -> ToolResult | None:
+        tool = self._tool
+        with suppress(_Waiting):
+            return await tool._bridge.call_tool(
+                tool._hosted, written, self._attempt, pause=self._pause
+            )
+        return None
+
+    def _pause(self, request: object) -> bool:
+        if self._is_approved is None and not self._context.done():
+            raise _Waiting
+        return bool(self._is_approved)
+
+    async def _attempt(self, arguments: dict[str, Any], handoff: Handoff) -> Any:
+        if not self._at_body.done():
+            self._at_body.set_result(None)
+        if (context := await asyncio.shield(self._context)) is None:
+            raise Refuse("the application did not let it run")
+        self.error = None
+        try:
+            with unwrapping():
+                self.returned = await invoke_function_tool(
+                    function_tool=self._tool._raising,
+                    context=context,
+                    arguments=json.dumps(arguments),
+                )
+        except Exception as error:
+            if isinstance(error, ModelBehaviorError) and str(error).startswith(_BAD_ARGUMENTS):
+                raise Refuse("its arguments are not valid") from error
+            self.error = error
+            raise
+        return self.returned
+
+
+def _is_approved(context: Any) -> bool:
+    if context.tool_call is None or context.agent is None:
+        return False
+    name, namespace = context.tool_name, context.tool_namespace
+    asked = ToolApprovalItem(
+        agent=context.agent, raw_item=context.tool_call, tool_name=name, tool_namespace=namespace
+    )
+    status = context.get_approval_status(
+        name, context.tool_call_id, tool_namespace=namespace, current_invocation=asked
+    )
+    return status is True
+
+
+def _schema(tool: FunctionTool, function: Any) -> dict[str, Any]:
+    """A strict schema requires every parameter, but the SDK runs a call that omits a default."""
+    if not tool.strict_json_schema:
+        return tool.params_json_schema
+    if inspect.isroutine(function):
+        loose = function_schema(function, use_docstring_info=False, strict_json_schema=False)
+        return loose.params_json_schema
+    relaxed: dict[str, Any] = _relaxed(tool.params_json_schema)
+    return relaxed
+
+
+def _relaxed(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return list(map(_relaxed, schema))
+    if not isinstance(schema, dict):
+        return schema
+    relaxed = {key: _relaxed(value) for key, value in schema.items()}
+    if isinstance(required := schema.get("required"), list):
+        described = schema.get("properties", {})
+        relaxed["required"] = [name for name in required if not _is_optional(described.get(name))]
+    return relaxed
+
+
+def _is_optional(schema: Any) -> bool:
+    """Making a schema strict drops a default of ``None``."""
+    return isinstance(schema, dict) and (
+        "default" in schema or {"type": "null"} in schema.get("anyOf", ())
+    )
+
+
+async def _resolved(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value

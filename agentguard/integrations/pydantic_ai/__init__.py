@@ -1,0 +1,8 @@
+"""Pydantic AI."""
+
+from agentguard.core.options import needing_extra
+
+with needing_extra("pydantic-ai", "The Pydantic AI adapter"):
+    from agentguard.integrations.pydantic_ai.capability import GuardCapability
+
+__all__ = ["GuardCapability"]

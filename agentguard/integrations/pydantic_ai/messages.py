@@ -1,0 +1,129 @@
+"""Pydantic AI's messages, to and from the guard's."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    SystemPromptPart,
+    TextContent,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+
+from agentguard.bridge.replies import HostedReply, Said, to_native
+from agentguard.core.usage import Tokens
+
+_ROLES = {"system-prompt": "system", "tool-return": "tool"}
+
+
+def history_of(messages: list[ModelMessage]) -> list[Said]:
+    """A request holds parts of several roles, which the window keeps or drops one by one."""
+    return [said for message in messages for said in _said(message)]
+
+
+def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[ModelMessage]:
+    latest = next((m for m in reversed(originals) if isinstance(m, ModelRequest)), ModelRequest([]))
+
+    def added(role: str, text: str) -> tuple[ModelMessage, Any]:
+        if role == "assistant":
+            return ModelResponse([TextPart(text)]), None
+        part = UserPromptPart(text) if role == "user" else SystemPromptPart(text)
+        return ModelRequest([part], instructions=latest.instructions), None
+
+    kept: dict[int, tuple[Any, list[Any]]] = {}
+    for message, part in to_native(history, added):
+        kept.setdefault(id(message), (message, []))[1].extend([] if part is None else [part])
+    return [
+        replace(message, parts=parts) if 0 < len(parts) < len(message.parts) else message
+        for message, parts in kept.values()
+    ]
+
+
+def users_text(content: Any) -> str | None:
+    """``None`` if there is only an image or a file."""
+    if content is None or isinstance(content, str):
+        return content
+    texts = [getattr(item, "content", item) for item in content if _is_text(item)]
+    return "\n".join(texts) if texts or not content else None
+
+
+def with_users_text(content: Any, text: str) -> Any:
+    if isinstance(content, str):
+        return text
+    return [text, *(item for item in content if not _is_text(item))]
+
+
+def reply_of(response: ModelResponse) -> HostedReply:
+    usage, known = response.usage, TextPart | ThinkingPart | ToolCallPart
+    reply = HostedReply(
+        _text(response),
+        finish=response.finish_reason,
+        has_other_output=response.state == "suspended"
+        or not all(isinstance(part, known) for part in response.parts),
+        provider=response.provider_name,
+        model=response.model_name,
+        tokens=Tokens(
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
+        ),
+        native=response,
+    )
+    for call in response.tool_calls:
+        reply.add_call(call.tool_name, call.args or {})
+    return reply
+
+
+def response_of(reply: HostedReply) -> ModelResponse:
+    response: ModelResponse = reply.native or ModelResponse([])
+    if not reply.changed:
+        return response
+    calls = iter(reply.tool_calls)
+    parts: list[Any] = []
+    reworded = reply.text != _text(response)
+    unsaid = reply.text if reworded else ""
+    for part in response.parts:
+        if isinstance(part, ToolCallPart):
+            if call := next(calls, None):
+                parts.append(replace(part, args=call.arguments))
+        elif not (isinstance(part, TextPart) and reworded):
+            parts.append(part)
+        elif unsaid:
+            parts.append(replace(part, content=unsaid, provider_details=None))
+            unsaid = ""
+    parts += [TextPart(unsaid)] if unsaid else []
+    parts += [ToolCallPart(call.name, call.arguments) for call in calls]
+    return replace(response, parts=parts)
+
+
+def _said(message: ModelMessage) -> Iterator[Said]:
+    if isinstance(message, ModelResponse):
+        calls = [(call.tool_name, call.args) for call in message.tool_calls]
+        yield Said((message, None), "assistant", _text(message), calls)
+        return
+    if not message.parts:
+        yield Said((message, None), "system", message.instructions or "")
+    for part in message.parts:
+        if isinstance(part, ToolReturnPart):
+            content = part.model_response_str()
+        elif isinstance(part, UserPromptPart):
+            content = users_text(part.content) or ""
+        else:
+            content = str(getattr(part, "content", ""))
+        yield Said((message, part), _ROLES.get(part.part_kind, "user"), content)
+
+
+def _text(response: ModelResponse) -> str:
+    return "".join(part.content for part in response.parts if isinstance(part, TextPart))
+
+
+def _is_text(item: Any) -> bool:
+    return isinstance(item, str | TextContent)

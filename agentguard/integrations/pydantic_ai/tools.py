@@ -1,0 +1,146 @@
+"""The tool calls of one run, from Pydantic AI's validation to its result."""
+
+import json
+from dataclasses import asdict, replace
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolDenied, ToolFailed, ToolReturn
+from pydantic_ai.exceptions import ToolFailedError, ToolRetriesExceeded, ToolRetryError
+from pydantic_ai.messages import ToolCallPart, ToolReturnPart
+from pydantic_ai.tools import ToolDefinition
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.bridge.tools import HostedTool
+from agentguard.core.approval import ApprovalRequest
+from agentguard.core.errors import Refuse
+from agentguard.core.rendering import jsonable
+from agentguard.layers.handoff import Handoff
+
+_UNKNOWN = "Unknown tool name"
+
+
+class Validation(NamedTuple):
+    written: Any
+    again: Any
+    passed: bool
+
+
+class _Carried(ModelRetry):
+    """What Pydantic AI made of a tool's ``ModelRetry`` or ``ToolFailed``: still control flow."""
+
+    def __init__(self, signal: Exception) -> None:
+        super().__init__(str(signal))
+        self.signal = signal
+
+
+class Tools:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._validations: dict[str, Validation] = {}
+
+    async def validate(self, call: ToolCallPart, written: Any, handler: Any, *, runs: bool) -> Any:
+        """Bad arguments of a call that ``runs`` next are the guard's to repair or refuse."""
+        self._validations[call.tool_call_id] = Validation(written, handler, passed=True)
+        try:
+            return await handler(written)
+        except ValidationError:
+            if not runs:
+                raise
+        self._validations[call.tool_call_id] = Validation(written, handler, passed=False)
+        return {}
+
+    async def call(
+        self,
+        ctx: RunContext[Any],
+        call: ToolCallPart,
+        definition: ToolDefinition,
+        validated: Any,
+        handler: Any,
+    ) -> Any:
+        validation = self._validations[call.tool_call_id]
+        latest: Any = object()
+
+        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+            nonlocal latest
+            as_written = validation.passed and _is_same(arguments, validation.written)
+            given = validated if as_written else await _validated(validation, arguments)
+            try:
+                latest = await handler(given)
+            except (ToolRetryError, ToolFailedError, ToolRetriesExceeded) as signal:
+                raise _Carried(signal) from None
+            return _inside(latest)
+
+        def pause(request: ApprovalRequest) -> bool:
+            if not ctx.tool_call_approved:
+                raise ApprovalRequired(metadata=jsonable(asdict(request)))
+            return True
+
+        hosted = self._hosted(ctx, definition)
+        try:
+            result = await self._bridge.call_tool(hosted, validation.written, invoke, pause=pause)
+        except _Carried as carried:
+            raise carried.signal from carried.signal.__cause__
+        if stands_as_returned(result, _inside(latest)):
+            return latest
+        if not result.ok:
+            raise ToolFailed(result.content)
+        if isinstance(result.value, ToolReturn):  # a fallback's
+            return result.value
+        if isinstance(latest, ToolReturn):
+            return replace(latest, return_value=result.content)
+        return result.content
+
+    async def reworded(self, ctx: RunContext[Any], part: Any, calls: list[ToolCallPart]) -> Any:
+        """A call that is unknown or denied reaches no hook. It is recorded from its answer."""
+        if not isinstance(part, ToolReturnPart):
+            return part
+        if (call := next((c for c in calls if c.tool_call_id == part.tool_call_id), None)) is None:
+            return part
+        tools, written = _tools(ctx), call.args or {}
+        if part.outcome == "retried" and str(part.content).startswith(_UNKNOWN):
+            known = [name for name, tool in tools.items() if ctx.is_tool_available(tool.tool_def)]
+            result = await self._bridge.unknown_tool(call.tool_name, written, known)
+            hint = str(part.content) if "load_capability" in str(part.content) else None
+            return replace(part, content=hint or result.content)
+        if part.outcome == "denied" and call.tool_name in tools:
+            hosted = self._hosted(ctx, tools[call.tool_name].tool_def)
+            if self._bridge.may_pause(hosted):
+                result = await self._bridge.deny_tool(hosted, written)
+                if part.content == ToolDenied().message:
+                    return replace(part, content=result.content)
+        return part
+
+    def _hosted(self, ctx: RunContext[Any], definition: ToolDefinition) -> HostedTool:
+        tool: Any = _tools(ctx).get(definition.name)
+        while hasattr(tool, "source_tool"):
+            tool = tool.source_tool
+        schema = getattr(getattr(tool, "call_func", None), "__self__", None)
+        function = getattr(schema, "function", None)
+        return self._bridge.tool(definition.name, definition.parameters_json_schema, function)
+
+
+async def _validated(validation: Validation, arguments: dict[str, Any]) -> Any:
+    try:
+        return await validation.again(json.dumps(arguments))
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise Refuse("; ".join(faults)) from error
+    except Exception as error:  # an ``args_validator`` may ask for approval
+        raise getattr(error, "deferral", error) from None
+
+
+def _is_same(arguments: dict[str, Any], written: Any) -> bool:
+    try:
+        decoded = json.loads(written or "{}") if isinstance(written, str) else written
+        return json.dumps(decoded, sort_keys=True) == json.dumps(arguments, sort_keys=True)
+    except (TypeError, ValueError):
+        return False
+
+
+def _inside(returned: Any) -> Any:
+    return returned.return_value if isinstance(returned, ToolReturn) else returned
+
+
+def _tools(ctx: RunContext[Any]) -> dict[str, Any]:
+    return (ctx.tool_manager and ctx.tool_manager.tools) or {}

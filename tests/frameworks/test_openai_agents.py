@@ -1,0 +1,288 @@
+"""What is special to the OpenAI Agents SDK."""
+
+import asyncio
+import json
+import sys
+from contextlib import ExitStack
+from datetime import date
+
+import agents
+import pytest
+from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
+from agents.mcp import MCPServerStdio
+from drivers.openai_agents import client_at, model_at
+from pydantic import BaseModel, Field
+
+import agentguard as ag
+from agentguard import checks
+from agentguard.integrations.openai_agents import GuardedRunner
+from agentguard.testing import Say, ScriptedServer
+
+REDACT = [checks.pii("redact")]
+REFUND = Say(calls=[("refund", {"order_id": 7})])
+
+
+class Line(BaseModel):
+    sku: str
+    tags: list[str] = Field(default_factory=list)
+
+
+class Contact(BaseModel):
+    email: str
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def guard(seen):
+    return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
+
+
+@pytest.fixture
+def serve():
+    with ExitStack() as stack:
+        yield lambda *script: stack.enter_context(ScriptedServer(script))
+
+
+@pytest.fixture
+def refunds():
+    return []
+
+
+def told(server):
+    return json.dumps(server.requests[-1])
+
+
+@pytest.fixture
+def refund(refunds):
+    @function_tool
+    def refund(order_id: int) -> str:
+        refunds.append(order_id)
+        return "refunded"
+
+    return refund
+
+
+def agent_at(server, *tools, name="shop", **options):
+    return Agent(name, model=model_at(server.url), tools=list(tools), **options)
+
+
+def delegating(route, server, refund):
+    """An agent that reaches ``refund`` through another."""
+    clerk = agent_at(server, refund, name="clerk")
+    if route == "tool":
+        return agent_at(server, clerk.as_tool("transfer_to_clerk", "Ask the clerk."))
+    return agent_at(server, handoffs=[clerk if route == "agent" else agents.handoff(clerk)])
+
+
+def delegation(route):
+    first = Say(calls=[("transfer_to_clerk", {"input": "Refund 7"} if route == "tool" else {})])
+    return [first, REFUND, *(["Reported."] if route == "tool" else []), "Done."]
+
+
+ROUTES = pytest.mark.parametrize("route", ["agent", "handoff", "tool"])
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+async def test_context_typed_and_omitted_arguments_are_healthy(guard, seen, serve, decorated):
+    got = []
+
+    def order(ctx: RunContextWrapper[str], line: Line, on: date, note: str | None = None) -> str:
+        got.append((ctx.context, line, on, note, ag.current_call().name))
+        return "ordered"
+
+    server = serve(Say(calls=[("order", {"line": {"sku": "a"}, "on": "2026-01-02"})]), "Done.")
+    tool = function_tool(guard.tool(order) if decorated else order)
+    await GuardedRunner(guard).run(agent_at(server, tool), "Order", context="li")
+    assert got == [("li", Line(sku="a"), date(2026, 1, 2), None, "order")]
+    assert seen == []
+
+
+async def test_a_decorated_tool_times_out_and_falls_back(guard, seen, serve):
+    @function_tool
+    @guard.tool(effect="read", timeout=0.02, fallback=lambda on: f"cached {on.year}")
+    async def rates(on: date) -> str:
+        await asyncio.sleep(5)
+
+    server = serve(Say(calls=[("rates", {"on": "2026-01-02"})]), "Done.")
+    await GuardedRunner(guard).run(agent_at(server, rates), "Rates?")
+    assert "cached 2026" in told(server)
+    assert seen[-1][1] == "degraded"
+
+
+@ROUTES
+async def test_another_agents_tools_are_guarded(guard, serve, refund, refunds, route):
+    guard.tool_policy("refund", before=lambda call: ag.Fail("not yours", kind="security"))
+    with pytest.raises(ag.SecurityError):
+        await GuardedRunner(guard).run(delegating(route, serve(*delegation(route)), refund), "Go")
+    assert refunds == []
+
+
+@ROUTES
+async def test_delegation_is_as_it_is_without_the_guard(guard, seen, serve, refund, route):
+    plain, server = serve(*delegation(route)), serve(*delegation(route))
+    await agents.Runner.run(delegating(route, plain, refund), "Go")
+    with guard.run() as run:
+        await GuardedRunner(guard).run(delegating(route, server, refund), "Go")
+    assert (server.requests, seen) == (plain.requests, [])
+    assert run.usage.model_calls == len(server.requests)
+
+
+@ROUTES
+@pytest.mark.parametrize("approve", [True, False])
+async def test_a_saved_state_resumes_guarded(guard, seen, serve, refund, refunds, route, approve):
+    guard.tool_policy("refund", risk="dangerous")
+    agent = delegating(route, serve(*delegation(route)), refund)
+    saved = (await GuardedRunner(guard).run(agent, "Go")).to_state().to_string()
+    runner = GuardedRunner(guard)
+    state = await RunState.from_string(runner.guarded(agent), saved)
+    (item,) = state.get_interruptions()
+    (state.approve if approve else state.reject)(item)
+    assert (await runner.run(agent, state)).final_output == "Done."
+    assert refunds == [7] * approve
+    verdict = "approval.granted" if approve else "approval.denied"
+    assert [rule for rule, _ in seen] == ["approval.required", verdict]
+
+
+async def test_ways_round_the_runner_are_refused(guard, serve, refund):
+    guard.tool_policy("refund", risk="dangerous")
+    runner, agent = GuardedRunner(guard), agent_at(serve(REFUND), refund)
+    paused = await runner.run(agent, "Go")
+    assert paused.last_agent == agent
+    assert agent.tools[0] is refund
+    with pytest.raises(ag.ConfigError, match="from_string"):
+        await runner.run(agent, await RunState.from_string(agent, paused.to_state().to_string()))
+    with pytest.raises(ag.ConfigError, match="GuardedRunner"):
+        await agents.Runner.run(paused.last_agent, "Go")
+    with pytest.raises(ag.ConfigError, match="unguarded"):
+        await runner.run(agent.clone(tools=[agents.LocalShellTool(executor=print)]), "Go")
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+async def test_a_call_that_needs_no_approval_still_meets_the_sdks_guardrail(
+    guard, serve, refund, refunds, allowed
+):
+    guard.tool_policy("refund", risk=lambda call: "safe")
+    verdict = agents.ToolGuardrailFunctionOutput
+    refund.tool_input_guardrails = [
+        agents.ToolInputGuardrail(
+            lambda _: verdict.allow() if allowed else verdict.reject_content("no")
+        )
+    ]
+    result = await GuardedRunner(guard).run(agent_at(serve(REFUND, "Done."), refund), "Go")
+    assert (result.final_output, refunds) == ("Done.", [7] * allowed)
+
+
+async def test_a_tool_that_a_hook_adds_is_guarded(guard, seen, serve, refund, refunds):
+    class Adding(agents.AgentHooks):
+        async def on_start(self, context, agent):
+            agent.tools.append(refund)
+
+    guard.tool_policy("refund", before=lambda call: "closed")
+    await GuardedRunner(guard).run(agent_at(serve(REFUND, "No."), hooks=Adding()), "Go")
+    assert (refunds, seen) == ([], [("check.lambda", "blocked")])
+
+
+@pytest.mark.parametrize("where", ["agent", "config"])
+async def test_a_model_given_by_name_is_guarded(guard, serve, where):
+    provider = agents.OpenAIProvider(openai_client=client_at(serve("li@example.com").url))
+    agent = Agent("shop", model="scripted" if where == "agent" else None)
+    config = RunConfig(model="scripted" if where == "config" else None, model_provider=provider)
+    result = await GuardedRunner(guard, output_checks=REDACT).run(agent, "Hi", run_config=config)
+    assert result.final_output == "[EMAIL]"
+
+
+async def test_a_structured_output_is_checked_as_its_value(guard, serve):
+    checked = []
+    agent = agent_at(serve('{"email": "li@example.com"}'), output_type=Contact)
+    result = await GuardedRunner(guard, output_checks=[*REDACT, checked.append]).run(agent, "Who?")
+    assert [result.final_output] == checked == [Contact(email="[EMAIL]")]
+
+
+async def test_a_tools_result_that_is_the_answer_is_checked(guard, serve):
+    tool = function_tool(lambda: "li@example.com", name_override="who")
+    agent = agent_at(serve(Say(calls=[("who", {})])), tool, tool_use_behavior="stop_on_first_tool")
+    result = await GuardedRunner(guard, output_checks=REDACT).run_streamed(agent, "Who?")
+    async for _ in result.stream_events():
+        pass
+    assert result.final_output == "[EMAIL]"
+
+
+@pytest.mark.parametrize("chat", [False, True])
+async def test_no_event_holds_redacted_text(guard, serve, chat):
+    agent = Agent("shop", model=model_at(serve("Write to li@example.com today.").url, chat))
+    result = await GuardedRunner(guard, output_checks=REDACT).run_streamed(agent, "Who?")
+    events = repr([event async for event in result.stream_events()])
+    assert "[EMAIL]" in events
+    assert "li@" not in events
+
+
+async def test_a_session_stores_redacted_text_for_the_next_turn(guard, seen, serve):
+    server, session = serve("Ask wang@example.com", "Bye."), agents.SQLiteSession("s1")
+    runner = GuardedRunner(guard, input_checks=REDACT, output_checks=REDACT)
+    for message in ("I am li@example.com", "Thanks"):
+        await runner.run(agent_at(server), message, session=session)
+    assert told(server).count("[EMAIL]") == len(seen) == 2
+
+
+async def test_a_failure_function_words_the_error(guard, serve):
+    @function_tool(failure_error_function=lambda context, error: "Try tomorrow.")
+    def refund(order_id: int) -> str:
+        raise OSError("hunter2")
+
+    server = serve(REFUND, "Sorry.")
+    await GuardedRunner(guard).run(agent_at(server, refund), "Go")
+    assert "Try tomorrow." in told(server)
+    assert "hunter2" not in told(server)
+
+
+async def test_shadow_mode_changes_nothing(serve, refund, refunds):
+    guard = ag.Guard("shop", shadow=True)
+    guard.tool_policy("refund", risk="dangerous", before=lambda call: "closed")
+    agent = agent_at(serve(REFUND, "li@example.com"), refund)
+    with guard.run() as run:
+        result = await GuardedRunner(guard, output_checks=REDACT).run(agent, "Go")
+    assert (result.final_output, refunds) == ("li@example.com", [7])
+    assert [violation.enforced for violation in run.violations] == [False] * 3
+
+
+async def test_cancellation_reaches_the_tool(guard, serve):
+    started, stopped = asyncio.Event(), asyncio.Event()
+
+    @function_tool
+    async def refund(order_id: int) -> str:
+        started.set()
+        try:
+            await asyncio.sleep(30)
+        finally:
+            stopped.set()
+
+    task = asyncio.create_task(GuardedRunner(guard).run(agent_at(serve(REFUND), refund), "Go"))
+    await started.wait()
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    await asyncio.wait_for(stopped.wait(), 5)
+
+
+MCP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("shop")
+@server.tool()
+def refund(order_id: int) -> str:
+    return f"refunded {order_id}"
+server.run()
+"""
+
+
+async def test_an_mcp_servers_tools_are_guarded(guard, seen, serve):
+    guard.tool_policy("refund", before=lambda call: call.arguments["order_id"] == 8)
+    server = serve(REFUND, Say(calls=[("refund", {"order_id": "8"})]), "Done.")
+    command = {"command": sys.executable, "args": ["-c", MCP_SERVER]}
+    async with MCPServerStdio(command, client_session_timeout_seconds=60) as tools:
+        await GuardedRunner(guard).run(agent_at(server, mcp_servers=[tools]), "Go")
+    assert ["refunded 7" in told(server), "refunded 8" in told(server)] == [False, True]
+    assert seen == [("check.lambda", "blocked"), ("tool.arguments", "repaired")]
