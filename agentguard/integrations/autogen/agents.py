@@ -1,0 +1,222 @@
+"""AutoGen has no hooks, so an agent or a team is given a subclass of its own class."""
+
+import asyncio
+from abc import ABC
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, UserProxyAgent
+from autogen_agentchat.base import Response, TaskResult
+from autogen_agentchat.messages import BaseChatMessage, TextMessage, ToolCallExecutionEvent
+from autogen_agentchat.teams import BaseGroupChat
+from autogen_core import FunctionCall
+from autogen_core.models import ChatCompletionClient
+
+from agentguard.bridge.bridge import AdapterOptions, Bridge
+from agentguard.core.errors import ConfigError
+from agentguard.guard import Guard
+from agentguard.integrations.autogen.client import GuardedClient
+from agentguard.integrations.autogen.messages import checked_input, checked_output
+from agentguard.integrations.autogen.tools import call_tool, result_for
+from agentguard.integrations.autogen.turns import Turn, in_turn
+
+if TYPE_CHECKING:
+    Mixin = Any
+else:
+    Mixin = ABC  # as AutoGen's classes are, or `__class__` could not be set
+
+Runner = TypeVar("Runner", bound=BaseChatAgent | BaseGroupChat)
+Events = AsyncGenerator[Any, None]
+
+
+def protect(
+    guard: Guard,
+    agent: Runner,
+    *,
+    session_id: str | None = None,
+    **options: Unpack[AdapterOptions],
+) -> Runner:
+    """Guard an agent, or a team with all of its members, in place. Returns it.
+
+    An AutoGen agent holds one conversation, which ``session_id`` names.
+    """
+    bridge = Bridge(guard, **options)
+    if isinstance(agent, _Runner):
+        raise ConfigError(f"{agent.name} is already guarded, by itself or as a part of another")
+    _adopt(agent, bridge, session_id)
+    return agent
+
+
+def _adopt(runner: Any, bridge: Bridge, session_id: str | None = None) -> None:
+    if isinstance(runner, _Runner):
+        return
+    mixin = _mixin_for(runner)
+    # The last two are those of SocietyOfMindAgent and MessageFilterAgent.
+    inner = getattr(runner, "_team", None), getattr(runner, "_wrapped_agent", None)
+    members = [each for each in inner if isinstance(each, BaseChatAgent | BaseGroupChat)]
+    for member in runner._participants if mixin is _Team else members:
+        _adopt(member, bridge)
+    client: Any = getattr(runner, "_model_client", None)
+    if mixin is _Assistant or isinstance(client, ChatCompletionClient):
+        runner._model_client = GuardedClient(client, answers=mixin is _Assistant)
+    own = type(runner)
+    runner._guard_bridge, runner._guard_session = bridge, session_id
+    runner.__class__ = type(own.__name__, (mixin, own), {"__module__": own.__module__})
+
+
+def _mixin_for(runner: Any) -> type:
+    if isinstance(runner, BaseChatAgent):
+        return _Assistant if isinstance(runner, AssistantAgent) else _Agent
+    if not isinstance(runner, BaseGroupChat):
+        raise ConfigError(f"Expected an AutoGen agent or team, and got {type(runner).__name__}")
+    if not runner._embedded_runtime:
+        raise ConfigError(f"A run cannot follow {runner.name} into a runtime of your own")
+    if runner._initialized and hasattr(runner, "_model_client"):
+        raise ConfigError(f"Guard {runner.name} before it is first run, reset, saved or loaded")
+    return _Team
+
+
+class _Runner(Mixin):  # type: ignore[misc]
+    _guard_bridge: Bridge
+    _guard_session: str | None
+
+    def run_stream(self, *, task: Any = None, **options: Any) -> Events:
+        run_stream = super().run_stream
+
+        async def start(turn: Turn) -> Events:
+            async with aclosing(run_stream(task=await _checked(turn, task), **options)) as events:
+                async for event in events:
+                    if isinstance(event, TaskResult):
+                        turn.raise_if_failed()
+                    yield event
+
+        return in_turn(self._guard_bridge, self._guard_session, start)
+
+
+class _Team(_Runner):
+    """Its ``run`` goes through ``run_stream``."""
+
+
+class _Agent(_Runner):
+    async def run(self, *, task: Any = None, **options: Any) -> Any:
+        run = super().run
+
+        async def start(turn: Turn) -> Events:
+            yield await run(task=await _checked(turn, task), **options)
+
+        return await _last(in_turn(self._guard_bridge, self._guard_session, start))
+
+    async def on_messages(self, messages: Any, cancellation_token: Any) -> Any:
+        on_messages = super().on_messages
+
+        async def start(turn: Turn) -> Events:
+            turn.judge = self
+            response = await on_messages(await _checked(turn, messages), cancellation_token)
+            yield await self._guard_response(turn, response)
+
+        return await _last(in_turn(self._guard_bridge, self._guard_session, start))
+
+    def on_messages_stream(self, messages: Any, cancellation_token: Any) -> Events:
+        on_messages_stream = super().on_messages_stream
+
+        async def start(turn: Turn) -> Events:
+            turn.judge = self
+            stream = on_messages_stream(await _checked(turn, messages), cancellation_token)
+            async with aclosing(stream) as events:
+                async for event in events:
+                    if isinstance(event, ToolCallExecutionEvent):
+                        turn.raise_if_failed()  # now that every call in the history has its result
+                    if isinstance(event, Response):
+                        event = await self._guard_response(turn, event)
+                    yield event
+
+        return _to_the_end(in_turn(self._guard_bridge, self._guard_session, start))
+
+    async def _guard_response(self, turn: Turn, response: Response) -> Response:
+        """Either of the two methods above may call the other, and only the outer one judges."""
+        message = response.chat_message
+        if turn.is_inner and turn.outer is not None and turn.outer.judge is self:
+            return response
+        if isinstance(self, UserProxyAgent):
+            message = await checked_input(turn.bridge, message)
+        elif not (isinstance(self, AssistantAgent) and isinstance(message, TextMessage)):
+            message = await checked_output(turn.bridge, message, is_answer=turn.faces_user)
+        return Response(chat_message=message, inner_messages=response.inner_messages)
+
+
+class _Assistant(_Agent):
+    @classmethod
+    async def _execute_tool_call(
+        cls, tool_call: FunctionCall, workbench: Any, handoff_tools: Any, **rest: Any
+    ) -> Any:
+        turn, own = Turn.current(), super()._execute_tool_call
+
+        async def execute(call: FunctionCall, workbenches: Any) -> Any:
+            return (await own(call, workbenches, handoff_tools, **rest))[1]
+
+        def adopt(runner: Any) -> None:
+            _adopt(runner, turn.bridge)
+
+        task = asyncio.create_task(
+            call_tool(turn.bridge, tool_call, workbench, handoff_tools, execute, adopt)
+        )
+        turn.tool_tasks.add(task)
+        task.add_done_callback(turn.tool_tasks.discard)
+        try:
+            return tool_call, await task
+        except (Exception, asyncio.CancelledError) as error:  # raised here, it would hang the agent
+            turn.fail(error)
+            return tool_call, result_for(tool_call, "Error: the run was stopped.", is_error=True)
+
+    @classmethod
+    def _check_and_handle_handoff(
+        cls, model_result: Any, executed_calls_and_results: Any, handoffs: Any, **rest: Any
+    ) -> Any:
+        """AutoGen would hand off even though the call was refused."""
+        made = {call.name for call, result in executed_calls_and_results if not result.is_error}
+        return super()._check_and_handle_handoff(
+            model_result=model_result,
+            executed_calls_and_results=executed_calls_and_results,
+            handoffs={name: handoff for name, handoff in handoffs.items() if name in made},
+            **rest,
+        )
+
+    @classmethod
+    def _summarize_tool_use(cls, handoffs: Any, **rest: Any) -> Any:
+        """A handoff that gets this far was refused, which the summary must say."""
+        return super()._summarize_tool_use(handoffs={}, **rest)
+
+
+async def _checked(turn: Turn, task: Any) -> Any:
+    if task is None or turn.is_inner:
+        return task
+    if isinstance(task, str):
+        return await turn.bridge.check_input(task)
+    if isinstance(task, BaseChatMessage):
+        return await checked_input(turn.bridge, task)
+    if not isinstance(task, Sequence):
+        return task
+    return [
+        await checked_input(turn.bridge, message)
+        if turn.outer is None or message.source == "user"
+        else message
+        for message in task
+    ]
+
+
+async def _last(events: Events) -> Any:
+    return [event async for event in events][-1]
+
+
+async def _to_the_end(events: Events) -> Events:
+    """Callers stop reading at the response, so the run is closed before they get it."""
+    response = None
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, Response):
+                response = event
+            else:
+                yield event
+    if response is not None:
+        yield response

@@ -1,0 +1,94 @@
+"""A model client behind the decision layer."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from typing import Any
+
+from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
+
+from agentguard.bridge.replies import HostedReply, to_native
+from agentguard.core.errors import ConfigError, GuardError
+from agentguard.integrations.autogen import messages as translate
+from agentguard.integrations.autogen.turns import Turn
+
+Create = Callable[[list[LLMMessage]], Awaitable[CreateResult]]
+
+
+class GuardedClient:
+    """Stands in for one agent's client, which others may go on using as it is."""
+
+    def __init__(self, client: ChatCompletionClient, *, answers: bool) -> None:
+        self._client, self._answers = client, answers
+        self._model: str | None = getattr(client, "_create_args", {}).get("model")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_client"), name)
+
+    async def create(self, messages: Sequence[LLMMessage], **options: Any) -> CreateResult:
+        reply = await self._ask(
+            lambda sent: self._client.create(sent, **options), messages, options
+        )
+        return await self._result(reply)
+
+    async def create_stream(
+        self, messages: Sequence[LLMMessage], **options: Any
+    ) -> AsyncGenerator[str | CreateResult, None]:
+        bridge = Turn.current().bridge
+        ready: asyncio.Queue[str | None] = asyncio.Queue()
+        preview = bridge.preview()
+        shows_checked = bool(bridge.output_checks) and self._is_answer(options)
+
+        async def create(sent: list[LLMMessage]) -> CreateResult:
+            nonlocal preview
+            preview, result, is_reasoning = bridge.preview(), None, False
+            async for chunk in self._client.create_stream(sent, **options):
+                if isinstance(chunk, CreateResult):
+                    result = chunk
+                elif not bridge.output_checks:
+                    ready.put_nowait(chunk)
+                elif is_reasoning or chunk.startswith("<think>"):
+                    is_reasoning = not chunk.endswith("</think>")
+                elif shows_checked and (text := preview.push(chunk)):
+                    ready.put_nowait(text)
+            if result is None:
+                raise RuntimeError("The model's stream ended without a result")
+            return result
+
+        asking = asyncio.create_task(self._ask(create, messages, options))
+        asking.add_done_callback(lambda _: ready.put_nowait(None))
+        try:
+            while (text := await ready.get()) is not None:
+                yield text
+        finally:
+            asking.cancel()
+        reply = asking.result()
+        if shows_checked and (rest := preview.rest(reply)):
+            yield rest
+        yield await self._result(reply)
+
+    async def _ask(
+        self, create: Create, messages: Sequence[LLMMessage], options: dict[str, Any]
+    ) -> HostedReply:
+        async def send(history: list[Any]) -> HostedReply:
+            result = await create(to_native(history, translate.message_of))
+            return translate.reply_of(result, self._model)
+
+        turn, history = Turn.current(), list(translate.history_of(messages))
+        try:
+            return await turn.bridge.ask(
+                send, history, model=self._model, answers=self._is_answer(options)
+            )
+        except (GuardError, ConfigError) as error:
+            turn.fail(error)  # the caller may be a team's manager
+            raise
+
+    async def _result(self, reply: HostedReply) -> CreateResult:
+        result = translate.result_of(reply)
+        if result.thought and not reply.tool_calls:
+            thought = await Turn.current().bridge.screen(result.thought)
+            return result.model_copy(update={"thought": thought})
+        return result
+
+    def _is_answer(self, options: dict[str, Any]) -> bool:
+        """A structured answer is judged once it is parsed."""
+        return self._answers and Turn.current().faces_user and not options.get("json_output")

@@ -1,0 +1,116 @@
+"""AutoGen's messages, to and from the guard's."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from autogen_agentchat.messages import (
+    BaseChatMessage,
+    HandoffMessage,
+    MultiModalMessage,
+    StructuredMessage,
+)
+from autogen_core import FunctionCall
+from autogen_core.models import (
+    AssistantMessage,
+    CreateResult,
+    FunctionExecutionResultMessage,
+    LLMMessage,
+    RequestUsage,
+    SystemMessage,
+    UserMessage,
+)
+
+from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.replies import HostedReply, Said
+from agentguard.core.usage import Tokens
+
+
+def history_of(messages: Sequence[LLMMessage]) -> Iterator[Said]:
+    for message in messages:
+        if isinstance(message, FunctionExecutionResultMessage):
+            yield from (Said(message, "tool", result.content) for result in message.content)
+        elif isinstance(message, SystemMessage):
+            yield Said(message, "system", message.content)
+        elif isinstance(message, UserMessage):
+            yield Said(message, "user", _text(message.content))
+        elif isinstance(message.content, str):
+            yield Said(message, "assistant", message.content)
+        else:
+            calls = [(call.name, call.arguments) for call in message.content]
+            yield Said(message, "assistant", message.thought, calls)
+
+
+def message_of(role: str, text: str) -> LLMMessage:
+    if role == "assistant":
+        return AssistantMessage(content=text, source=role)
+    return UserMessage(content=text, source=role) if role == "user" else SystemMessage(content=text)
+
+
+def reply_of(result: CreateResult, model: str | None) -> HostedReply:
+    """AutoGen files a remark beside tool calls under ``thought``."""
+    content = result.content
+    reply = HostedReply(
+        content if isinstance(content, str) else result.thought or "",
+        finish=result.finish_reason,
+        model=model,
+        tokens=Tokens(result.usage.prompt_tokens, result.usage.completion_tokens),
+        native=result,
+    )
+    for call in () if isinstance(content, str) else content:
+        reply.add_call(call.name, call.arguments)
+    return reply
+
+
+def result_of(reply: HostedReply) -> CreateResult:
+    result: CreateResult = reply.native or CreateResult(
+        finish_reason="stop", content="", usage=RequestUsage(0, 0), cached=False
+    )
+    if not reply.changed:
+        return result
+    if not reply.tool_calls:
+        return result.model_copy(update={"content": reply.text})
+    ids = [] if isinstance(result.content, str) else [call.id for call in result.content]
+    calls = [
+        FunctionCall(
+            ids[index] if index < len(ids) else f"call_{index}",
+            call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments),
+            call.name,
+        )
+        for index, call in enumerate(reply.tool_calls)
+    ]
+    return result.model_copy(update={"content": calls, "thought": reply.text or None})
+
+
+async def checked_input(bridge: Bridge, message: Any) -> Any:
+    if not isinstance(message, BaseChatMessage):
+        return message  # AutoGen says what is wrong with it
+    content = getattr(message, "content", None)
+    if isinstance(message, MultiModalMessage):
+        if not (text := _text(message.content)) and content:
+            return message
+        images = [part for part in message.content if not isinstance(part, str)]
+        checked = await bridge.check_input(text)
+        return message if checked == text else _saying(message, [checked, *images])
+    is_structured = isinstance(message, StructuredMessage)
+    text = message.content.model_dump_json() if is_structured else message.to_model_text()  # type: ignore[attr-defined]
+    if (checked := await bridge.check_input(text)) == text:
+        return message
+    return _saying(message, content.model_validate_json(checked) if is_structured else checked)  # type: ignore[union-attr]
+
+
+async def checked_output(bridge: Bridge, message: BaseChatMessage, *, is_answer: bool) -> Any:
+    if not (content := getattr(message, "content", None)):
+        return message
+    is_answer = is_answer and not isinstance(message, HandoffMessage)
+    checked = await (bridge.check_output if is_answer else bridge.screen)(content)
+    return message if checked == content else _saying(message, checked)
+
+
+def _saying(message: BaseChatMessage, content: Any) -> BaseChatMessage:
+    return message.model_copy(update={"content": content})
+
+
+def _text(content: Any) -> str:
+    parts = [content] if isinstance(content, str) else content
+    return "\n".join(part for part in parts if isinstance(part, str))

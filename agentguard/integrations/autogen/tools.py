@@ -1,0 +1,107 @@
+"""One tool call, from the model's request to its result."""
+
+import copy
+import functools
+import inspect
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any
+
+from autogen_agentchat.tools._task_runner_tool import TaskRunnerTool
+from autogen_core import FunctionCall
+from autogen_core.models import FunctionExecutionResult
+from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, ToolSchema, Workbench
+from pydantic import ValidationError
+
+from agentguard.bridge.bridge import Bridge, stands_as_returned
+from agentguard.core.errors import Refuse
+from agentguard.integrations.autogen.turns import Turn
+from agentguard.layers.handoff import Handoff, watch
+
+Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
+"""AutoGen's own way to run a call."""
+
+
+async def call_tool(
+    bridge: Bridge,
+    call: FunctionCall,
+    workbenches: Sequence[Workbench],
+    handoff_tools: Sequence[BaseTool[Any, Any]],
+    execute: Execute,
+    adopt: Callable[[Any], None],
+) -> FunctionExecutionResult:
+    offered: dict[str, tuple[ToolSchema, Workbench | None]] = {
+        tool.name: (tool.schema, None) for tool in handoff_tools
+    }
+    for each in workbenches:
+        for schema in await each.list_tools():
+            offered.setdefault(schema["name"], (schema, each))
+    if call.name not in offered:
+        refusal = await bridge.unknown_tool(call.name, call.arguments, offered)
+        return result_for(call, refusal.content, is_error=True)
+
+    schema, workbench = offered[call.name]
+    tool = _tool_in(workbench, call.name)
+    if isinstance(tool, TaskRunnerTool):
+        adopt(tool._task_runner)
+    function = tool._func if isinstance(tool, FunctionTool) else None
+    latest: tuple[FunctionExecutionResult | None, Any] = None, None
+
+    async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+        nonlocal latest
+        errors: list[Exception] = []
+        with Turn(bridge, is_tool=True).entered():
+            watched = _watched(workbench, tool, errors) if tool else workbench
+            shown = await execute(
+                replace(call, arguments=json.dumps(arguments)), [watched] if watched else []
+            )
+        if errors and not handoff.entered and _refuses_arguments(tool, errors[0]):
+            raise Refuse(str(errors[0]))
+        if errors:
+            raise errors[0]
+        latest = shown, handoff.outcome(shown.content, failed=bool(shown.is_error))
+        return latest[1]
+
+    hosted = bridge.tool(call.name, schema.get("parameters", {}), function)
+    result = await bridge.call_tool(hosted, call.arguments, invoke)
+    shown, returned = latest
+    if shown is not None and stands_as_returned(result, returned):
+        return shown
+    return result_for(call, result.content, is_error=not result.ok)
+
+
+def result_for(call: FunctionCall, content: str, *, is_error: bool) -> FunctionExecutionResult:
+    return FunctionExecutionResult(
+        content=content, name=call.name, call_id=call.id, is_error=is_error
+    )
+
+
+def _tool_in(workbench: Workbench | None, name: str) -> BaseTool[Any, Any] | None:
+    if not isinstance(workbench, StaticWorkbench):
+        return None
+    name = workbench._override_name_to_original.get(name, name)
+    return next((tool for tool in workbench._tools if tool.name == name), None)
+
+
+def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) -> Any:
+    """A copy for one attempt, which gives up the value or the error that it would make text of."""
+
+    def keep(error: Exception) -> str:
+        errors.append(error)
+        return ""
+
+    twin = copy.copy(workbench)
+    twin._format_errors = keep
+    if isinstance(tool, FunctionTool):
+        watched, function = copy.copy(tool), watch(tool._func)
+        if not inspect.iscoroutinefunction(function):  # AutoGen's threads get no context
+            function = functools.partial(copy_context().run, function)
+        watched._func = function
+        twin._tools = [watched if each is tool else each for each in workbench._tools]
+    return twin
+
+
+def _refuses_arguments(tool: Any, error: Exception) -> bool:
+    return isinstance(error, ValidationError) and error.title == tool.args_type().__name__

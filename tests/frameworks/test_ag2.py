@@ -1,0 +1,243 @@
+import asyncio
+import json
+from contextlib import ExitStack
+from datetime import date
+from typing import Annotated
+
+import pytest
+from ag2 import Agent, Context, Inject, tool
+from ag2.agent import TaskConfig
+from ag2.config import OpenAIResponsesConfig
+from ag2.events import ModelMessage, ToolResult
+from ag2.exceptions import HumanInputNotProvidedError
+from ag2.middleware import BaseMiddleware, Middleware
+from ag2.stream import MemoryStream
+from ag2.tools.dynamic import dynamic_agent
+from ag2.tools.subagents import background_agent_tool
+from drivers.ag2 import config_at
+from pydantic import BaseModel, field_validator
+
+import agentguard as ag
+from agentguard import checks
+from agentguard.integrations.ag2 import GuardMiddleware
+from agentguard.testing import Say, ScriptedServer
+
+REFUND = Say(calls=[("refund", {"order_id": 7})])
+DELEGATE = Say(calls=[("task_helper", {"objective": "Refund it"})])
+REDACT = {"output_checks": [checks.pii("redact")]}
+
+
+class Contact(BaseModel):
+    email: str
+
+    @field_validator("email")
+    @classmethod
+    def known(cls, email):
+        assert email != "nobody", "no such address"
+        return email
+
+
+class Desk:
+    def __init__(self, stack):
+        self._stack, self.refunds, self.rules = stack, [], []
+        self.guarded()
+
+        def refund(order_id: int) -> str:
+            self.refunds.append(order_id)
+            return "refunded"
+
+        self.refund = refund
+
+    def guarded(self, options=None, **settings):
+        self.guard = ag.Guard(
+            "desk", store="memory", on_violation=lambda v: self.rules.append(v.rule), **settings
+        )
+        self.middleware = GuardMiddleware(self.guard, **options or {})
+
+    def agent(self, *script, name="clerk", client=None, **options):
+        self.server = self._stack.enter_context(ScriptedServer(script))
+        options = {"tools": [self.refund], "middleware": [self.middleware]} | options
+        return Agent(name, config=config_at(self.server.url, **client or {}), **options)
+
+    @property
+    def told(self):
+        return self.server.requests[-1]["messages"][-1]["content"]
+
+
+@pytest.fixture
+def desk():
+    with ExitStack() as stack:
+        yield Desk(stack)
+
+
+@pytest.mark.parametrize("decorated", [True, False])
+async def test_a_sync_tool_gets_typed_and_injected_arguments_and_the_run(desk, decorated):
+    seen = []
+
+    def book(
+        day: date, who: Contact, ctx: Context, db: Annotated[str, Inject()], n: int = 2
+    ) -> Contact:
+        seen.append((day, who, ctx.variables["v"], db, n, ag.current_run()))
+        return who
+
+    call = Say(calls=[("book", {"day": "2026-01-02", "who": {"email": "a"}})])
+    agent = desk.agent(call, "Done.", tools=[desk.guard.tool(book) if decorated else book])
+    with desk.guard.run("s1") as run:
+        await agent.ask("Go", variables={"v": 1}, dependencies={"db": "main"})
+    assert seen == [(date(2026, 1, 2), Contact(email="a"), 1, "main", 2, run)]
+    assert (json.loads(desk.told), desk.rules, run.usage.tool_calls) == ({"email": "a"}, [], 1)
+
+
+async def test_what_only_a_validator_refuses_is_explained_to_the_model(desk):
+    def mail(who: Contact, copies: int) -> str:
+        return "sent"
+
+    call = Say(calls=[("mail", {"who": {"email": "nobody"}, "copies": 1})])
+    await desk.agent(call, "No.", tools=[mail]).ask("Go")
+    assert "no such address" in desk.told
+    assert "unknown" not in desk.told
+
+
+async def test_a_slow_read_falls_back(desk):
+    @desk.guard.tool(effect="read", timeout=0.05, fallback=lambda day: f"cached {day.year}")
+    async def weather(day: date) -> str:
+        return await asyncio.sleep(30, "late")
+
+    call = Say(calls=[("weather", {"day": "2026-01-02"})])
+    await desk.agent(call, "Done.", tools=[weather]).ask("Go")
+    assert "cached 2026" in desk.told
+
+
+async def test_a_tool_of_one_invocation_is_guarded_behind_other_middleware(desk):
+    async def hook(call_next, event, context):
+        return await call_next(event, context)
+
+    refund = tool(desk.guard.tool(desk.refund), middleware=[hook])
+    agent = desk.agent(Say(calls=[("refund", {"orderId": "7"})]), "Done.", tools=[])
+    with desk.guard.run("s1") as run:
+        await agent.ask("Go", tools=[refund], middleware=[Middleware(BaseMiddleware)])
+    assert (desk.refunds, run.usage.tool_calls) == ([7], 1)
+
+
+async def test_a_final_tool_result_is_an_answer(desk):
+    def contact() -> ToolResult:
+        return ToolResult("li@example.com", final=True)
+
+    desk.guarded(REDACT)
+    reply = await desk.agent(Say(calls=[("contact", {})]), tools=[contact]).ask("Go")
+    assert reply.body == "[EMAIL]"
+
+
+async def test_the_history_and_observers_get_the_checked_answer(desk):
+    desk.guarded(REDACT)
+    stream, heard = MemoryStream(), []
+    stream.where(ModelMessage).subscribe(lambda event: heard.append(event.content))
+    reply = await desk.agent("Ask li@example.com.", "Bye.").ask("Go", stream=stream)
+    await reply.ask("Thanks")
+    assert heard == ["Ask [EMAIL].", "Bye."]
+    assert "li@" not in json.dumps(desk.server.requests)
+
+
+async def test_a_structured_answer_is_checked_as_text(desk):
+    desk.guarded(REDACT)
+    reply = await desk.agent('{"email": "li@example.com"}', response_schema=Contact).ask("Go")
+    assert await reply.content() == Contact(email="[EMAIL]")
+
+
+async def test_data_and_enqueued_messages_are_input(desk):
+    def listen(ctx: Context) -> str:
+        ctx.enqueue("I am wu@example.com")
+        return "heard"
+
+    desk.guarded({"input_checks": [checks.pii("redact")]})
+    agent = desk.agent(Say(calls=[("listen", {})]), "Done.", tools=[listen])
+    await agent.ask({"email": "li@example.com"})
+    assert desk.told == "I am [EMAIL]"
+    assert "@" not in json.dumps(desk.server.requests)
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_the_responses_api(desk, streaming):
+    desk.guarded(REDACT)
+    client = {"kind": OpenAIResponsesConfig, "streaming": streaming}
+    broken = Say(calls=[("refund", "{'order_id': 7,}")])
+    reply = await desk.agent(broken, "Ask li@example.com.", client=client).ask("Go")
+    assert (reply.body, desk.refunds) == ("Ask [EMAIL].", [7])
+
+
+async def test_a_subagent_spends_from_the_run_and_can_end_it(desk):
+    desk.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
+    helper = desk.agent(REFUND, name="helper").as_tool(description="Helps.")
+    with desk.guard.run("s1") as run, pytest.raises(ag.SecurityError) as raised:
+        await desk.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
+    assert raised.value is run.error
+    assert (desk.refunds, run.usage.model_calls) == ([], 2)
+    assert [step.layer for step in run.steps].count("input") == 1
+
+
+@pytest.mark.parametrize("hook", [lambda event: "y", None], ids=["human", "nobody"])
+async def test_a_subagent_asks_its_parents_human_or_else_the_call_waits(desk, hook):
+    desk.guard.tool_policy("refund", risk="dangerous")
+    helper = desk.agent(REFUND, "Tried.", name="helper").as_tool(description="Helps.")
+    await desk.agent(DELEGATE, "Done.", tools=[helper], hitl_hook=hook).ask("Go")
+    assert (len(desk.refunds), len(desk.guard.pending_approvals())) == ((1, 0) if hook else (0, 1))
+
+
+async def test_a_subagent_without_the_guard_does_not_run(desk):
+    helper = desk.agent(REFUND, name="helper", middleware=[]).as_tool(description="Helps.")
+    with pytest.raises(ag.ConfigError, match="helper"):
+        await desk.agent(DELEGATE, tools=[helper]).ask("Go")
+    subtask = Say(calls=[("run_subtask", {"task": "Refund it"})])
+    with pytest.raises(ag.ConfigError, match="run_subtask"):
+        await desk.agent(subtask, REFUND, tasks=TaskConfig()).ask("Go")
+    assert desk.refunds == []
+
+
+async def test_nor_does_one_in_the_background_or_one_that_the_model_designs(desk):
+    helper = desk.agent(REFUND, name="helper", middleware=[])
+    background = background_agent_tool(helper, description="Helps.")
+    for each in background, dynamic_agent(available_tools=[desk.refund], config=helper.config):
+        with pytest.raises(ag.ConfigError, match="unguarded"):
+            await desk.agent(Say(calls=[(each.name, {})]), tools=[each]).ask("Go")
+
+
+async def test_the_conversation_goes_on_after_a_run_that_a_tool_call_ended(desk):
+    desk.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
+    agent, stream = desk.agent(REFUND, "Hello."), MemoryStream()
+    with pytest.raises(ag.SecurityError):
+        await agent.ask("Go", stream=stream)
+    assert (await agent.ask("Hi", stream=stream)).body == "Hello."
+    roles = [message["role"] for message in desk.server.requests[-1]["messages"]]
+    assert roles == ["system", "user", "assistant", "tool", "user"]
+
+
+async def test_a_question_that_nobody_answers_ends_the_turn_as_it_does_unguarded(desk):
+    async def confirm(ctx: Context) -> str:
+        return await ctx.input("Sure?")
+
+    with pytest.raises(HumanInputNotProvidedError):
+        await desk.agent(Say(calls=[("confirm", {})]), tools=[confirm]).ask("Go")
+    assert desk.rules == []
+
+
+async def test_cancellation_passes_through(desk):
+    started = asyncio.Event()
+
+    async def wait() -> str:
+        started.set()
+        return await asyncio.sleep(30, "late")
+
+    task = asyncio.create_task(desk.agent(Say(calls=[("wait", {})]), tools=[wait]).ask("Go"))
+    await started.wait()
+    task.cancel()
+    await asyncio.wait([task], timeout=5)
+    assert task.cancelled()
+    assert desk.rules == []
+
+
+async def test_a_shadow_guard_only_records(desk):
+    desk.guarded(REDACT, shadow=True)
+    desk.guard.tool_policy("refund", before=lambda call: False)
+    reply = await desk.agent(REFUND, "li@example.com").ask("Go")
+    assert (reply.body, desk.refunds) == ("li@example.com", [7])
+    assert desk.rules == ["check.lambda", "check.pii"]
