@@ -1,11 +1,11 @@
 """A model client behind the decision layer."""
 
-import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Any
 
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 
+from agentguard.bridge.emitting import emitted
 from agentguard.bridge.replies import HostedReply, to_native
 from agentguard.core.errors import ConfigError, GuardError
 from agentguard.integrations.autogen import messages as translate
@@ -30,11 +30,15 @@ class GuardedClient:
         )
         return await self._result(reply)
 
-    async def create_stream(
+    def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
+        return emitted(lambda emit: self._stream(emit, messages, options))
+
+    async def _stream(
+        self, emit: Callable[[Any], None], messages: Sequence[LLMMessage], options: dict[str, Any]
+    ) -> None:
         bridge = Turn.current().bridge
-        ready: asyncio.Queue[str | None] = asyncio.Queue()
         preview = bridge.preview()
         shows_checked = bool(bridge.output_checks) and self._is_answer(options)
 
@@ -45,26 +49,19 @@ class GuardedClient:
                 if isinstance(chunk, CreateResult):
                     result = chunk
                 elif not bridge.output_checks:
-                    ready.put_nowait(chunk)
+                    emit(chunk)
                 elif is_reasoning or chunk.startswith("<think>"):
                     is_reasoning = not chunk.endswith("</think>")
                 elif shows_checked and (text := preview.push(chunk)):
-                    ready.put_nowait(text)
+                    emit(text)
             if result is None:
                 raise RuntimeError("The model's stream ended without a result")
             return result
 
-        asking = asyncio.create_task(self._ask(create, messages, options))
-        asking.add_done_callback(lambda _: ready.put_nowait(None))
-        try:
-            while (text := await ready.get()) is not None:
-                yield text
-        finally:
-            asking.cancel()
-        reply = asking.result()
+        reply = await self._ask(create, messages, options)
         if shows_checked and (rest := preview.rest(reply)):
-            yield rest
-        yield await self._result(reply)
+            emit(rest)
+        emit(await self._result(reply))
 
     async def _ask(
         self, create: Create, messages: Sequence[LLMMessage], options: dict[str, Any]
