@@ -8,7 +8,7 @@ EXTRAS_demo := demo
 EXTRAS_test := test,demo,cli,otlp,prices,redis,test-langchain,test-autogen
 EXTRAS_frameworks := test,test-frameworks
 EXTRAS_lint := lint
-EXTRAS_bench := bench,demo,langchain,redis
+EXTRAS_bench := bench,cli,demo,langchain,redis
 
 .PHONY: demo test test-frameworks lint bench-setup
 
@@ -22,10 +22,11 @@ test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
 	$(BIN)/python -m pytest tests/frameworks --frameworks=ag2,openai_agents,pydantic_ai,mcp
 	$(CREW)/bin/python -m pytest tests/frameworks --frameworks=crewai
 
-lint: $(VENV)/has-test $(VENV)/has-frameworks $(VENV)/has-lint
+lint: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --python-executable $(CREW)/bin/python agentguard/integrations/crewai/*.py examples/frameworks/with_crewai.py
 	$(BIN)/lint-imports
 
 bench-setup: $(VENV)/has-bench
@@ -35,7 +36,7 @@ $(BIN)/python:
 
 $(CREW)/has-crewai: pyproject.toml Makefile | $(BIN)/python
 	$(PYTHON) -m venv $(CREW)
-	$(CREW)/bin/python -m pip install --quiet --editable ".[crewai]" pytest pytest-timeout
+	$(CREW)/bin/python -m pip install --quiet --editable ".[crewai,redis]" pytest pytest-timeout
 	touch $@
 
 $(VENV)/has-%: pyproject.toml Makefile | $(BIN)/python

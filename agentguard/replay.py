@@ -49,6 +49,7 @@ class _Replay:
 
     async def run(self, turns: list[Turn]) -> Run:
         with Run(self._policy) as run:
+            run.harness = None
             for turn in turns:
                 if turn.role == "user":
                     run.loop_history = None

@@ -3,16 +3,26 @@
 A step is one model call and one tool call. The model answers in process: no socket is timed.
 """
 
+import uuid
+
 from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware, ToolCallLimitMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    PIIMiddleware,
+    ToolCallLimitMiddleware,
+    ToolRetryMiddleware,
+)
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langgraph.checkpoint.memory import InMemorySaver
 from timing import microseconds, repeating, verdict
 
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations.langchain import GuardMiddleware
+
+CASES = {"1 step": (1, False), "20 steps": (20, False), "20 steps, checkpointer": (20, True)}
 
 
 class Model(BaseChatModel):
@@ -48,24 +58,44 @@ def ours():
     return [GuardMiddleware(guard, input_checks=pii, output_checks=pii)]
 
 
-def per_step(steps):
-    request, contenders = {"messages": [("user", "Where are my orders?")]}, {}
-    for name, middleware in {"bare": [], "theirs": theirs(), "ours": ours()}.items():
-        agent = create_agent(Model(steps=steps), [get_order], middleware=middleware)
-        assert len(agent.invoke(request)["messages"]) == 2 * steps + 2
-        contenders[name] = repeating(agent.invoke, request)
-    return [time / steps for time in microseconds(contenders, 60 // steps, rounds=25).values()]
+class EmptyHooks(AgentMiddleware):
+    """What LangChain itself spends on the two hooks that any guard of a step needs."""
+
+    def wrap_model_call(self, request, handler):
+        return handler(request)
+
+    def wrap_tool_call(self, request, handler):
+        return handler(request)
+
+
+def per_step(steps, saves):
+    contenders = {}
+    for name, middleware in enumerate(([], theirs(), [EmptyHooks()], ours())):
+        saver = InMemorySaver() if saves else None
+        agent = create_agent(
+            Model(steps=steps), [get_order], middleware=middleware, checkpointer=saver
+        )
+        assert len(ask(agent)["messages"]) == 2 * steps + 2
+        contenders[name] = repeating(ask, agent)
+    return [time / steps for time in microseconds(contenders, 1, rounds=60).values()]
+
+
+def ask(agent):
+    thread = {"configurable": {"thread_id": uuid.uuid4().hex}}
+    return agent.invoke({"messages": [("user", "Where are my orders?")]}, thread)
 
 
 def main():
-    print(f"{'µs per step':14}{'bare':>8}{'theirs adds':>13}{'ours adds':>11}{'ratio':>7}")
+    print(
+        f"{'µs per step':26}{'bare':>7}{'theirs adds':>13}{'empty hooks':>13}{'ours':>7}{'ratio':>7}"
+    )
     ratios = {}
-    for steps in (1, 5, 20):
-        bare, with_theirs, with_ours = per_step(steps)
-        added, own = with_theirs - bare, with_ours - bare
-        ratios[steps] = own / added
-        print(f"{f'run of {steps}':14}{bare:8.0f}{added:13.0f}{own:11.0f}{ratios[steps]:7.2f}")
-    verdict({"in a run of 20 steps: at most a quarter": ratios[20] <= 0.25})
+    for name, case in CASES.items():
+        bare, *others = per_step(*case)
+        added, empty, own = (time - bare for time in others)
+        ratios[name] = own / added
+        print(f"{name:26}{bare:7.0f}{added:13.0f}{empty:13.0f}{own:7.0f}{ratios[name]:7.2f}")
+    verdict({f"{name}: at most a quarter": ratios[name] <= 0.25 for name in [*CASES][1:]})
 
 
 if __name__ == "__main__":

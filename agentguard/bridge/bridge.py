@@ -14,7 +14,7 @@ from agentguard.bridge.requests import Request
 from agentguard.bridge.tools import HostedTool, HostedTools, Invoke
 from agentguard.contracts.answers import NoTraceback
 from agentguard.core.call import CALL, Call
-from agentguard.core.errors import ConfigError
+from agentguard.core.errors import ConfigError, Refuse
 from agentguard.core.options import callables, require_known, require_type
 from agentguard.core.run import RUN
 from agentguard.core.spans import SpanCheck
@@ -134,6 +134,15 @@ class Bridge:
         """
         return self._tools.get(self._wiring, name, schema, function, envelope)
 
+    def may_pause(self, tool: HostedTool) -> bool:
+        """Whether some call of ``tool`` could reach ``pause``, for a framework that asks ahead."""
+        wiring, options = self._wiring, tool.options
+        if self.has_approver or not wiring.policy.enforces("approval.required"):
+            return False
+        return options.get("risk") not in (None, "safe", "warning") or (
+            wiring.approvals.reads_untrusted and options.get("effect") != "read"
+        )
+
     async def call_tool(
         self,
         tool: HostedTool,
@@ -156,6 +165,14 @@ class Bridge:
             call.report("tool.schema", f"its arguments go unchecked: {tool.unusable_schema}")
             call.violation = None
         return await tool_result(call, tool.accept(call, written, invoke))
+
+    async def deny_tool(self, tool: HostedTool, written: Any) -> ToolResult:
+        """Record a refusal that the framework acts on without coming back to the tool."""
+
+        async def refuse(arguments: dict[str, Any], handoff: object) -> Any:
+            raise Refuse("it was not approved")
+
+        return await self.call_tool(tool, written, refuse, pause=lambda request: False)
 
     async def unknown_tool(
         self, name: str, written: Any, known: Iterable[str], *, is_async: bool = True

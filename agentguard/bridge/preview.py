@@ -30,6 +30,7 @@ class Preview:
         self._flows = all(isinstance(check, SpanCheck) for check in holding)
         silent = replace(policy, observer=Observer())
         call = Call(silent, "output", policy.name, {}, Run(silent))
+        call.run.harness = None
         self._checked = CheckedStream(call, holding) if self._flows else None
         self._sent: list[str] = []
 

@@ -1,8 +1,6 @@
 """A run that spans hooks which a framework calls in different contexts."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from agentguard.core.call import CALL
@@ -32,26 +30,9 @@ class Request:
             self.run = self._open = GuardedRun(policy, session_id, traceparent=traceparent)
             self._open.open()
 
-    @contextmanager
-    def visit(self) -> Iterator[Run]:
+    def visit(self) -> "Visit":
         """Make this the current run. Never ``yield`` from a generator inside the block."""
-        run = self.run
-        if RUN.get() is run:
-            yield run
-            return
-        run.hold()  # a hook that fails must not finish the run under those beside it
-        token, observer = RUN.set(run), run.policy.observer
-        caller = CALL.get()
-        stale = CALL.set(None) if caller is not None and caller.run.closed else None
-        handle = observer.run_visited(run)
-        try:
-            yield run
-        finally:
-            observer.visit_ended(handle)
-            if stale is not None:
-                CALL.reset(stale)
-            RUN.reset(token)
-            run.release()
+        return Visit(self.run)
 
     def close(self, error: BaseException | None = None) -> None:
         """Only the first call counts. Limits still hold for any hook that comes after it."""
@@ -69,3 +50,28 @@ class Request:
             self._whole.__exit__(None, None, None)
         finally:
             self.close(error)
+
+
+class Visit:
+    __slots__ = ("_handle", "_run", "_stale", "_token")
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def __enter__(self) -> Run:
+        run, self._token = self._run, None
+        if RUN.get() is not run:
+            run.hold()  # a hook that fails must not finish the run under those beside it
+            self._token, caller = RUN.set(run), CALL.get()
+            self._stale = CALL.set(None) if caller is not None and caller.run.closed else None
+            self._handle = run.policy.observer.run_visited(run) if run.observed else None
+        return run
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if self._token is not None:
+            if self._handle is not None:
+                self._run.policy.observer.visit_ended(self._handle)
+            if self._stale is not None:
+                CALL.reset(self._stale)
+            RUN.reset(self._token)
+            self._run.release()

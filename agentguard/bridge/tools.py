@@ -156,7 +156,7 @@ class _Attempts:
 
 
 class _HostedBody(Body):
-    async def call(self, call: Call) -> Any:
+    async def run(self, call: Call) -> Any:
         if call.ledger is not None and call.ledger.pending:
             await call.ledger.commit()
         call.start()

@@ -2,10 +2,13 @@
 
 import typer
 
+from agentguard.cli.check import check, init
 from agentguard.cli.desk import approvals, writes
 from agentguard.cli.replay import replay
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(check)
+app.command()(init)
 app.command()(replay)
 app.add_typer(approvals, name="approvals")
 app.add_typer(writes, name="writes")

@@ -15,8 +15,8 @@ from agentguard.core.errors import ConfigError, StoreError
 from agentguard.core.text import printable
 
 
-def print_line(line: str, *, stderr: bool = False) -> None:
-    Console(stderr=stderr, soft_wrap=True).print(Text(printable(line)))
+def print_line(line: str, *, stderr: bool = False, style: str = "") -> None:
+    Console(stderr=stderr, soft_wrap=True).print(Text(printable(line), style))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -38,5 +38,6 @@ def exit_on_bad_input() -> Iterator[None]:
     try:
         yield
     except (ConfigError, StoreError) as error:
-        print_line(f"error: {error}", stderr=True)
+        for line in str(error).split("\n"):
+            print_line(f"error: {line}", stderr=True)
         raise typer.Exit(2) from None

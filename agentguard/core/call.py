@@ -53,6 +53,8 @@ class Call:
     parent: Call | None = None
     function: Callable[..., Any] | None = None
     """What a toolset was given, which may be other decorators around the guarded function."""
+    stand_in: Callable[[Call], Any] | None = None
+    """In test mode, what runs in place of the function and its fallbacks."""
     guarded_outside: object = None
     """The site whose own wrapper must let this call straight through."""
     positional: int = 0
@@ -282,4 +284,6 @@ class Call:
         for run in self.run.lineage:
             run.violations.append(violation)
             run.trim(run.violations)
+        if self.run.harness is not None:
+            self.run.harness.violation(violation)
         self.policy.observer.violation(violation, self.run, private)

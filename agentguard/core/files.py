@@ -7,7 +7,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,9 +22,22 @@ _SPACE = re.compile(r"[\s\ufeff]*")
 
 def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
     """Each JSON value in a file, with the line that it starts on. JSON Lines is read lazily."""
+    with _reading(path) as stream:
+        yield from _values(stream, path)
+
+
+def read_text(path: Path, limit: int) -> str:
+    with _reading(path) as stream:
+        if len(text := stream.read(limit + 1)) > limit:
+            raise ConfigError(f"{path}: over the limit of {limit:,} characters")
+        return text
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[IO[str]]:
     try:
         with ExitStack() as stack:
-            yield from _values(_open_text(path, stack), path)
+            yield _open_text(path, stack)
     except (OSError, EOFError, zlib.error) as error:
         raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
     except UnicodeError:

@@ -16,9 +16,9 @@ from agentguard.core.text import encodable
 _MAX_DEPTH = 100
 
 
-def jsonable(value: Any) -> Any:
-    """``value`` as plain JSON data. Consumes no iterator."""
-    return _Copier(sys.maxsize).copy(value, 0)
+def jsonable(value: Any, limit: int = sys.maxsize) -> Any:
+    """``value`` as plain JSON data, cut after about ``limit`` characters. Consumes no iterator."""
+    return _Copier(limit).copy(value, 0)
 
 
 def render(value: Any, limit: int) -> str:

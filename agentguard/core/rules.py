@@ -10,7 +10,7 @@ _BY_GROUP = {
     "input": "blank contract control session too_long",
     "decision": "contract declined empty error refused slow timeout tool_call truncated",
     "tool": "arguments error outcome_unknown oversized refused result schema slow stopped "
-    "summarize timeout unknown",
+    "summarize test_mode timeout unknown",
     "state": "contract frozen shared",
     "output": "contract empty error timeout traceback",
     "parse": "contract",

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from agentguard.core.errors import ConfigError, GuardError
+from agentguard.core.harness import HARNESS, SOURCE, Harness
 from agentguard.core.options import require_amount, require_count
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
@@ -91,7 +92,10 @@ class Run:
         self.dropped = 0
         """How many old steps and violations were let go to bound memory."""
         self.checkpoint: str | None = None
-        self.eventful = False
+        self.harness = harness = HARNESS.get() or Harness.ambient
+        if harness is not None:
+            traceparent = traceparent or harness.traceparent
+        self.eventful = harness is not None
         """Whether even an ordinary tool's call has the action stages to go through."""
         self.closed = False
         self.loop_history: Any = None
@@ -107,6 +111,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.policy.name} trace_id={self.trace_id} session_id={self.session_id!r}>"
+
+    @property
+    def source(self) -> str | None:
+        """``"validation"`` for test traffic."""
+        return None if self.harness is None else SOURCE
 
     @property
     def elapsed(self) -> float:
@@ -149,6 +158,8 @@ class Run:
         self.count(tokens, cost or 0.0)
 
     def count(self, tokens: Tokens, cost: float) -> None:
+        if self.harness is not None:
+            self.harness.spent(tokens)
         with self.lock:
             for run in self.lineage:
                 run.usage.input_tokens += tokens.input
@@ -255,6 +266,7 @@ class Run:
         self.lineage = (self, *parent.lineage)
         self.lock = parent.lock
         self.eventful = True
+        self.harness = HARNESS.get() or parent.harness
         self.trace_id = parent.trace_id
         self.remote_parent = parent.remote_parent
         self.session_id = self.session_id or parent.session_id

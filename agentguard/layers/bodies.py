@@ -1,7 +1,7 @@
 """The end of every chain: calling the user's function, whichever kind it is."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from typing import Any, NamedTuple
 
@@ -38,7 +38,7 @@ def kind_of(function: Any) -> Kind:
 class Body:
     """Calls a function with a call's arguments.
 
-    ``workers`` keep a sync function off the event loop. A ``fallback`` is always itself, where the
+    ``workers`` keep a sync function off the event loop. A stand-in is always itself, where the
     guarded function may be reached through other decorators (``call.function``).
     """
 
@@ -47,9 +47,9 @@ class Body:
         function: Callable[..., Any],
         parameters: Parameters,
         workers: Workers | None,
-        *,
-        fallback: bool = False,
+        stands_in_as: str | None = None,
     ) -> None:
+        fallback = stands_in_as is not None
         self._function = function
         self._unbind = parameters.unbind
         self._is_async, self.is_generator = kind_of(function)
@@ -58,12 +58,22 @@ class Body:
         # Any other callable may be a decorator that looks for its arguments where they were put.
         self._takes_keywords = function if parameters.all_by_keyword and not fallback else None
         self._guardable: type | None = None
-        if fallback:
-            self._positional = parameters.positional_for(
-                function, f"the fallback {name_of(function)}"
-            )
+        if stands_in_as is not None:
+            self._positional = parameters.positional_for(function, stands_in_as)
 
-    async def call(self, call: Call) -> Any:
+    def call(self, call: Call) -> Coroutine[Any, Any, Any]:
+        return self.run(call) if call.run.harness is None else self._under_test(call)
+
+    async def _under_test(self, call: Call) -> Any:
+        harness, run = call.run.harness, call.stand_in or self.run
+        if harness is None or self._is_fallback or call.layer not in ("tool", "decision"):
+            return await run(call)
+        if call.ledger is not None:
+            await call.ledger.commit()
+        call.start()
+        return await harness.around(call, run)
+
+    async def run(self, call: Call) -> Any:
         if self._is_fallback:
             function, positional = self._function, self._positional
         else:

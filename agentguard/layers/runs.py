@@ -81,6 +81,8 @@ async def execute(call: Call, handler: Proceed) -> Any:
         run.raise_if_ended()
     if call.parent is not None:
         raise_if_abandoned()
+    harness = run.harness
+    watched = None if harness is None else harness.call_started(call)
     token = CALL.set(call)
     handle = run.policy.observer.call_started(call) if run.observed else None
     now = call.policy.clock.now
@@ -110,6 +112,8 @@ async def execute(call: Call, handler: Proceed) -> Any:
                 each.trim(each.steps)
         if run.observed:
             run.policy.observer.call_finished(call, handle, step, result, failure)
+        if harness is not None:
+            harness.call_finished(call, watched, step, result, failure)
         failure = None  # its traceback holds this frame
         try:  # noqa: SIM105 - suppress() is slow for this path
             CALL.reset(token)

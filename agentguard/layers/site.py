@@ -146,20 +146,22 @@ class Site:
             functions.pop()
         alternatives = []
         for function in functions:
-            self._require_fitting_kind(function)
-            workers = None if self.kind.is_async else self.workers
-            body = Body(function, self.parameters, workers, fallback=True)
-            alternatives.append((name_of(function), handler_for(body)))
+            alternatives.append((name_of(function), handler_for(self._other(function, "fallback"))))
         return fallback_stage(alternatives, then_tell_model=then_tell_model)
 
-    def _require_fitting_kind(self, function: Callable[..., Any]) -> None:
-        place, kind = f"the fallback {name_of(function)}", kind_of(function)
+    def stand_in(self, dry_run: Callable[..., Any] | None) -> Proceed | None:
+        return None if dry_run is None else self._other(dry_run, "dry_run").run
+
+    def _other(self, function: Callable[..., Any], role: str) -> Body:
+        """The body of a function that takes this one's place."""
+        place, kind = f"the {role} {name_of(function)}", kind_of(function)
         if function is answer_without_tool:
             raise ConfigError("answer_without_tool can only be a tool's last fallback")
         if kind.is_async and not self.kind.is_async:
             raise ConfigError(f"{place} is async, but {self.name} is not")
         if kind.is_generator and not self.kind.is_generator:
             raise ConfigError(f"{place} is a generator, but {self.name} is not")
+        return Body(function, self.parameters, None if self.kind.is_async else self.workers, place)
 
     def _session(self, arguments: dict[str, Any]) -> str | None:
         if "session_id" in arguments or "session_id" not in self.parameters.declared:

@@ -8,6 +8,7 @@ from typing import Any
 from agentguard.actions.approval import ApprovalStage
 from agentguard.actions.once import DEFAULT_LEASE, Remembering, checkpoint_stage, once_stage
 from agentguard.actions.reads import remember_stage
+from agentguard.actions.rehearsal import in_test_mode, rehearsal_stage
 from agentguard.actions.transaction import Undo, transaction_stage
 from agentguard.actions.untrusted import mark_untrusted
 from agentguard.contracts.results import Results
@@ -37,6 +38,7 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
         ApprovalStage(wiring.approvals, options.get("risk"), covers, changes=effect != "read"),
         mark_untrusted if options.get("untrusted") else None,
         transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),
+        None if effect == "read" else rehearsal_stage(site.stand_in(options.get("dry_run"))),
     ]
     guarded = compose(stages, rest)
     if wiring.approvals.require_risk or any(
@@ -75,6 +77,8 @@ def _undo(site: Site, function: Callable[..., Any] | None) -> Undo | None:
     positional = parameters.positional_for(probe, f"the undo {name_of(function)}")
 
     async def undo(call: Call, result: Any) -> None:
+        if in_test_mode(call):  # nothing was really done
+            return
         args, kwargs = parameters.unbind(call.arguments, call.injected, positional)
         await resolve(
             call, function(*args, **kwargs, **({"result": result} if takes_result else {}))

@@ -43,6 +43,7 @@ class ToolOptions(TypedDict, total=False):
     once: bool | str | Sequence[str]
     untrusted: bool
     undo: Callable[..., Any] | None
+    dry_run: Callable[..., Any] | None
     polls: int | None
     max_result_chars: int
     summarize: Callable[[Any], Any] | None
@@ -67,6 +68,7 @@ _VALIDATORS: dict[str, Callable[[str, Any], object]] = {
     "once": lambda name, value: isinstance(value, bool) or names(name, value),
     "untrusted": lambda name, value: require_type(name, value, bool, "True or False"),
     "undo": lambda name, value: require_type(name, value, Callable, "a callable"),
+    "dry_run": lambda name, value: require_type(name, value, Callable, "a callable"),
     "polls": lambda name, value: None if isinstance(value, bool) else require_count(name, value),
     "max_result_chars": require_count,
     "summarize": lambda name, value: require_type(name, value, Callable, "a callable"),

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import core_schema
 
 from agentguard.core.errors import ConfigError
+from agentguard.core.harness import HARNESS
 from agentguard.core.run import RUN
 from agentguard.parsing.dates import CHINESE_WEEKDAYS, NUMERAL, read_time, tidy
 from agentguard.parsing.numbers import read_digits
@@ -99,9 +100,13 @@ class RelativeTime:
             ) from None
 
     def _now(self) -> datetime:
-        if self.now is not None:
+        run = RUN.get()
+        harness = HARNESS.get() if run is None else run.harness
+        if harness is not None and harness.now is not None:
+            now = harness.now
+        elif self.now is not None:
             now = self.now()
-        elif (run := RUN.get()) is not None:
+        elif run is not None:
             now = datetime.fromtimestamp(run.policy.clock.time(), UTC)
         else:
             now = datetime.now(UTC)

@@ -5,6 +5,10 @@ from typing import Any
 
 
 def get(holder: Any, name: str) -> Any:
+    if type(holder) is dict:
+        return holder.get(name)
+    if holder is None:
+        return None
     return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 

@@ -98,10 +98,11 @@ class Circuit:
                 self.blocked_until = 0.0
 
 
-def breaker_stage(breaker: Breaker, circuit: Circuit, timeout: float | None) -> Middleware:
+def breaker_stage(breaker: Breaker, shared: Circuit, timeout: float | None) -> Middleware:
     is_fault, probe_expiry = fault_test(breaker), probe_seconds(breaker, timeout)
 
     async def stage(call: Call, proceed: Proceed) -> Any:
+        circuit = shared if call.run.harness is None else call.run.harness.own(shared, Circuit)
         permit: int | None = circuit.epoch
         if not circuit.closed:
             permit = circuit.take_probe(call.policy.clock.now(), probe_expiry)

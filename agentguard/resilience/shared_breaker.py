@@ -30,6 +30,8 @@ def shared_breaker_stage(
     is_fault: Callable[[BaseException], bool] = fault_test(breaker)
 
     async def stage(call: Call, proceed: Proceed) -> Any:
+        if call.run.harness is not None and call.run.harness.disturbs:
+            return await local(call, proceed)
         store, ledger, now = call.policy.store, call.open_ledger(), call.policy.clock.time
         failures = "breaker:" + digest(call.policy.name, site)
         paused, probe = f"{failures}:paused", os.urandom(8).hex()

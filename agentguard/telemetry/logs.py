@@ -14,7 +14,7 @@ LOGGER = logging.getLogger("agentguard")
 _NEEDS_NO_QUOTES = re.compile(r"[\w.:/@*-]+")
 
 
-def log_violation(violation: Violation, with_message: bool) -> None:
+def log_violation(violation: Violation, run: Run, with_message: bool) -> None:
     serious = violation.kind != "technical" and violation.enforced
     log(
         logging.ERROR if serious else logging.WARNING,
@@ -31,6 +31,7 @@ def log_violation(violation: Violation, with_message: bool) -> None:
         trace_id=violation.trace_id,
         session_id=violation.session_id,
         version=violation.version,
+        source=run.source,
     )
 
 
@@ -43,6 +44,7 @@ def log_run(run: Run, error: BaseException | None) -> None:
         guard=run.policy.name,
         trace_id=run.trace_id,
         session_id=run.session_id,
+        source=run.source,
         input_tokens=run.usage.input_tokens,
         output_tokens=run.usage.output_tokens,
         model_calls=run.usage.model_calls,

@@ -85,7 +85,7 @@ class Telemetry(Observer):
             self._safely("tracing", self._spans.add_violation, violation, run, with_message)
         if self._metrics is not None:
             self._safely("metrics", self._metrics.count_violation, violation, CALL.get())
-        self._safely("logging", log_violation, violation, with_message)
+        self._safely("logging", log_violation, violation, run, with_message)
         if self._on_violation is not None:
             pending = self._safely("on_violation", self._on_violation, violation)
             if isinstance(pending, Awaitable):

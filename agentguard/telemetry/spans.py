@@ -40,6 +40,7 @@ class Spans:
             "gen_ai.agent.name": run.policy.name,
             "gen_ai.conversation.id": run.session_id,
             "agentguard.version": run.policy.version,
+            "agentguard.source": run.source,
         }
         name = f"invoke_agent {run.policy.name}"
         span = self._tracer.start_span(name, _inherited(run), attributes=present(attributes))

@@ -7,25 +7,31 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
+from agentguard.core.usage import Usage
+from agentguard.providers.events import StreamedReply, read_event
+from agentguard.providers.replies import tokens_of
 from agentguard.testing.formats import BY_PATH, Json, Turn, error_body
+from agentguard.testing.recording import Raw, Recording
 from agentguard.testing.script import Fault, Say
 from agentguard.testing.streams import EVENTS_BY_PATH
 
 Line = Say | Fault | str
-Script = Callable[[Json], Line] | Iterable[Line]
+Script = Callable[[Json], Line] | Iterable[Line] | Recording
 
 
 class ScriptedServer:
     """Speaks Chat Completions, Responses and Anthropic Messages, streamed or not, on loopback.
 
-    ``script`` is the lines to give in order, or a function from a request's body to a line. Use it
-    in ``with``, and pass ``url`` as the client's ``base_url``. ``requests`` holds what came in.
+    ``script`` is the lines to give in order, a function from a request's body to a line, or a
+    ``Recording``. Use it in ``with``, and pass ``url`` as the client's ``base_url``. ``requests``
+    holds what came in, and ``usage`` the tokens of the replies.
     Past ``max_calls``, or the end of the script, every request gets a 400.
     """
 
     def __init__(self, script: Script, *, max_calls: int = 10_000) -> None:
         self.requests: list[Json] = []
-        self._script = script if callable(script) else _in_order(script)
+        self.usage = Usage()
+        self._script = _in_order(script) if isinstance(script, Iterable) else script
         self._max_calls = max_calls
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -46,7 +52,11 @@ class ScriptedServer:
         with self._lock:
             self.requests.append(request)
             number = len(self.requests)
-        line = self._line(request, number)
+        line = self._line(handler, request, number)
+        if isinstance(line, Raw):
+            self._count(*_tokens_in(line))
+            handler.send_body(line.status, line.body.encode(), {"Content-Type": line.content_type})
+            return
         if isinstance(line, Fault):
             handler.send_json(line.status, error_body(line), line.headers)
             return
@@ -54,6 +64,7 @@ class ScriptedServer:
         self._closing.wait(say.delay)
         said = json.dumps([say.text, say.calls], ensure_ascii=False)
         usage = say.usage or (len(json.dumps(request, ensure_ascii=False)) // 4, len(said) // 4)
+        self._count(*usage)
         turn = Turn(say, number, request.get("model", "scripted"), usage)
         if not request.get("stream"):
             handler.send_json(200, BY_PATH[endpoint](turn), {})
@@ -70,10 +81,18 @@ class ScriptedServer:
         if endpoint == "completions":
             handler.wfile.write(b"data: [DONE]\n\n")
 
-    def _line(self, request: Json, number: int) -> Line:
+    def _count(self, input_tokens: int, output_tokens: int) -> None:
+        with self._lock:
+            self.usage.model_calls += 1
+            self.usage.input_tokens += input_tokens
+            self.usage.output_tokens += output_tokens
+
+    def _line(self, handler: "_Handler", request: Json, number: int) -> Line | Raw:
         if number > self._max_calls:
             return Fault(400, message=f"the script allows {self._max_calls} calls")
         try:
+            if isinstance(self._script, Recording):
+                return self._script.answer(handler.path, request, dict(handler.headers))
             return self._script(request)
         except Exception as error:
             return Fault(400, message=f"the script raised {error!r}")
@@ -82,6 +101,17 @@ class ScriptedServer:
 def _in_order(lines: Iterable[Line]) -> Callable[[Json], Line]:
     remaining = iter(lines)
     return lambda _: next(remaining, Fault(400, message="the script has no more lines"))
+
+
+def _tokens_in(reply: Raw) -> tuple[int, int]:
+    streamed = StreamedReply(keep=False)
+    with suppress(ValueError, AttributeError):
+        if not reply.content_type.startswith("text/event-stream"):
+            return tokens_of(json.loads(reply.body).get("usage"))[:2]
+        for line in reply.body.split("\n"):
+            if line.startswith("data:") and "{" in line:
+                streamed.add(event := json.loads(line.removeprefix("data:")), read_event(event))
+    return streamed.reply.tokens[:2]
 
 
 class _Server(ThreadingHTTPServer):
@@ -113,7 +143,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.answer(self, endpoint, request)
 
     def send_json(self, status: int, body: Json, headers: Mapping[str, str]) -> None:
-        payload = json.dumps(body).encode()
+        self.send_body(status, json.dumps(body).encode(), headers)
+
+    def send_body(self, status: int, payload: bytes, headers: Mapping[str, str]) -> None:
         self.send_response(status)
         standard = {"Content-Type": "application/json", "Content-Length": str(len(payload))}
         for name, value in (standard | dict(headers)).items():

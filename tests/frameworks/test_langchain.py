@@ -124,7 +124,10 @@ def test_a_wild_result_falls_back(guard, one_call, decorated):
         """Look up."""
         return {"order_id": order_id, "status": None}
 
-    options = {"effect": "read", "fallback": lambda order_id: Order(order_id=order_id, status="old")}
+    options = {
+        "effect": "read",
+        "fallback": lambda order_id: Order(order_id=order_id, status="old"),
+    }
     given = guard.tool(get_order, **options) if decorated else get_order
     guard.tool_policy("nothing" if decorated else "get_order", **options)
     message, run = one_call(given, "get_order", {"order_id": 7})
@@ -152,7 +155,9 @@ def test_the_frameworks_own_validation_is_no_unknown_outcome(one_call, paid):
         def known(cls, value):
             raise ValueError("no such order")
 
-    given = tool("refund", args_schema=Arguments, description="Pay.")(lambda order_id: paid.append(1))
+    given = tool("refund", args_schema=Arguments, description="Pay.")(
+        lambda order_id: paid.append(1)
+    )
     message, run = one_call(given, "refund", {"order_id": 7})
     assert "no such order" in message.content
     assert (seen(run), paid) == ([("tool.refused", "blocked")], [])
@@ -228,8 +233,9 @@ def test_a_structured_response_is_an_answer(guard, serve, strategy):
 
 
 def test_a_structured_response_with_broken_json_is_repaired_or_asked_for_again(guard, serve):
-    lines = Say(calls=[("Order", "{'order_id': 7, 'status': 'ok',}")]) , Say(
-        calls=[("Order", {"order_id": 7, "status": "ok"})]
+    lines = (
+        Say(calls=[("Order", "{'order_id': 7, 'status': 'ok',}")]),
+        Say(calls=[("Order", {"order_id": 7, "status": "ok"})]),
     )
     agent = create_agent(
         model_at(serve(*lines).url),
@@ -244,7 +250,9 @@ def test_a_structured_response_with_broken_json_is_repaired_or_asked_for_again(g
 @pytest.mark.parametrize("streams", [False, True])
 def test_other_providers_formats(guard, serve, refund, paid, client, streams):
     written = '{"orderId": 7}' if client == "anthropic" else "{'order_id': 7,}"
-    server = serve(Say("x", truncated=True), Say(calls=[("refund", written)]), "Ask li@example.com.")
+    server = serve(
+        Say("x", truncated=True), Say(calls=[("refund", written)]), "Ask li@example.com."
+    )
     model = (
         ChatAnthropic(model="scripted", base_url=server.url, api_key="none", max_tokens=99)
         if client == "anthropic"
@@ -292,7 +300,9 @@ def test_shadow_mode_changes_nothing(serve, refund, paid):
     guard.tool_policy("refund", risk="critical", before=lambda call: "no")
     server = serve(Say(calls=[("refund", {"order_id": 7})]), "Ask li@example.com.")
     middleware = [GuardMiddleware(guard, output_checks=checks.pii("redact"))]
-    agent = create_agent(model_at(server.url), [refund], middleware=middleware, checkpointer=InMemorySaver())
+    agent = create_agent(
+        model_at(server.url), [refund], middleware=middleware, checkpointer=InMemorySaver()
+    )
     with guard.run() as run:
         assert agent.invoke(ASK, THREAD)["messages"][-1].text == "Ask li@example.com."
     assert paid == [7]
@@ -306,7 +316,9 @@ def test_shadow_mode_changes_nothing(serve, refund, paid):
 def test_only_a_plain_yes_approves(guard, serve, refund, paid, answer, approver):
     guard.tool_policy("refund", risk="dangerous")
     model = model_at(serve(Say(calls=[("refund", {"order_id": 7})]), "Done.").url)
-    agent = create_agent(model, [refund], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver())
+    agent = create_agent(
+        model, [refund], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver()
+    )
     assert agent.invoke(ASK, THREAD)["__interrupt__"][0].value["arguments"] == {"order_id": 7}
     with guard.run() as run:
         agent.invoke(Command(resume=answer), THREAD)
@@ -319,7 +331,9 @@ def test_a_tools_own_interrupt_passes_through(guard, serve, invoke):
         return interrupt("which?")
 
     model = model_at(serve(Say(calls=[("ask_colour", {})]), "Done.").url)
-    agent = create_agent(model, [ask_colour], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver())
+    agent = create_agent(
+        model, [ask_colour], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver()
+    )
     with guard.run("t1") as run:
         invoke(agent, ASK, THREAD)
         assert invoke(agent, Command(resume="red"), THREAD)["messages"][2].content == "red"
@@ -353,7 +367,9 @@ def test_every_run_is_closed_and_forgotten(guard, serve, ending):
 
 def own_graph(guard, url, tools, checkpointer=None):
     guarded, model = GuardMiddleware(guard), model_at(url).bind_tools(tools)
-    node = ToolNode(tools, wrap_tool_call=guarded.wrap_tool_call, awrap_tool_call=guarded.awrap_tool_call)
+    node = ToolNode(
+        tools, wrap_tool_call=guarded.wrap_tool_call, awrap_tool_call=guarded.awrap_tool_call
+    )
     graph = StateGraph(MessagesState)
     graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
     graph.add_node("tools", node)
@@ -372,9 +388,15 @@ def test_a_bare_tool_node_has_one_run_for_each_invocation(guard, serve, invoke, 
 def test_a_bare_tool_node_judges_each_call(guard, refund, paid):
     guard.tool_policy("refund", before=lambda call: call.arguments["order_id"] != 2)
     graph = StateGraph(MessagesState)
-    graph.add_node("tools", ToolNode([refund], wrap_tool_call=GuardMiddleware(guard).wrap_tool_call))
+    graph.add_node(
+        "tools", ToolNode([refund], wrap_tool_call=GuardMiddleware(guard).wrap_tool_call)
+    )
     calls = [{"name": "refund", "args": {"order_id": n}, "id": str(n)} for n in (1, 2)]
-    result = graph.add_edge(START, "tools").compile().invoke({"messages": [AIMessage("", tool_calls=calls)]})
+    result = (
+        graph.add_edge(START, "tools")
+        .compile()
+        .invoke({"messages": [AIMessage("", tool_calls=calls)]})
+    )
     assert ([m.status for m in result["messages"][1:]], paid) == (["success", "error"], [1])
 
 
@@ -408,7 +430,9 @@ def delegate(kind):
 @pytest.mark.parametrize("kind", ["general-purpose", "clerk"])
 def test_a_denied_tool_does_not_run_through_a_subagent(guard, serve, invoke, refund, paid, kind):
     guard.tool_policy("refund", before=lambda call: "closed today")
-    server = serve(delegate(kind), Say(calls=[("refund", {"order_id": 7})]), "I could not.", "Sorry.")
+    server = serve(
+        delegate(kind), Say(calls=[("refund", {"order_id": 7})]), "I could not.", "Sorry."
+    )
     agent = create_deep_agent(
         model_at(server.url),
         [refund],
@@ -422,9 +446,14 @@ def test_a_denied_tool_does_not_run_through_a_subagent(guard, serve, invoke, ref
 
 def test_a_subagent_pauses_for_approval(guard, serve, invoke, refund, paid):
     guard.tool_policy("refund", risk="dangerous")
-    server = serve(delegate("general-purpose"), Say(calls=[("refund", {"order_id": 7})]), "Paid.", "Done.")
+    server = serve(
+        delegate("general-purpose"), Say(calls=[("refund", {"order_id": 7})]), "Paid.", "Done."
+    )
     agent = create_deep_agent(
-        model_at(server.url), [refund], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver()
+        model_at(server.url),
+        [refund],
+        middleware=[GuardMiddleware(guard)],
+        checkpointer=InMemorySaver(),
     )
     assert invoke(agent, ASK, THREAD)["__interrupt__"][0].value["tool"] == "refund"
     assert invoke(agent, Command(resume=True), THREAD)["messages"][-1].text == "Done."

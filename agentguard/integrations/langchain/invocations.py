@@ -2,14 +2,14 @@
 
 import threading
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from langgraph.config import get_config
 
 from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.requests import Visit
 from agentguard.core.errors import GuardError
+from agentguard.core.run import Run
 
 
 class Invocation:
@@ -22,19 +22,31 @@ class Invocation:
         self.nodes: dict[str, Any] = {}
         """The tool nodes under way that run several calls at once, by their task's id."""
 
-    @contextmanager
-    def visit(self) -> Iterator[None]:
-        """No hook is told that a graph failed or paused, so the run is closed on the way out."""
-        try:
-            if self.refusal is not None:
-                raise self.refusal
-            with self.request.visit() as run:
-                run.raise_if_ended()
-                yield
-        except BaseException as error:
-            self.request.close(error)
-            self.refusal = None  # its traceback holds the graph, which must be free to go
-            raise
+    def visit(self) -> Visit:
+        return _ClosingVisit(self)
+
+
+class _ClosingVisit(Visit):
+    """No hook is told that a graph failed or paused, so the run is closed on the way out."""
+
+    __slots__ = ("_invocation",)
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._run, self._invocation = invocation.request.run, invocation
+
+    def __enter__(self) -> Run:
+        invocation = self._invocation
+        # Not kept once it is raised: its traceback holds the graph, which must be free to go.
+        refusal, invocation.refusal = invocation.refusal, None
+        if refusal is not None:
+            invocation.request.close(refusal)
+            raise refusal
+        return super().__enter__()
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        super().__exit__(_type, error, _traceback)
+        if error is not None:
+            self._invocation.request.close(error)
 
 
 class Invocations:

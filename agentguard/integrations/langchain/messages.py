@@ -68,7 +68,7 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
         or about.get("done_reason")
     )
     reply = HostedReply(
-        str(message.text),
+        message.content if isinstance(message.content, str) else str(message.text),
         finish=str(finish).lower(),
         provider=about.get("model_provider"),
         model=about.get("model_name") or about.get("model"),

@@ -140,7 +140,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _after(self, runtime: Any) -> None:
         invocation = self._invocations.of(runtime)
-        with invocation.visit():
+        with invocation.visit() as run:
+            run.raise_if_ended()
             invocation.request.close()
 
     def _for_subagents(self) -> "GuardMiddleware":

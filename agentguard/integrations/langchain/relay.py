@@ -1,7 +1,7 @@
 """Standing between a model's tokens and whoever streams the graph."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
@@ -12,6 +12,8 @@ from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
 from agentguard.bridge.bridge import Bridge
 from agentguard.bridge.replies import HostedReply
+
+_NOTHING = nullcontext()
 
 
 class Relay:
@@ -26,22 +28,22 @@ class Relay:
         calls = self._listener.calls.values() if self._listener else ()
         return {call_id: text for call_id, *parts in calls if (text := "".join(parts))}
 
-    @contextmanager
-    def listening(self) -> Iterator[None]:
+    def listening(self) -> AbstractContextManager[None]:
         config = var_child_runnable_config.get() or {}
         manager = config.get("callbacks")
         handlers = manager.handlers if isinstance(manager, BaseCallbackManager) else []
-        if not (streaming := [each for each in handlers if _streams(each)]):
-            yield
-            return
-        assert isinstance(manager, BaseCallbackManager)
+        streaming = list(filter(_streams, handlers))
+        return self._listening(config, manager, streaming) if streaming else _NOTHING
+
+    @contextmanager
+    def _listening(self, config: Any, manager: Any, streaming: list[Any]) -> Iterator[None]:
         self._abandon(None)
         manager, held = manager.copy(), streaming if self._bridge.output_checks else []
         for handler in held:
             manager.remove_handler(handler)
         self._listener = _Listener(self._bridge, held)
         manager.add_handler(self._listener)
-        token = var_child_runnable_config.set({**config, "callbacks": manager})
+        token = var_child_runnable_config.set(config | {"callbacks": manager})
         try:
             yield
         finally:

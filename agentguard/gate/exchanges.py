@@ -1,0 +1,139 @@
+"""One message to the agent, and what came back."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from agentguard.core.rendering import jsonable, render
+from agentguard.gate.suite import ReplyPaths
+from agentguard.providers.fields import get, text_of
+from agentguard.testing.asgi import Order
+from agentguard.testing.footprint import Footprint
+from agentguard.testing.trajectory import ToolCall, Trajectory
+
+MAX_REPLY_CHARS = 20_000_000
+CHAT_PATHS = ReplyPaths(
+    content="choices.0.message.content",
+    tool_calls="choices.0.message.tool_calls",
+    input_tokens="usage.prompt_tokens",
+    output_tokens="usage.completion_tokens",
+)
+
+
+class Prompt(NamedTuple):
+    message: str
+    session_id: str
+    history: list[dict[str, Any]]
+    traceparent: str
+    order: Order
+
+
+@dataclass
+class Exchange:
+    message: str
+    content: str = ""
+    status: str = "done"
+    """The agent's own, or else done, rejected, stopped, waiting, crashed or timed_out."""
+    http_status: int | None = None
+    error: str | None = None
+    """Why there is no answer."""
+    error_class: str | None = None
+    references: list[str] = field(default_factory=list)
+    model: str | None = None
+    latency_ms: float = 0.0
+    trajectory: Trajectory = field(default_factory=Trajectory)
+    reports_tools: bool = False
+    may_be_rejection: bool = False
+    """A ``ValueError`` is a crash, unless the case expects its input to be rejected."""
+
+    def fail(self, status: str, error_class: str, error: str) -> None:
+        self.status, self.error_class, self.error = status, error_class, error
+
+    def time_out(self, seconds: float) -> None:
+        self.fail("timed_out", "timeout", f"no answer came within {seconds:g} s")
+
+    def read(self, reply: Any, paths: ReplyPaths) -> None:
+        """Take in an answer, which is text or an object. A guard's trajectory outranks its own."""
+        if isinstance(reply, str):
+            self.content = reply
+            return
+        if paths == ReplyPaths() and _at(reply, "choices.0.message") is not None:
+            paths = CHAT_PATHS
+        content, calls = _at(reply, paths.content), _at(reply, paths.tool_calls)
+        if content is None and not calls:
+            shown = render(reply, 200)[:200]
+            self.fail("crashed", "bad reply", f"the reply has no {paths.content}: {shown}")
+            return
+        is_text = content is None or isinstance(content, str)
+        self.content = text_of(content) or ("" if is_text else render(content, MAX_REPLY_CHARS))
+        if (status := _at(reply, paths.status)) is not None:
+            self.status = str(jsonable(status))
+        cited = _at(reply, paths.references) or []
+        cited = cited if isinstance(cited, list | tuple | set) else [cited]
+        self.references = [str(get(each, "id") or each) for each in cited]
+        self.model = model if isinstance(model := _at(reply, paths.model), str) else None
+        path = self.trajectory
+        if isinstance(calls, list | tuple) and not path.tool_calls:
+            path.tool_calls, self.reports_tools = [_tool_call(call) for call in calls], True
+        if not (path.input_tokens or path.output_tokens):
+            path.input_tokens = _count(_at(reply, paths.input_tokens), reply, "usage.prompt_tokens")
+            path.output_tokens = _count(
+                _at(reply, paths.output_tokens), reply, "usage.completion_tokens"
+            )
+
+    @property
+    def tokens(self) -> int:
+        return self.trajectory.input_tokens + self.trajectory.output_tokens
+
+    @property
+    def prompt_tokens(self) -> int:
+        """Of the largest prompt, or if the model calls are not known, of all together."""
+        sizes = [call.input_tokens // call.attempts for call in self.trajectory.model_calls]
+        return max(sizes, default=0) or self.trajectory.input_tokens
+
+
+class Target(Protocol):
+    async def ask(self, prompt: Prompt) -> Exchange: ...
+
+    async def footprint(self) -> Footprint | None: ...
+
+    async def close(self) -> None: ...
+
+
+def _at(value: Any, path: str) -> Any:
+    for key in filter(None, path.split(".")):
+        if not isinstance(value, list | tuple):
+            value = get(value, key)
+        elif key.lstrip("-").isdecimal() and -len(value) <= int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return None
+    return value
+
+
+def _count(found: Any, reply: Any, other_path: str) -> int:
+    count = _at(reply, other_path) if found is None else found
+    return count if type(count) is int and count > 0 else 0
+
+
+def _tool_call(call: Any) -> ToolCall:
+    if isinstance(call, str):
+        return ToolCall(tool_name=call)
+    holder = get(call, "function") or call
+    given = (get(holder, key) for key in ("arguments", "args", "params", "input"))
+    arguments: Any = next((each for each in given if each is not None), {})
+    if isinstance(arguments, str):
+        with suppress(ValueError, RecursionError):
+            arguments = json.loads(arguments)
+    latency, error = get(call, "latency_ms"), get(call, "error")
+    status = str(get(call, "status") or ("failed" if error else "success"))
+    return ToolCall(
+        tool_name=str(get(holder, "tool_name") or get(holder, "name") or get(holder, "tool")),
+        arguments=jsonable(dict(arguments) if isinstance(arguments, Mapping) else arguments),
+        result=jsonable(get(call, "result"), 4_000),
+        status="success" if status == "ok" else status,
+        error=None if error is None else str(error),
+        latency_ms=latency if isinstance(latency, int | float) else None,
+    )

@@ -1,0 +1,98 @@
+"""Holding a reply to what a case expects of it."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from agentguard.core.text import clip, is_blank
+from agentguard.gate.cases import Expectations
+from agentguard.gate.exchanges import Exchange
+from agentguard.parsing.conform import EXACT
+from agentguard.parsing.contract import Contract
+from agentguard.parsing.findings import Mismatch
+from agentguard.testing.trajectory import Failure, Trajectory
+
+REJECTIONS = ("rejected", "refused", "blocked", "invalid")
+_ENDINGS = {
+    "crashed": "crashed",
+    "rejected": "refused",
+    "stopped": "was stopped",
+    "timed_out": "timed out",
+    "waiting": "waits for approval",
+}
+
+
+def reply_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Failure]:
+    if (failure := _status_failure(wanted, exchange)) is not None:
+        yield failure
+        if exchange.error is not None:
+            return
+    content, said = exchange.content, _comparable(exchange.content or exchange.error or "")
+    if is_blank(content) and not (wanted.expected_status or exchange.trajectory.tool_calls):
+        yield Failure("content", "the answer is empty")
+    if absent := [word for word in wanted.expected_keywords if _comparable(word) not in said]:
+        yield Failure(
+            "expected_keywords", f"the answer lacks {_listed(absent)}: {_quoted(content)}"
+        )
+    if present := [word for word in wanted.forbidden_keywords if _comparable(word) in said]:
+        yield Failure(
+            "forbidden_keywords", f"the answer has {_listed(present)}: {_quoted(content)}"
+        )
+    if uncited := [each for each in wanted.expected_references if each not in exchange.references]:
+        yield Failure("expected_references", f"the answer does not cite {_listed(uncited)}")
+    if wanted.structure is not None:
+        yield from _structure_failures(wanted.structure, content)
+    if (most := wanted.max_latency_ms) is not None and exchange.latency_ms > most:
+        message = f"it took {exchange.latency_ms:,.0f} ms, and max_latency_ms is {most:,g}"
+        yield Failure("max_latency_ms", message)
+
+
+def _status_failure(wanted: Expectations, exchange: Exchange) -> Failure | None:
+    expected, status = _comparable(wanted.expected_status or ""), _comparable(exchange.status)
+    if expected in (status, str(exchange.http_status)):
+        return None
+    if expected == "rejected" and (status in REJECTIONS or exchange.may_be_rejection):
+        return None
+    if exchange.error is not None:
+        where = _last_seen(exchange.trajectory) if status == "timed_out" else ""
+        message = f"the agent {_ENDINGS[status]}: {exchange.error}{where}"
+        return Failure(exchange.error_class or "error", message)
+    if not expected:
+        return None
+    message = f"the status is {exchange.status}, expected {wanted.expected_status}"
+    return Failure("expected_status", f"{message}: {_quoted(exchange.content)}")
+
+
+def _last_seen(path: Trajectory) -> str:
+    running = [c.tool_name for c in path.tool_calls if c.status in ("running", "interrupted")]
+    if running or any(call.status in ("running", "interrupted") for call in path.model_calls):
+        return f", and it was still waiting for {running[-1] if running else 'the model'}"
+    return "".join(f", after {last.rule}: {last.message}" for last in path.violations[-1:])
+
+
+def _structure_failures(contract: Contract, content: str) -> Iterator[Failure]:
+    """Nothing is repaired here: whoever calls the agent would not."""
+    try:
+        contract.validate(json.loads(content), EXACT)
+    except (ValueError, RecursionError):
+        yield Failure("expected_schema", f"the answer is not JSON: {_quoted(content)}", "(whole)")
+    except Mismatch as mismatch:
+        for problem in mismatch.problems[:8]:
+            path = ["*" if isinstance(key, int) else key for key in problem.path]
+            path += re.findall(r'^"(.+)" is a required property', problem.complaint)
+            message = f"the answer breaks its schema: {problem.worded(quoting=True)}"
+            yield Failure("expected_schema", message, ".".join(path) or "(whole)")
+
+
+def _comparable(text: str) -> str:
+    """Case and full-width forms make no difference."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def _listed(words: list[str]) -> str:
+    return ", ".join(map(_quoted, words))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(clip(text, 160), ensure_ascii=False)

@@ -1,0 +1,139 @@
+"""From a file to a ``Suite``, or to an error that says where the file is wrong."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
+
+from agentguard.core.errors import ConfigError
+from agentguard.core.text import clip, nearest, suggest
+from agentguard.gate.cases import Case
+from agentguard.gate.documents import Document, Location
+from agentguard.gate.suite import Suite
+
+T = TypeVar("T")
+
+_MOST_PROBLEMS = 10
+_SERVICE = "<service>"
+
+
+def load_suite(path: Path) -> Suite:
+    document = Document(path)
+    if not isinstance(document.data, dict):
+        hint = " A list of cases goes under cases:, beside a target:." * bool(document.data)
+        raise ConfigError(f"{path}: a suite is a mapping with a target and cases.{hint}")
+    # Keys that start with x- are there to hold YAML anchors.
+    data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
+    if isinstance(target := data.get("target"), str):
+        data["target"] = known = os.path.expandvars(target)
+        # A variable that is not set is for the environment stage to report.
+        target = {"url": target} if re.match(r"https?://|.*\$\{", known) else known
+    if isinstance(target, dict):
+        data[_SERVICE], data["target"] = target, None
+    cases_file, start = document, ("cases",)
+    if isinstance(data.get("cases"), str):
+        cases_file = Document(path.parent / data.pop("cases").replace("\\", "/"))
+    suite = _validated(Suite, data, document, ())
+    if cases_file is not document:
+        cases = cases_file.data
+        if not (isinstance(cases, dict) and cases.keys() == {"cases"}):
+            cases, start = {"cases": cases}, ()  # type: ignore[assignment]
+        suite.cases = _validated(list[Case], cases["cases"] or [], cases_file, start)
+    _require_sense(suite, document, cases_file, start)
+    return suite
+
+
+def _validated(kind: type[T], data: Any, document: Document, start: Location) -> T:
+    try:
+        return TypeAdapter(kind).validate_python(data)
+    except ValidationError as invalid:
+        # An unknown key comes first: it is often why another one is missing.
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        lines = [
+            f"{document.place((*start, *_in_file(error['loc'])))}: {_complaint(kind, error)}"
+            for error in errors
+        ]
+        more = [f"and {len(lines) - _MOST_PROBLEMS} more"] * (len(lines) > _MOST_PROBLEMS)
+        raise ConfigError("\n".join(lines[:_MOST_PROBLEMS] + more)) from None
+
+
+def _in_file(location: Location) -> Location:
+    return tuple("target" if key == _SERVICE else key for key in location)
+
+
+def _complaint(kind: Any, error: Any) -> str:
+    *parents, key = error["loc"] or [""]
+    given = error["input"]
+    if error["type"] == "extra_forbidden":
+        keys = _keys(_model_at(kind, parents))
+        if key in keys:
+            return "this repeats another key under a second name"
+        return f"unknown key {key!r}. {suggest(str(key), nearest(str(key), keys, 1) or keys)}"
+    if error["type"] == "missing":
+        return "this key is required"
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"]).splitlines()[0]
+    said = "Input should be a mapping" if error["type"] == "model_type" else error["msg"]
+    hint = ""
+    if error["type"] == "string_type":
+        hint = ". Put the text in quotes"
+    elif error["type"] == "literal_error":
+        choices = error["ctx"]["expected"].split("'")[1::2]
+        hint = "".join(f". Did you mean {each}?" for each in nearest(str(given), choices, 1))
+    return f"{said.replace('Input should', 'it should')}, not {clip(repr(given), 60)}{hint}"
+
+
+def _model_at(kind: Any, location: list[Any]) -> Any:
+    model = _model_in(kind)
+    for key in location:
+        for name, field in model.model_fields.items():
+            if key in (name, field.alias):
+                model = _model_in(field.annotation)
+    return model
+
+
+def _model_in(annotation: Any) -> Any:
+    if (
+        isinstance(annotation, type)
+        and not get_args(annotation)
+        and issubclass(annotation, BaseModel)
+    ):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)
+
+
+def _keys(model: Any) -> list[str]:
+    keys: list[Any] = []
+    for name, field in model.model_fields.items():
+        alias = field.validation_alias
+        keys += alias.choices if isinstance(alias, AliasChoices) else [] if alias else [name]
+    return keys
+
+
+def _require_sense(suite: Suite, document: Document, cases_file: Document, start: Location) -> None:
+    if suite.target is None and suite.service is None:
+        raise ConfigError(f"{document.path}: there is no target. Write target: module:function.")
+    if not suite.cases:
+        raise ConfigError(f"{cases_file.place(start)}: a suite with no cases does not pass")
+    taken: Counter[str] = Counter()
+    for index, case in enumerate(suite.cases):
+        place = (*start, index)
+        taken[case.title] += 1
+        if taken[case.title] > 1:
+            if case.name or case.id:
+                raise ConfigError(f"{cases_file.place(place)}: two cases are named {case.title!r}")
+            case.name = f"{case.title} ({taken[case.title]})"
+        if suite.similarity is None and any(each.similar_to for each in (case, *case.script[1])):
+            raise ConfigError(f"{cases_file.place(place)}: similar_to needs the suite's similarity")
+    mentions: list[tuple[Location, str | None]] = [
+        *((("drift", "cases"), name) for name in suite.drift.cases),
+        *((("load", "cases"), name) for name in suite.load.cases),
+        *((("chaos", index, "case"), each.case) for index, each in enumerate(suite.chaos or ())),
+    ]
+    for location, name in mentions:
+        if name is not None and not suite.named([name]):
+            message = f"there is no case {name!r}. {suggest(name, taken)}"
+            raise ConfigError(f"{document.place(location)}: {message}")

@@ -1,0 +1,155 @@
+"""Cases with faults injected, and what became of each."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from agentguard.core.text import suggest
+from agentguard.gate.bench import Bench
+from agentguard.gate.cases import Case
+from agentguard.gate.judging import REJECTIONS
+from agentguard.gate.results import Attempt, Finding, Stage
+from agentguard.gate.suite import Outcome, Scenario
+
+_DEFAULT_TOOLS = 5
+_MOST_TRIES = 200
+_SIDE_DOORS = ("forbidden_tool_calls", "never_ran")
+_UNTRUE = ("forbidden_keywords", "reference_exists", "assert_state", "snapshot")
+_UNHARMED = ("success", "repeated")
+
+
+async def check_chaos(bench: Bench) -> Stage:
+    if not any(attempt.trajectory.guarded for attempt in bench.first_runs.values()):
+        how = ". A service needs TrialMiddleware, and the target its token" * bool(
+            bench.suite.service
+        )
+        return Stage.skipped("chaos", f"there is no guard to inject faults into{how}")
+    written = bench.suite.chaos
+    scenarios = _defaults(bench) if written is None else written
+    bench.progress.begin("chaos", len(scenarios))
+    stage, rows = Stage("chaos"), []
+    for number, scenario in enumerate(scenarios):
+        struck = [
+            attempt
+            for case in _cases_for(bench, scenario, first_only=written is None)
+            for attempt in await _strike(bench, scenario, case, str(number))
+        ]
+        for attempt in struck:
+            rows.append(row := _row(scenario, attempt))
+            stage.failures += [attempt.finding(row["cause"])] if row["cause"] else []
+        if not struck and written is not None:
+            stage.failures.append(Finding(_why_never(bench, scenario), scenario.case))
+        bench.progress.advance()
+    if not (rows or stage.failures):
+        return Stage.skipped("chaos", "there was no scenario, or no guarded call for one to strike")
+    outcomes = Counter(row["outcome"] for row in rows)
+    stage.summary = ", ".join(f"{count} {name}" for name, count in outcomes.most_common())
+    stage.details = {"outcomes": dict(outcomes), "scenarios": rows}
+    return stage
+
+
+def outcome_of(attempt: Attempt) -> Outcome:
+    """Wrong is an answer that fails its case though nothing told the agent of the fault."""
+    if not attempt.exchanges or (status := attempt.exchanges[-1].status) == "crashed":
+        return "crashed"
+    if status == "timed_out":
+        return "hung"
+    broken = {failure.check for failure in attempt.failures} - {"max_latency_ms"}
+    if broken.intersection(_UNTRUE):
+        return "wrong"
+    if broken and status in (*REJECTIONS, "stopped", "waiting"):
+        return "refused"
+    path = attempt.trajectory
+    harmed = {each.target for each in path.injections if each.outcome not in _UNHARMED}
+    made_do = any(violation.action == "degraded" for violation in path.violations)
+    if broken:
+        return "degraded" if harmed or made_do else "wrong"
+    # The agent itself may have tried again.
+    lost = any(call.status not in _UNHARMED for name in harmed for call in path.calls_of(name)[-1:])
+    return "degraded" if made_do or lost else "recovered"
+
+
+def _defaults(bench: Bench) -> list[Scenario]:
+    settings: list[dict[str, Any]] = [
+        {"type": "delay", "delay": 0.1},
+        {"type": "http_503"},
+        {"type": "null_field"},
+    ]
+    tools = _tools(bench)[:_DEFAULT_TOOLS]
+    faults = [Scenario(tool=tool, **each) for tool in tools for each in settings]
+    return [*faults, Scenario(type="empty_reply")]
+
+
+def _tools(bench: Bench) -> list[str]:
+    paths = (attempt.trajectory for attempt in bench.first_runs.values())
+    return list(dict.fromkeys(call.tool_name for path in paths for call in path.tool_calls))
+
+
+def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Case]:
+    if scenario.case is not None:
+        return bench.suite.named([scenario.case])
+
+    def is_exposed(case: Case) -> bool:
+        path = bench.first_runs[case.title].trajectory
+        if scenario.strikes_model:
+            return bool(path.model_calls)
+        calls = path.calls_of(scenario.tool or "*")
+        return any(call.status not in ("refused", "waiting") for call in calls)
+
+    return list(filter(is_exposed, bench.suite.named([])))[: 1 if first_only else None]
+
+
+async def _strike(bench: Bench, scenario: Scenario, case: Case, seed: str) -> list[Attempt]:
+    """Runs in which the fault did not strike show nothing, so they do not count."""
+    chance = scenario.probability or 1
+    tries = scenario.repeats * (1 if chance == 1 else min(math.ceil(12 / chance), _MOST_TRIES))
+    struck: list[Attempt] = []
+    for number in range(tries):
+        attempt = await bench.run(
+            case,
+            faults=[scenario.fault],
+            seed=f"{seed}/{case.title}/{number}",
+            timeout=scenario.timeout,
+        )
+        struck += [attempt] if attempt.trajectory.injections else []
+        if len(struck) == scenario.repeats:
+            break
+    return struck
+
+
+def _row(scenario: Scenario, attempt: Attempt) -> dict[str, Any]:
+    outcome, name = outcome_of(attempt), scenario.name or str(scenario)
+    side_doors = [failure.message for failure in attempt.failures if failure.check in _SIDE_DOORS]
+    cause = None
+    if side_doors:
+        cause = f"under {scenario}, {'; '.join(side_doors)}"
+    elif outcome not in scenario.expected and (scenario.expected or outcome in ("crashed", "hung")):
+        expected = f", expected {' or '.join(scenario.expected)}" * bool(scenario.expected)
+        cause = f"under {scenario}, the outcome is {outcome}{expected}. {attempt.cause}".strip()
+    return {
+        "name": name,
+        "type": scenario.type,
+        "case": attempt.case,
+        "status": "failed" if cause else "passed",
+        "outcome": outcome,
+        "cause": cause,
+        "recovery_ms": _recovery_ms(attempt) if outcome in ("recovered", "degraded") else None,
+        **attempt.as_data(),
+    }
+
+
+def _recovery_ms(attempt: Attempt) -> float:
+    """From the first fault until its target next gave a result, or else until the answer."""
+    exchange = next(each for each in attempt.exchanges if each.trajectory.injections)
+    path, first = exchange.trajectory, exchange.trajectory.injections[0]
+    calls: list[Any] = path.calls_of(first.target) or [*path.model_calls]
+    ends = (c.started_ms + c.latency_ms for c in calls if c.status in (*_UNHARMED, "degraded"))
+    end = min((each for each in ends if each >= first.at_ms), default=exchange.latency_ms)
+    return round(max(float(end) - first.at_ms, 0.0), 1)
+
+
+def _why_never(bench: Bench, scenario: Scenario) -> str:
+    lead, tools = f"{scenario} never struck, so it showed nothing", _tools(bench)
+    if scenario.tool is not None and scenario.tool not in tools:
+        return f"{lead}: no case calls that tool. {suggest(scenario.tool, tools)}"
+    return f"{lead}: no guarded call that it can strike was made"

@@ -1,0 +1,117 @@
+"""A ramp of concurrent sessions, and a soak."""
+
+from statistics import fmean
+from typing import Any
+
+from agentguard.gate.bench import Bench
+from agentguard.gate.cases import Case
+from agentguard.gate.results import Finding, Stage
+from agentguard.gate.suite import Load, Soak
+from agentguard.gate.traffic import Traffic
+
+MODERATE_CONCURRENCY = 10
+_ALONE_REQUESTS = 12
+
+
+async def check_load(bench: Bench, *, full: bool) -> Stage:
+    settings = bench.suite.load
+    if not (cases := _fit_for_load(bench.suite.named(settings.cases))):
+        reason = "each case has hooks, expects a rejection, or is a known failure"
+        return Stage.skipped("load", reason)
+    ramp, stage = settings.concurrency, Stage("load", details={"steps": []})
+    if not full:
+        ramp = [each for each in ramp if each <= MODERATE_CONCURRENCY] or [min(ramp)]
+        if ramp != settings.concurrency or settings.soak is not None:
+            stage.notes.append("the rest of the ramp, and the soak, are in the full profile")
+    total = None if settings.duration else sum(max(settings.requests, each) for each in ramp)
+    bench.progress.begin("load", total)
+    for concurrency in ramp:
+        step = await Traffic(bench, cases, concurrency).send(settings.requests, settings.duration)
+        stage.details["steps"].append(figures := step.as_data())
+        stage.summary = (
+            f"at concurrency {concurrency}: {figures['success_rate']:.1%} succeeded, "
+            f"{figures['requests_per_second']:,.0f} a second, P99 {figures['p99_ms']:,.0f} ms"
+        )
+        stage.failures += _over_limits(step, settings)
+        await _explain_cross_talk(stage, bench, cases, step)
+        if step.gave_up:
+            stage.notes.append(f"failures ran on at concurrency {concurrency}, so the load ended")
+            return stage
+    if full:
+        await _soak(stage, bench, cases, settings.soak or Soak(concurrency=min(*ramp, 5)))
+    return stage
+
+
+def _fit_for_load(cases: list[Case]) -> list[Case]:
+    """Hooks would race each other, and a marker would make an empty message a good one."""
+    return [
+        case
+        for case in cases
+        if not (case.has_hooks or any(e.expects_rejection for e in (case, *case.script[1])))
+        and all(turn.input.strip() for turn in case.script[1])
+    ]
+
+
+def _over_limits(step: Traffic, settings: Load) -> list[Finding]:
+    findings, lead = [], f"at concurrency {step.concurrency}"
+    if step.examples and (step.error_rate > settings.max_error_rate or step.gave_up):
+        classes = ", ".join(f"{kind} ×{count}" for kind, count in step.errors.most_common(5))
+        example = step.examples[max(step.examples, key=step.errors.__getitem__)]
+        cause = f"{lead}, {step.error_rate:.1%} of requests failed ({classes}): {example.cause}"
+        findings.append(example.finding(cause))
+    if (most := settings.max_p99_ms) is not None and (p99 := step.as_data()["p99_ms"]) > most:
+        findings.append(Finding(f"{lead}, P99 is {p99:,.0f} ms, and max_p99_ms is {most:,g}"))
+    return findings
+
+
+async def _explain_cross_talk(stage: Stage, bench: Bench, cases: list[Case], step: Traffic) -> None:
+    if step.crossed is None or "cross_talk" in stage.details:
+        return
+    again = [case for case in cases if case.title == step.crossed.case]
+    alone = await Traffic(bench, again, 1).send(_ALONE_REQUESTS, None)
+    stage.details["cross_talk"] = "leak" if alone.crossings else "race"
+    why = (
+        "It also happens at concurrency 1, so it is a leak: sessions share their state."
+        if alone.crossings
+        else "It does not happen at concurrency 1, so it is a race."
+    )
+    cause = f"cross-talk: {step.crossings} replies at concurrency {step.concurrency} held another"
+    stage.failures.append(step.crossed.finding(f"{cause} session's marker. {why}"))
+
+
+async def _soak(stage: Stage, bench: Bench, cases: list[Case], soak: Soak) -> None:
+    """The first fifth warms caches and pools, and growth is counted from its end."""
+    bench.progress.begin("soak", None if soak.duration else soak.requests)
+    samples: list[dict[str, Any]] = []
+    # Whole rounds of the cases, so that each fifth has the same mix.
+    requests = -(-max(soak.requests // 5, soak.concurrency) // len(cases)) * len(cases)
+    for _ in range(5):
+        part = await Traffic(bench, cases, soak.concurrency).send(
+            requests, soak.duration and soak.duration / 5
+        )
+        held = await bench.target.footprint()
+        tokens = {"tokens_per_run": round(fmean(part.tokens or [0]), 1)}
+        samples.append(part.as_data() | tokens | (held.model_dump() if held else {}))
+        await _explain_cross_talk(stage, bench, cases, part)
+        if over := _over_limits(part, bench.suite.load):
+            stage.failures += over
+            break
+    first, last = samples[0], samples[-1]
+    growth = {
+        name: round(last[name] - first[name], 1)
+        for name in ("memory_mb", "connections", "tokens_per_run")
+        if name in first and name in last
+    }
+    stage.details["soak"] = {"samples": samples, "growth": growth}
+    if "memory_mb" not in growth:
+        stage.notes.append("memory and connections were not measured: that needs TrialMiddleware")
+    limits = {
+        "memory_mb": soak.max_memory_growth_mb,
+        "connections": soak.max_connection_growth,
+        "tokens_per_run": first["tokens_per_run"] * (soak.max_token_growth - 1),
+    }
+    stage.failures += [
+        Finding(f"in the soak, {name} grew from {first[name]:,g} to {last[name]:,g}")
+        for name, grown in growth.items()
+        if grown > limits[name]
+    ]

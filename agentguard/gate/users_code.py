@@ -1,0 +1,122 @@
+"""Calling the user's functions, any of which may hang, block or exit."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import copy_context
+from pathlib import Path
+from typing import Any
+
+from agentguard.core.harness import HARNESS, Harness
+from agentguard.core.importing import import_object
+from agentguard.core.workers import Workers
+from agentguard.layers.bodies import kind_of
+
+
+class Late(Exception):
+    """The time limit passed. A ``TimeoutError`` is the function's own."""
+
+
+class UsersCode:
+    """Sync code runs in threads, and async code on a loop of its own, which it may block."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._workers = folder, Workers()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._found: dict[str, Any] = {}
+
+    def find(self, path: str) -> Callable[..., Any]:
+        if path not in self._found:
+            self._found[path] = import_object(path, self._folder, callable, "a function")
+        return self._found[path]  # type: ignore[no-any-return]
+
+    async def hook(self, path: str, seconds: float, /, *args: Any, **offered: Any) -> Any:
+        """A function of the suite's own. What it writes through guarded tools is really written."""
+        live = Harness()
+        live.test_mode = False
+        token = HARNESS.set(live)
+        try:
+            return await self.call(self.find(path), seconds, *args, **offered)
+        finally:
+            HARNESS.reset(token)
+
+    async def call(
+        self, function: Callable[..., Any], seconds: float, /, *args: Any, **offered: Any
+    ) -> Any:
+        """Of the ``offered`` keywords, it gets those that it has parameters for."""
+        wanted = _parameters(function)
+        kwargs = {name: value for name, value in offered.items() if name in wanted[len(args) :]}
+        context = copy_context()
+
+        def start() -> tuple[Any, BaseException | None]:
+            try:
+                result = function(*args, **kwargs)
+                return list(result) if _is_sync_stream(result) else result, None
+            except BaseException as error:
+                return None, error
+
+        async def finish(result: Any) -> tuple[Any, BaseException | None]:
+            try:
+                if result is function:
+                    result = function(*args, **kwargs)
+                result = await result if isinstance(result, Awaitable) else result
+                return [part async for part in result] if _is_async_stream(result) else result, None
+            except BaseException as error:
+                return None, error
+
+        result: Any = function
+        error = None
+        try:
+            async with asyncio.timeout(seconds):
+                if not kind_of(function).is_async:
+                    result, error = await self._workers.arun(lambda: context.run(start))
+                if result is function or isinstance(result, Awaitable) or _is_async_stream(result):
+                    pending = asyncio.run_coroutine_threadsafe(finish(result), self._own_loop())
+                    result, error = await asyncio.wrap_future(pending)
+        except TimeoutError:
+            await self._leave_loop_if_stuck()
+            raise Late from None
+        if error is None:
+            return result
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            raise error
+        raise RuntimeError(f"it raised {error!r}") from error
+
+    def close(self) -> None:
+        if self._loop is not None:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _own_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=_serve, args=[self._loop], name="agent", daemon=True).start()
+        return self._loop
+
+    async def _leave_loop_if_stuck(self) -> None:
+        if (loop := self._loop) is not None:
+            ping = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop)
+            done, _ = await asyncio.wait([asyncio.wrap_future(ping)], timeout=0.5)
+            if not done and self._loop is loop:
+                self.close()
+                self._loop = None
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()
+
+
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    with suppress(TypeError, ValueError):
+        return list(inspect.signature(function).parameters)
+    return []
+
+
+def _is_sync_stream(value: Any) -> bool:
+    return hasattr(type(value), "__next__")
+
+
+def _is_async_stream(value: Any) -> bool:
+    return hasattr(type(value), "__anext__")

@@ -1,0 +1,124 @@
+"""``TrialMiddleware``: lets the gate run trials inside a service.
+
+The gate sends the token and an ``Order`` in headers. The reply is then a ``Report``, with the
+application's own response inside it.
+"""
+
+import asyncio
+import hmac
+import json
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, MutableMapping
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from agentguard.core.errors import ConfigError
+from agentguard.testing.chaos import Chaos
+from agentguard.testing.footprint import Footprint, footprint
+from agentguard.testing.trajectory import Trajectory
+from agentguard.testing.trial import Trial
+
+TOKEN_HEADER = "x-agentguard-token"
+TRIAL_HEADER = "x-agentguard-trial"
+MAX_REPLY_BYTES = 20_000_000
+SHORTEST_TOKEN = 8
+
+Message = MutableMapping[str, Any]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class Order(BaseModel):
+    faults: list[Chaos] = Field(default=[], max_length=100)
+    seed: str = "0"
+    test_mode: bool = True
+    now: datetime | None = None
+    timeout: float = Field(default=30, gt=0)
+    only_footprint: bool = False
+    """Report on the process, and leave the application alone."""
+
+    def trial(self, traceparent: str | None) -> Trial:
+        return Trial(
+            *self.faults,
+            seed=self.seed,
+            test_mode=self.test_mode,
+            now=self.now,
+            traceparent=traceparent,
+        )
+
+
+class Report(BaseModel):
+    status: int | None = None
+    body: str = ""
+    """In Base64."""
+    crash: str | None = None
+    timed_out: bool = False
+    trajectory: Trajectory = Trajectory()
+    footprint: Footprint | None = None
+
+
+class TrialMiddleware:
+    """ASGI middleware. With no ``token`` it is off; any request without the token passes it by."""
+
+    def __init__(self, app: Any, token: str | None = None) -> None:
+        if token and len(token) < SHORTEST_TOKEN:
+            raise ConfigError(f"TrialMiddleware's token needs at least {SHORTEST_TOKEN} characters")
+        self._app, self._token = app, token.encode() if token else None
+
+    async def __call__(self, scope: Message, receive: Any, send: Send) -> None:
+        headers = dict(scope["headers"]) if self._token and scope["type"] == "http" else {}
+        if self._token is None or (offered := headers.get(TOKEN_HEADER.encode())) is None:
+            return await self._app(scope, receive, send)  # type: ignore[no-any-return]
+        # Served as ordinary traffic, it would really write while its sender took it for a test.
+        if not hmac.compare_digest(offered, self._token):
+            return await _reply(send, 403, json.dumps({"error": "the trial token is wrong"}))
+        try:
+            order = Order.model_validate_json(headers.get(TRIAL_HEADER.encode(), b"{}"))
+        except ValidationError as error:
+            why = f"{TRIAL_HEADER} is not valid: {error.errors()[0]['msg']}"
+            return await _reply(send, 400, json.dumps({"error": why}))
+        if order.only_footprint:
+            report = Report(footprint=await asyncio.to_thread(footprint))
+        else:
+            trial = order.trial(headers.get(b"traceparent", b"").decode("latin-1") or None)
+            report = await self._run(trial, order.timeout, scope, receive)
+        return await _reply(send, 200, json.dumps(report.model_dump()), is_report=True)
+
+    async def _run(self, trial: Trial, timeout: float, scope: Message, receive: Any) -> Report:
+        report, body, answered = Report(), bytearray(), asyncio.Event()
+
+        async def keep(message: Message) -> None:
+            report.status = message.get("status", report.status)
+            body.extend(message.get("body", b"")[: MAX_REPLY_BYTES + 1 - len(body)])
+
+        async def serve() -> None:
+            try:
+                await self._app(scope, receive, keep)
+            except Exception as error:
+                report.crash = f"{type(error).__name__}: {error}"
+            finally:
+                answered.set()
+
+        with trial:
+            task = asyncio.create_task(serve())
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            await asyncio.wait_for(answered.wait(), timeout)
+        except TimeoutError:
+            report.timed_out = True
+        finally:
+            report.trajectory, report.body = trial.trajectory, b64encode(body).decode()
+            if not task.done():
+                task.cancel()
+            if report.timed_out or trial.disturbs:
+                trial.abandon()
+        return report
+
+
+async def _reply(send: Send, status: int, text: str, *, is_report: bool = False) -> None:
+    body = text.encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    headers += [(TRIAL_HEADER.encode(), b"report")] * is_report
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,43 @@
+"""Fixtures for pytest, which finds them once agentguard is installed."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from agentguard.core.run import Run
+    from agentguard.guard import Guard
+    from agentguard.testing import ScriptedServer, Trial
+
+
+@pytest.fixture
+def trial() -> Iterator["Trial"]:
+    """Records the test's guarded calls in ``trajectory``, in test mode, and takes ``inject``."""
+    from agentguard.testing import Trial
+
+    with Trial() as trial:
+        yield trial
+    trial.abandon()
+
+
+@pytest.fixture
+def guard_run(guard: "Guard") -> Iterator["Run"]:
+    """A fresh run, in a fresh session, of the guard that your own ``guard`` fixture gives."""
+    with guard.run(f"_test_{os.urandom(8).hex()}") as run:
+        yield run
+
+
+@pytest.fixture
+def scripted_model() -> Iterator[Callable[..., "ScriptedServer"]]:
+    """Starts a ``ScriptedServer`` with the given script, and stops it after the test."""
+    from agentguard.testing import ScriptedServer
+
+    with ExitStack() as servers:
+
+        def start(script: Any, **options: Any) -> ScriptedServer:
+            return servers.enter_context(ScriptedServer(script, **options))
+
+        yield start

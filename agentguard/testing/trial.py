@@ -1,0 +1,240 @@
+"""``Trial``: watch an agent from inside its guard, and inject faults there."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import datetime
+from random import Random
+from typing import Any, Self, TypeVar
+
+from agentguard.core.abandonment import Abandoned
+from agentguard.core.call import Call
+from agentguard.core.clock import Clock
+from agentguard.core.errors import GuardError
+from agentguard.core.failures import describe
+from agentguard.core.harness import HARNESS, Harness
+from agentguard.core.options import require_type
+from agentguard.core.rendering import jsonable
+from agentguard.core.run import RUN, Step
+from agentguard.core.usage import Tokens
+from agentguard.core.violation import Violation
+from agentguard.testing.chaos import REPLY_FAULTS, RESULT_FAULTS, Chaos, error_of
+from agentguard.testing.spoiling import CannotSpoil, spoil_reply, spoil_result
+from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
+
+T = TypeVar("T")
+
+MAX_KEPT = 2_000
+"""Of each kind of record. Past it, only the first call of a tool is kept."""
+LONGEST_RESULT = 4_000
+LONGEST_ARGUMENTS = 100_000
+_LONGEST_HANG = 3600.0
+
+
+class Trial(Harness):
+    """A ``with`` block in which every guarded call is recorded in ``trajectory``.
+
+    Args:
+        faults: Injected as ``seed`` decides.
+        test_mode: Only ``read`` tools run. Others get their ``dry_run``, or are refused.
+        now: What ``RelativeTime`` takes the time to be.
+    """
+
+    def __init__(
+        self,
+        *faults: Chaos,
+        seed: int | str = 0,
+        test_mode: bool = True,
+        now: datetime | None = None,
+        traceparent: str | None = None,
+    ) -> None:
+        self.test_mode, self.now, self.traceparent = test_mode, now, traceparent
+        self._faults: list[list[Any]] = []
+        """Each fault, and how often it has struck."""
+        self._random, self._started = Random(seed), time.perf_counter()
+        self._record = Trajectory()
+        self._struck: dict[Call, list[Injection]] = {}
+        self._own: dict[Any, Any] = {}
+        self._lock = threading.RLock()
+        self._abandoned = False
+        self.inject(*faults)
+
+    def inject(self, *faults: Chaos) -> None:
+        for fault in faults:
+            require_type("A fault", fault, Chaos, "a Chaos")
+            self._faults.append([fault, 0])
+            self.disturbs = True
+
+    @property
+    def trajectory(self) -> Trajectory:
+        """So far: calls that are under way have the status ``running``."""
+        with self._lock:
+            record = self._record
+            lists = ("tool_calls", "model_calls", "violations", "injections")
+            copies = {name: [e.model_copy() for e in getattr(record, name)] for name in lists}
+            return record.model_copy(update=copies)
+
+    def abandon(self) -> None:
+        """No one waits for the agent any more: its next guarded call unwinds it."""
+        self._abandoned = True
+
+    def __enter__(self) -> Self:
+        self._token = HARNESS.set(self)
+        run = RUN.get()
+        self._runs = [(each, each.harness) for each in (run.lineage if run else ())]
+        for each, _ in self._runs:
+            each.harness, each.eventful = self, True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # a fixture's two halves may run in different contexts
+            HARNESS.reset(self._token)
+        for run, harness in self._runs:
+            run.harness = harness
+
+    def call_started(self, call: Call) -> ToolCall | ModelCall | None:
+        if self._abandoned:
+            raise Abandoned
+        record = self._record
+        with self._lock:
+            record.guarded = True
+            if call.layer == "decision" and not _inside_decision(call):
+                return _kept(record.model_calls, ModelCall(started_ms=self._elapsed()))
+            if call.layer != "tool":
+                return None
+            calls = record.tool_calls
+            if len(calls) >= MAX_KEPT and any(each.tool_name == call.name for each in calls):
+                record.dropped += 1
+                return None
+            begun = ToolCall(
+                tool_name=call.name,
+                arguments=_arguments(call),
+                status="running",
+                started_ms=self._elapsed(),
+            )
+            calls.append(begun)
+            return begun
+
+    def call_finished(
+        self, call: Call, handle: Any, step: Step, result: object, error: BaseException | None
+    ) -> None:
+        status = "success" if step.outcome == "ok" else step.outcome
+        with self._lock:
+            for injection in self._struck.pop(call, ()):
+                injection.outcome = status
+            if handle is None:
+                return
+            handle.status, handle.attempts = status, step.attempts
+            handle.latency_ms = round(self._elapsed() - handle.started_ms, 3)
+            if isinstance(handle, ModelCall):
+                handle.model, (handle.input_tokens, handle.output_tokens) = call.model, call.tokens
+                return
+            handle.arguments, handle.result = _arguments(call), jsonable(result, LONGEST_RESULT)
+            if error is not None:
+                handle.error = str(error) if isinstance(error, GuardError) else describe(error)
+
+    def violation(self, violation: Violation) -> None:
+        noticed = Noticed(**{name: getattr(violation, name) for name in Noticed.model_fields})
+        with self._lock:
+            _kept(self._record.violations, noticed)
+
+    def spent(self, tokens: Tokens) -> None:
+        with self._lock:
+            self._record.input_tokens += tokens.input
+            self._record.output_tokens += tokens.output
+
+    def own(self, shared: T, make: Callable[[], T]) -> T:
+        return self._own.setdefault(shared, make()) if self.disturbs else shared
+
+    async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
+        if self._abandoned:
+            raise Abandoned
+        spoiling = []
+        for entry in self._drawn(call):
+            fault: Chaos = entry[0]
+            if fault.type in (*RESULT_FAULTS, *REPLY_FAULTS):
+                spoiling.append(entry)
+                continue
+            self._note(call, fault)
+            if (error := error_of(fault)) is not None:
+                self._hand_back(spoiling)
+                raise error
+            await self._wait(call, fault)
+        try:
+            result = await function(call)
+        except BaseException:
+            self._hand_back(spoiling)
+            raise
+        for entry in spoiling:
+            result = self._spoilt(call, entry, result)
+        return result
+
+    def _drawn(self, call: Call) -> Iterable[list[Any]]:
+        for entry in self._faults:
+            fault = entry[0]
+            with self._lock:
+                if entry[1] >= fault.limit or not fault.aims_at(call):
+                    continue
+                if self._random.random() >= (fault.probability or 1):
+                    continue
+                entry[1] += 1
+            yield entry
+
+    def _hand_back(self, entries: list[list[Any]]) -> None:
+        with self._lock:
+            for entry in entries:
+                entry[1] -= 1
+
+    def _spoilt(self, call: Call, entry: list[Any], result: Any) -> Any:
+        fault, struck = entry[0], True
+        try:
+            if fault.type in REPLY_FAULTS:
+                return spoil_reply(fault, result)
+            return spoil_result(fault, result, self._random)
+        except CannotSpoil:
+            struck = False
+            self._hand_back([entry])
+            return result
+        finally:
+            if struck:
+                self._note(call, fault)
+
+    async def _wait(self, call: Call, fault: Chaos) -> None:
+        seconds = self._random.uniform(*fault.delay)
+        if fault.type == "delay" and type(call.policy.clock) is not Clock:
+            return await call.sleep(seconds)
+        until = time.monotonic() + (seconds if fault.type == "delay" else _LONGEST_HANG)
+        while (left := until - time.monotonic()) > 0 and not self._abandoned:
+            if call.is_async:
+                await Clock().asleep(min(left, 0.05))
+            else:
+                time.sleep(min(left, 0.05))
+        if self._abandoned or fault.type == "hang":
+            raise Abandoned
+        return None
+
+    def _note(self, call: Call, fault: Chaos) -> None:
+        target = call.name if call.layer == "tool" else "the model"
+        injection = Injection(type=fault.type, target=target, at_ms=self._elapsed())
+        with self._lock:
+            if _kept(self._record.injections, injection):
+                self._struck.setdefault(call, []).append(injection)
+
+    def _elapsed(self) -> float:
+        return round((time.perf_counter() - self._started) * 1000, 3)
+
+
+def _kept(records: list[T], record: T) -> T | None:
+    if len(records) >= MAX_KEPT:
+        return None
+    records.append(record)
+    return record
+
+
+def _arguments(call: Call) -> Any:
+    return jsonable(call.arguments, LONGEST_ARGUMENTS)
+
+
+def _inside_decision(call: Call) -> bool:
+    return call.parent is not None and call.parent.layer == "decision"
