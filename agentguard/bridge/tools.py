@@ -19,7 +19,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.parameters import Parameters
 from agentguard.core.sessions import arguments_as_data
 from agentguard.layers.bodies import Body, kind_of
-from agentguard.layers.handoff import HANDOFF, Handoff
+from agentguard.layers.handoff import HANDOFF, Handoff, Shown
 from agentguard.layers.tool import ToolSite
 from agentguard.layers.tool_options import ToolOptions
 from agentguard.layers.wiring import Wiring
@@ -64,7 +64,7 @@ class HostedTool(ToolSite):
             self.own_options, self.names = decorated.own_options, (name, decorated.name)
             self.key = decorated.key
             shown, theirs = schema.get("properties", {}).keys(), decorated.parameters
-            self._by_annotations = shown <= theirs.declared.keys()
+            self._by_annotations = _describes(schema, theirs.declared)
             if self._by_annotations:
                 self.parameters = copy.copy(theirs)
                 self.parameters.ignore_if_present(theirs.declared.keys() - shown)
@@ -87,12 +87,12 @@ class HostedTool(ToolSite):
             return Arguments(self.name, None, _ANY_OBJECT)
 
     def results(self, options: ToolOptions) -> Results:
-        if options.get("returns") is None:
-            try:
-                return super().results({"returns": self._return_annotation()})
-            except ConfigError:
-                options = {"returns": Any}
-        return super().results(options)
+        if options.get("returns") is not None:
+            return _HostedResults(self.name, options["returns"])
+        try:
+            return _HostedResults(self.name, self._return_annotation())
+        except ConfigError:
+            return _HostedResults(self.name, Any)
 
     def body(self) -> Body:
         return _HostedBody(self.function, self.parameters, None)
@@ -152,7 +152,17 @@ class _Attempts:
         try:
             return await self._invoke(data, handoff)
         finally:
+            handoff.is_over = True
             HANDOFF.reset(token)
+
+
+class _HostedResults(Results):
+    def __init__(self, name: str, spec: Any) -> None:
+        lead = f"{name} returned an invalid result"
+        super().__init__(spec, f"{name}: the result's type", "tool.result", lead)
+
+    def check(self, call: Call, value: Any) -> Any:
+        return str(value) if isinstance(value, Shown) else super().check(call, value)
 
 
 class _HostedBody(Body):
@@ -169,6 +179,20 @@ def _decorated(wiring: Wiring, function: Any) -> ToolSite | None:
     """Another guard's decorator is left to do its own work, inside this guard's."""
     site: ToolSite | None = getattr(function, "__agentguard_tool__", None)
     return site if site is not None and site.wiring is wiring else None
+
+
+def _describes(schema: Mapping[str, Any], declared: Mapping[str, Parameter]) -> bool:
+    """A schema that was written by hand may have other arguments or defaults than the function."""
+    for name, described in schema.get("properties", {}).items():
+        if name not in declared:
+            return False
+        own = declared[name].default
+        if own is Parameter.empty and name not in schema.get("required", ()):
+            return False
+        is_plain = own is None or type(own) in (bool, int, float, str)
+        if is_plain and isinstance(described, Mapping) and described.get("default", own) != own:
+            return False
+    return True
 
 
 def _names_framework_class(annotation: Any) -> bool:

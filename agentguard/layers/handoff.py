@@ -19,6 +19,10 @@ class ErrorText(str):
     is_error = True
 
 
+class Shown(str):
+    """What the model will read, where that is not the function's value and has no type to meet."""
+
+
 class Handoff:
     """One attempt. It sees what the function really did, before a framework makes text of it."""
 
@@ -28,7 +32,17 @@ class Handoff:
         self.entered = self.returned = False
         self.value: Any = None
         self.error: BaseException | None = None
+        self.is_over = False
         self._call, self._changed = call, changed
+        outer = HANDOFF.get()
+        is_same_call = outer is not None and outer._call.name == call.name
+        self.outer: Handoff | None = outer if is_same_call else None
+        """Another guard's attempt at the same call."""
+
+    @property
+    def is_open(self) -> bool:
+        """After a failure too, since the framework's own middleware may try again."""
+        return not self.entered or (self.error is not None and not self.is_over)
 
     def through(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self._watching(args, kwargs) as (args, kwargs):
@@ -63,7 +77,7 @@ class Handoff:
 
     @contextmanager
     def _watching(self, args: Any, kwargs: Any) -> Iterator[tuple[Any, Any]]:
-        self.entered = True
+        self.entered, self.error = True, None
         if self.site is not None:
             parameters = self.site.parameters
             arguments, injected = parameters.bind(args, dict(kwargs))
@@ -80,7 +94,9 @@ class Handoff:
 
 def handoff_for(site: Any) -> Handoff | None:
     handoff = HANDOFF.get()
-    return handoff if handoff and handoff.site is site and not handoff.entered else None
+    while handoff and not (handoff.site is site and handoff.is_open):
+        handoff = handoff.outer
+    return handoff
 
 
 def watch(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -308,3 +308,29 @@ async def test_what_cannot_be_guarded_is_refused(desk):
         protect(desk.guard, protect(desk.guard, desk.agent("")))
     with pytest.raises(ag.ConfigError, match="agent or team"):
         protect(desk.guard, "clerk")
+
+
+async def test_a_team_runs_in_full_after_an_error_and_a_reset(desk):
+    members = [desk.agent("Bad.", "Good.", name="a"), desk.agent("Fine.", name="b")]
+    team = RoundRobinGroupChat(members, max_turns=2)
+    with pytest.raises(ag.PolicyError):
+        await desk.answer(team, output_checks=lambda answer: answer != "Bad.")
+    await team.reset()
+    assert [m.content for m in (await team.run(task="Go")).messages] == ["Go", "Good.", "Fine."]
+
+
+async def test_a_members_own_input_checks_see_a_user_of_any_name(desk):
+    member = protect(desk.guard, desk.agent("Hello."), input_checks=checks.pii("redact"))
+    task = TextMessage(content="li@example.com", source="li")
+    await desk.answer(RoundRobinGroupChat([member], max_turns=1), task)
+    assert desk.told == "[EMAIL]"
+
+
+async def test_a_shared_helper_follows_the_guard_of_the_agent_that_calls_it(desk):
+    tool = AgentTool(desk.agent("Ready.", REFUND, "I may not.", name="helper"))
+    call = Say(calls=[("helper", {"task": "Refund"})])
+    await desk.answer(desk.agent(call, "Done.", tools=[tool]))
+    desk.guarded()
+    desk.guard.tool_policy("refund", before=lambda call: False)
+    await desk.answer(desk.agent(call, "No.", tools=[tool]))
+    assert (desk.refunds, desk.rules) == ([], ["check.lambda"])

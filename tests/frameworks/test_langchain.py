@@ -13,10 +13,11 @@ from deepagents import create_deep_agent
 from drivers.langchain import model_at
 from helpers import Script, seen
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -497,3 +498,152 @@ def test_deepagents_own_tools_are_healthy(guard, serve):
 def test_a_misspelt_option_is_named(guard):
     with pytest.raises(ag.ConfigError, match="Did you mean output_checks"):
         GuardMiddleware(guard, output_check=[])
+
+
+@pytest.fixture
+def get_order():
+    def get_order(order_id: int) -> Order:
+        """Look up."""
+        return Order(order_id=order_id, status="with li@example.com")
+
+    return get_order
+
+
+@pytest.fixture
+def beside(guard, serve):
+    """Has a model look an order up, with ``inner`` listed after the guard."""
+
+    def call(given, inner):
+        model = model_at(serve(Say(calls=[("get_order", {"order_id": 7})]), "Done.").url)
+        agent = create_agent(model, [given], middleware=[GuardMiddleware(guard), inner])
+        with guard.run() as run:
+            return agent.invoke(ASK)["messages"][2].content, run
+
+    return call
+
+
+def test_a_policy_knows_of_a_read_from_before_its_own_tools_first_call(
+    guard, serve, get_order, refund, paid
+):
+    guard.tool_policy("refund", before=checks.preceded_by("get_order", same="order_id"))
+    calls = [("get_order", 7), ("refund", 7), ("refund", 8)]
+    server = serve(*[Say(calls=[(name, {"order_id": n})]) for name, n in calls], "Done.")
+    middleware = [GuardMiddleware(guard)]
+    create_agent(model_at(server.url), [get_order, refund], middleware=middleware).invoke(ASK)
+    assert paid == [7]
+
+
+def test_an_untrusted_read_holds_in_a_new_process(serve, get_order, refund, paid, tmp_path):
+    saver = InMemorySaver()
+    for name in ("get_order", "refund"):
+        guard = ag.Guard(store=f"sqlite:///{tmp_path}/guard.db")
+        guard.tool_policy("get_order", effect="read", untrusted=True)
+        model = model_at(serve(Say(calls=[(name, {"order_id": 7})]), "Done.").url)
+        result = create_agent(
+            model, [get_order, refund], middleware=[GuardMiddleware(guard)], checkpointer=saver
+        ).invoke(ASK, THREAD)
+    assert paid == []
+    assert result["__interrupt__"][0].value["tool"] == "refund"
+
+
+def test_a_tool_class_is_judged_by_its_value_and_keeps_its_state(one_call):
+    class Count(BaseTool):
+        name: str = "count"
+        description: str = "Count."
+        calls: int = 0
+
+        def _run(self, text: str, run_manager=None) -> dict[str, int]:
+            self.calls += 1
+            return {text: self.calls}
+
+    message, run = one_call(given := Count(), "count", {"text": "a"})
+    assert (message.content, given.calls, seen(run)) == ('{"a": 1}', 1, [])
+
+
+@pytest.mark.parametrize("search", [lambda limit: limit, lambda limit=1: limit])
+def test_the_defaults_of_a_schema_of_ones_own_hold(guard, one_call, search):
+    class Arguments(BaseModel):
+        limit: int = 7
+
+    looked = []
+    guarded = guard.tool(search, name="search", before=lambda call: looked.append(call.arguments))
+    given = tool("search", args_schema=Arguments, description="Search.")(guarded)
+    assert (one_call(given, "search", {})[0].content, looked) == ("7", [{"limit": 7}])
+
+
+def test_an_image_is_kept_and_the_text_beside_it_is_checked(guard, one_call):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 200_000}}
+
+    def look() -> list[dict]:
+        """Look."""
+        return [{"type": "text", "text": "li@example.com"}, image]
+
+    guard.tool_policy("look", checks=checks.pii("redact"))
+    assert one_call(look, "look", {})[0].content == [{"type": "text", "text": "[EMAIL]"}, image]
+
+
+def test_an_inner_middleware_may_answer_for_a_tool(beside, get_order):
+    @wrap_tool_call
+    def cache(request, handler):
+        return ToolMessage("cached", tool_call_id=request.tool_call["id"])
+
+    content, run = beside(get_order, cache)
+    assert (content, seen(run)) == ("cached", [])
+
+
+def test_an_inner_middlewares_rewriting_is_checked_and_not_undone(guard, beside, get_order):
+    @wrap_tool_call
+    def hide(request, handler):
+        return handler(request).model_copy(update={"content": "Ask wu@example.com"})
+
+    guard.tool_policy("get_order", checks=checks.pii("redact"))
+    assert beside(get_order, hide)[0] == "Ask [EMAIL]"
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+def test_an_inner_middlewares_retry_is_a_success(guard, beside, decorated):
+    outcomes = Script(ConnectionError(), "found")
+
+    def get_order(order_id: int) -> str:
+        """Look up."""
+        return outcomes()
+
+    given = guard.tool(get_order) if decorated else get_order
+    content, run = beside(given, ToolRetryMiddleware(initial_delay=0))
+    assert (content, seen(run), run.usage.tool_calls) == ("found", [], 1)
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+def test_two_guards_both_see_the_value(guard, beside, get_order, decorated):
+    values, other = [], ag.Guard("other")
+    for each in (guard, other):
+        each.tool_policy("get_order", checks=values.append)
+    _, run = beside(guard.tool(get_order) if decorated else get_order, GuardMiddleware(other))
+    assert (values, seen(run)) == ([get_order(7)] * 2, [])
+
+
+def test_a_thread_goes_on_after_an_error_ended_a_run(guard, serve, invoke, refund):
+    guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
+    server = serve(Say(calls=[("refund", {"order_id": 7})]), "Hello.")
+    middleware = [GuardMiddleware(guard)]
+    agent = create_agent(
+        model_at(server.url), [refund], middleware=middleware, checkpointer=InMemorySaver()
+    )
+    with pytest.raises(ag.SecurityError):
+        invoke(agent, ASK, THREAD)
+    invoke(agent, ASK, THREAD)
+    roles = [message["role"] for message in server.requests[1]["messages"]]
+    assert roles == ["user", "assistant", "tool", "user"]
+
+
+def test_the_history_that_starts_a_thread_is_checked(guard, serve):
+    server = serve("Hello.")
+    middleware = [GuardMiddleware(guard, input_checks=checks.pii("redact"))]
+    agent = create_agent(model_at(server.url), middleware=middleware, checkpointer=InMemorySaver())
+    history = [
+        ("user", "li@example.com"),
+        ("ai", "Yes?"),
+        ChatMessage("wu@example.com", role="user"),
+    ]
+    agent.invoke({"messages": history}, THREAD)
+    assert [m["content"] for m in server.requests[0]["messages"]] == ["[EMAIL]", "Yes?", "[EMAIL]"]

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
@@ -10,7 +10,7 @@ from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, UserProxyAge
 from autogen_agentchat.base import Response, TaskResult
 from autogen_agentchat.messages import BaseChatMessage, TextMessage, ToolCallExecutionEvent
 from autogen_agentchat.teams import BaseGroupChat
-from autogen_core import FunctionCall
+from autogen_core import AgentId, FunctionCall
 from autogen_core.models import ChatCompletionClient
 
 from agentguard.bridge.bridge import AdapterOptions, Bridge
@@ -19,7 +19,7 @@ from agentguard.guard import Guard
 from agentguard.integrations.autogen.client import GuardedClient
 from agentguard.integrations.autogen.messages import checked_input, checked_output
 from agentguard.integrations.autogen.tools import call_tool, result_for
-from agentguard.integrations.autogen.turns import Turn, in_turn
+from agentguard.integrations.autogen.turns import TURN, Turn, in_turn
 
 if TYPE_CHECKING:
     Mixin = Any
@@ -44,11 +44,12 @@ def protect(
     bridge = Bridge(guard, **options)
     if isinstance(agent, _Runner):
         raise ConfigError(f"{agent.name} is already guarded, by itself or as a part of another")
-    _adopt(agent, bridge, session_id)
+    _adopt(agent, bridge)
+    vars(agent).update(_guard_is_own=True, _guard_session=session_id)
     return agent
 
 
-def _adopt(runner: Any, bridge: Bridge, session_id: str | None = None) -> None:
+def _adopt(runner: Any, bridge: Bridge) -> None:
     if isinstance(runner, _Runner):
         return
     mixin = _mixin_for(runner)
@@ -61,7 +62,7 @@ def _adopt(runner: Any, bridge: Bridge, session_id: str | None = None) -> None:
     if mixin is _Assistant or isinstance(client, ChatCompletionClient):
         runner._model_client = GuardedClient(client, answers=mixin is _Assistant)
     own = type(runner)
-    runner._guard_bridge, runner._guard_session = bridge, session_id
+    runner._guard_bridge = bridge
     runner.__class__ = type(own.__name__, (mixin, own), {"__module__": own.__module__})
 
 
@@ -79,7 +80,8 @@ def _mixin_for(runner: Any) -> type:
 
 class _Runner(Mixin):  # type: ignore[misc]
     _guard_bridge: Bridge
-    _guard_session: str | None
+    _guard_session: str | None = None
+    _guard_is_own = False
 
     def run_stream(self, *, task: Any = None, **options: Any) -> Events:
         run_stream = super().run_stream
@@ -91,11 +93,24 @@ class _Runner(Mixin):  # type: ignore[misc]
                         turn.raise_if_failed()
                     yield event
 
-        return in_turn(self._guard_bridge, self._guard_session, start)
+        return self._guard_turn(start)
+
+    def _guard_turn(self, start: Callable[[Turn], Events]) -> Events:
+        """One that was guarded only as a part of another follows whichever uses it now."""
+        outer = None if self._guard_is_own else TURN.get()
+        bridge = self._guard_bridge if outer is None or outer.is_over else outer.bridge
+        return in_turn(bridge, self._guard_session, start)
 
 
 class _Team(_Runner):
     """Its ``run`` goes through ``run_stream``."""
+
+    async def reset(self) -> None:
+        """AutoGen would go on waiting for a member that failed, and cut every later run short."""
+        await super().reset()
+        address = AgentId(self._group_chat_manager_topic_type, self._team_id)
+        manager = await self._runtime.try_get_underlying_agent_instance(address)
+        manager._active_speakers.clear()
 
 
 class _Agent(_Runner):
@@ -105,7 +120,7 @@ class _Agent(_Runner):
         async def start(turn: Turn) -> Events:
             yield await run(task=await _checked(turn, task), **options)
 
-        return await _last(in_turn(self._guard_bridge, self._guard_session, start))
+        return await _last(self._guard_turn(start))
 
     async def on_messages(self, messages: Any, cancellation_token: Any) -> Any:
         on_messages = super().on_messages
@@ -115,7 +130,7 @@ class _Agent(_Runner):
             response = await on_messages(await _checked(turn, messages), cancellation_token)
             yield await self._guard_response(turn, response)
 
-        return await _last(in_turn(self._guard_bridge, self._guard_session, start))
+        return await _last(self._guard_turn(start))
 
     def on_messages_stream(self, messages: Any, cancellation_token: Any) -> Events:
         on_messages_stream = super().on_messages_stream
@@ -131,7 +146,7 @@ class _Agent(_Runner):
                         event = await self._guard_response(turn, event)
                     yield event
 
-        return _to_the_end(in_turn(self._guard_bridge, self._guard_session, start))
+        return _to_the_end(self._guard_turn(start))
 
     async def _guard_response(self, turn: Turn, response: Response) -> Response:
         """Either of the two methods above may call the other, and only the outer one judges."""
@@ -139,6 +154,7 @@ class _Agent(_Runner):
         if turn.is_inner and turn.outer is not None and turn.outer.judge is self:
             return response
         if isinstance(self, UserProxyAgent):
+            turn.users.add(message.source)
             message = await checked_input(turn.bridge, message)
         elif not (isinstance(self, AssistantAgent) and isinstance(message, TextMessage)):
             message = await checked_output(turn.bridge, message, is_answer=turn.faces_user)
@@ -193,13 +209,16 @@ async def _checked(turn: Turn, task: Any) -> Any:
         return task
     if isinstance(task, str):
         return await turn.bridge.check_input(task)
+    if turn.outer is None:
+        given = task if isinstance(task, Sequence) else [task]
+        turn.users.update(each.source for each in given if isinstance(each, BaseChatMessage))
     if isinstance(task, BaseChatMessage):
         return await checked_input(turn.bridge, task)
     if not isinstance(task, Sequence):
         return task
     return [
         await checked_input(turn.bridge, message)
-        if turn.outer is None or message.source == "user"
+        if turn.outer is None or message.source in turn.users
         else message
         for message in task
     ]

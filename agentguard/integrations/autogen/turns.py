@@ -23,6 +23,8 @@ class Turn:
         self.faces_user: bool = not is_tool and (
             self.outer is None or not self.is_inner or self.outer.faces_user
         )
+        self.users: set[str] = {"user"} if self.outer is None else self.outer.users
+        """The sources whose messages are a person's."""
         self.is_over: bool = False
         self.judge: object = None
         """The agent whose response this turn puts through the output layer."""

@@ -18,12 +18,18 @@ class Invocation:
     def __init__(self, bridge: Bridge, configurable: dict[str, Any]) -> None:
         self.request = bridge.request(configurable.get("thread_id"))
         self.has_checkpointer = configurable.get("__pregel_checkpointer") is not None
+        self.continues_thread = self.has_checkpointer and _step() != 1
         self.refusal: GuardError | None = None
         self.nodes: dict[str, Any] = {}
         """The tool nodes under way that run several calls at once, by their task's id."""
 
     def visit(self) -> Visit:
         return _ClosingVisit(self)
+
+
+def _step() -> Any:
+    """A thread counts its steps across invocations, and its first node runs as step 1."""
+    return get_config().get("metadata", {}).get("langgraph_step")
 
 
 class _ClosingVisit(Visit):

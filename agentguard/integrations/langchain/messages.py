@@ -17,6 +17,7 @@ M = TypeVar("M", bound=BaseMessage)
 _ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
 _CLASSES: dict[str, type[BaseMessage]] = {"user": HumanMessage, "assistant": AIMessage}
 _NOT_AN_ANSWER = ("text", "reasoning", "thinking", "redacted_thinking", "refusal")
+_STOPPED = "Error: the run was stopped at this call, which may or may not have taken effect."
 _CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
 
 
@@ -35,6 +36,24 @@ def start_of_turn(messages: Sequence[Any]) -> int:
     while start and not isinstance(messages[start - 1], AIMessage | ToolMessage):
         start -= 1
     return start
+
+
+def is_users(message: Any) -> bool:
+    return isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
+
+
+def missing_results(messages: Sequence[Any]) -> list[ToolMessage]:
+    """For the last reply's calls that a run left open. A provider refuses a history with those."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            return [
+                ToolMessage(_STOPPED, tool_call_id=call["id"], name=call["name"], status="error")
+                for call in getattr(message, "tool_calls", ())
+                if call["id"] not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
 
 
 def users_text(message: BaseMessage) -> str:

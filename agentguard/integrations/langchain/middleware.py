@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
@@ -71,8 +71,9 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         if not self._faces_user:
             return None
         # A thread's earlier turns were checked when they came. A caller's own history was not.
-        first = translate.start_of_turn(messages) if invocation.has_checkpointer else 0
-        checked, changed = messages[:first], False
+        first = translate.start_of_turn(messages) if invocation.continues_thread else 0
+        missing = translate.missing_results(messages[:first]) if messages[first:] else []
+        checked, changed = [*messages[:first], *missing], bool(missing)
         with invocation.visit():
             try:
                 for message in messages[first:]:
@@ -81,11 +82,11 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             except GuardError as error:
                 # Raised by the next hook. This one has to take the message out of the thread.
                 invocation.refusal, changed = error, True
-                checked = messages[: max(first, translate.start_of_turn(messages))]
+                checked = messages[:first]
         return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *checked]} if changed else None
 
     async def _checked(self, message: Any, is_async: bool) -> Any:
-        if not isinstance(message, HumanMessage):
+        if not translate.is_users(message):
             return message
         if not (text := translate.users_text(message)) and message.content:
             return message  # only an image or a file

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
@@ -15,6 +14,7 @@ from agentguard.bridge.bridge import Bridge, stands_as_returned
 from agentguard.bridge.tools import HostedTool
 from agentguard.integrations.langchain.invocations import Invocation
 from agentguard.integrations.langchain.pauses import node_of
+from agentguard.integrations.langchain.results import own_message, saying, to_judge
 from agentguard.integrations.langchain.subagents import with_guarded_subagents
 from agentguard.layers.handoff import Handoff, watch
 from agentguard.toolset import ToolResult
@@ -22,8 +22,8 @@ from agentguard.toolset import ToolResult
 
 class Prepared(NamedTuple):
     hosted: HostedTool
-    watched: BaseTool | None
-    """A copy whose function reports its own result, which LangChain would turn into text."""
+    rebuilt: BaseTool | None
+    """What runs in place of the tool, if it has subagents to guard."""
 
 
 class Tools:
@@ -49,8 +49,8 @@ class Tools:
             known = [tool.name for tool in request.runtime.tools]
             result = await self._bridge.unknown_tool(name, written, known, is_async=is_async)
             return _message(request, result)
-        hosted, watched = self._prepared.get(id(request.tool)) or self._prepare(request.tool)
-        tool = watched or request.tool
+        hosted, rebuilt = self._prepared.get(id(request.tool)) or self._prepare(request.tool)
+        tool = _watched(rebuilt or request.tool)
         latest: tuple[Any, Any] = None, None
 
         async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
@@ -60,16 +60,15 @@ class Tools:
                 output = await handler(request.override(tool_call=call, tool=tool))
             except ToolException as error:  # written for the model, as ag.Refuse is
                 output = ToolMessage(str(error), tool_call_id=call["id"], status="error")
-            message = _own_message(request, output)
+            message = own_message(call["id"], output)
             value = handoff.outcome(
                 output if message is None else message.content,
                 failed=message is not None and message.status == "error",
-                watched=watched is not None,
+                watched=True,
                 for_model=ToolException,
             )
-            is_envelope = isinstance(value, Command | ToolMessage) or _has_artifact(request.tool)
-            if message is not None and is_envelope and message.status != "error":
-                value = message.content
+            if message is not None and message.status != "error":
+                value = to_judge(message, handoff, has_artifact=_has_artifact(tool))
             latest = output, value
             return value
 
@@ -81,32 +80,36 @@ class Tools:
             return output
         if result.ok and isinstance(result.value, Command):  # a fallback's
             return result.value
-        if not result.ok or (message := _own_message(request, output)) is None:
+        if not result.ok or (message := own_message(request.tool_call["id"], output)) is None:
             return _message(request, result)
-        mended = message.model_copy(update={"content": result.content, "status": "success"})
-        if output is message:
-            return mended
-        messages = [mended if each is message else each for each in output.update["messages"]]
-        return replace(output, update={**output.update, "messages": messages})
+        return saying(output, message, result.content)
 
     def _prepare(self, tool: BaseTool) -> Prepared:
         covered = with_guarded_subagents(tool, self._for_subagents)
-        functions = {
-            key: function
-            for key in ("func", "coroutine")
-            if (function := getattr(covered, key, None)) is not None
-        }
-        watched = covered.model_copy(update={key: watch(f) for key, f in functions.items()})
-        function = next(iter(functions.values()), None) or tool._run
-        decorated = (
-            f for f in (*functions.values(), tool._arun) if hasattr(f, "__agentguard_tool__")
-        )
+        functions = list(_functions(covered).values())
+        decorated = (each for each in functions if hasattr(each, "__agentguard_tool__"))
         hosted = self._bridge.tool(
-            tool.name, _schema(tool), next(decorated, function), envelope=_has_artifact(tool)
+            tool.name, _schema(tool), next(decorated, functions[0]), envelope=_has_artifact(tool)
         )
-        self._prepared[id(tool)] = prepared = Prepared(hosted, watched if functions else None)
+        self._prepared[id(tool)] = prepared = Prepared(hosted, None if covered is tool else covered)
         weakref.finalize(tool, self._prepared.pop, id(tool), None)
         return prepared
+
+
+def _functions(tool: BaseTool) -> dict[str, Any]:
+    given = {key: each for key in ("func", "coroutine") if (each := getattr(tool, key, None))}
+    has_async = type(tool)._arun is not BaseTool._arun
+    return given or {"_run": tool._run, **({"_arun": tool._arun} if has_async else {})}
+
+
+def _watched(tool: BaseTool) -> BaseTool:
+    """A copy that reports its function's own result, which LangChain would turn into text.
+
+    A tool class's methods stay bound to the original, which so keeps its state.
+    """
+    twin = tool.model_copy()
+    vars(twin).update({key: watch(function) for key, function in _functions(tool).items()})
+    return twin
 
 
 def _schema(tool: BaseTool) -> dict[str, Any]:
@@ -116,15 +119,6 @@ def _schema(tool: BaseTool) -> dict[str, Any]:
 
 def _has_artifact(tool: Any) -> bool:
     return bool(tool.response_format == "content_and_artifact")
-
-
-def _own_message(request: ToolCallRequest, output: Any) -> ToolMessage | None:
-    update = output.update if isinstance(output, Command) else None
-    messages = update.get("messages") if isinstance(update, dict) else [output]
-    for message in messages if isinstance(messages, list) else ():
-        if isinstance(message, ToolMessage) and message.tool_call_id == request.tool_call["id"]:
-            return message
-    return None
 
 
 def _message(request: ToolCallRequest, result: ToolResult) -> ToolMessage:
