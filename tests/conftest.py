@@ -2,7 +2,10 @@ import asyncio
 import functools
 import importlib.util
 import inspect
+import json
 import os
+import sys
+import textwrap
 import threading
 
 import pytest
@@ -139,3 +142,24 @@ def pytest_pyfunc_call(pyfuncitem):
         test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
     )
     return True
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """Runs a suite in this process against the agent whose source is given. Gives its stages."""
+    from agentguard.gate.check import check
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(source, suite, profile="regression", **options):
+        sys.modules.pop("agent", None)
+        monkeypatch.setattr(sys, "dont_write_bytecode", True)
+        (tmp_path / "agent.py").write_text(textwrap.dedent(source), "utf-8")
+        quick = {"target": "agent:answer", "drift": {"repeats": 1}, "load": {"requests": 1}}
+        (tmp_path / "suite.json").write_text(json.dumps(quick | suite), "utf-8")
+        run.report = asyncio.run(check(tmp_path / "suite.json", profile, **options))
+        run.agent = sys.modules.get("agent")
+        return {stage["name"]: stage for stage in run.report.as_data()["stages"]}
+
+    yield run
+    sys.modules.pop("agent", None)

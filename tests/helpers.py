@@ -3,6 +3,8 @@ import re
 import socket
 import subprocess
 import sys
+import threading
+from contextlib import contextmanager
 
 
 def seen(run):
@@ -51,3 +53,31 @@ def run_page(page, tmp_path):
         run_python("page.py", cwd=tmp_path)
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
+
+
+def agentguard(*arguments, cwd=None, **variables):
+    """Run the command. Gives the finished process."""
+    command = [sys.executable, "-m", "agentguard", *map(str, arguments)]
+    environment = os.environ | {"COLUMNS": "400", "PYTHONUTF8": "1"} | variables
+    return subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd)
+
+
+@contextmanager
+def serving(app):
+    """An ASGI application under uvicorn, on loopback. Gives its URL."""
+    import uvicorn
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = server.force_exit = True
+            thread.join(5)
+
+
+def causes(stage):
+    return " | ".join(failure["cause"] for failure in stage["failures"])

@@ -20,6 +20,7 @@ MAX_VALUES = 500_000
 
 Location = tuple[str | int, ...]
 
+_LOOK_ALIKE = re.compile(r"^[ -]*(?:\w+:?)?([：\xa0\u3000])", re.MULTILINE)
 _TOO_DEEP = re.compile(rf"(?:[\[{{]\s*){{{MAX_DEPTH + 1}}}")
 
 
@@ -91,6 +92,9 @@ class Document:
             where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
             why = getattr(error, "problem", None) or str(error).splitlines()[0]
             why += ". Indent with spaces" * ("'\\t'" in why)
+            nearby = text.split("\n")[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+            if odd := _LOOK_ALIKE.search("\n".join(nearby)):
+                why += f". U+{ord(odd[1]):04X} is not the plain colon or space that YAML needs"
             raise ConfigError(f"{self.path}{where}: not valid YAML or JSON ({why})") from None
         except RecursionError:
             raise ConfigError(f"{self.path}: nested more than {MAX_DEPTH} deep") from None

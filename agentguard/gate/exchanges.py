@@ -1,6 +1,7 @@
 """One message to the agent, and what came back."""
 
 import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -135,5 +136,5 @@ def _tool_call(call: Any) -> ToolCall:
         result=jsonable(get(call, "result"), 4_000),
         status="success" if status == "ok" else status,
         error=None if error is None else str(error),
-        latency_ms=latency if isinstance(latency, int | float) else None,
+        latency_ms=latency if isinstance(latency, int | float) and math.isfinite(latency) else None,
     )

@@ -45,10 +45,10 @@ class ServiceTarget:
             else service.request
             or {"session_id": "{session_id}", "user_message": "{message}", "history": "{history}"}
         )
+        # A server that closes an idle connection just as it is reused would look like a failure.
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=1)
         # No cookies, since they would carry one session's state into the next.
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), cookie_jar=aiohttp.DummyCookieJar()
-        )
+        self._http = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
 
     @property
     def has_token(self) -> bool:

@@ -96,16 +96,15 @@ class UsersCode:
 
     async def _leave_loop_if_stuck(self) -> None:
         if (loop := self._loop) is not None:
-            ping = asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop)
-            done, _ = await asyncio.wait([asyncio.wrap_future(ping)], timeout=0.5)
-            if not done and self._loop is loop:
+            loop.call_soon_threadsafe((alive := threading.Event()).set)
+            if not await self._workers.arun(lambda: alive.wait(0.5)) and self._loop is loop:
                 self.close()
                 self._loop = None
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
-    loop.run_forever()
-    loop.close()
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:  # which cancels what is left
+        runner.get_loop().run_forever()
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

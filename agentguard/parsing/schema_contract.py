@@ -29,7 +29,9 @@ class SchemaContract(Contract):
                 self._schema, retriever=_never_fetch, mask=_MASK, validate_formats=False
             )
         except Exception as error:
-            reason = getattr(error, "message", str(error)).splitlines()[0]
+            reason = (
+                getattr(error, "message", str(error)).splitlines()[0].replace(_MASK, "the value")
+            )
             at = "/".join(map(str, getattr(error, "instance_path", ())))
             raise ConfigError(
                 f"{place} is not a valid JSON Schema{f' at {at}' if at else ''}: {reason}"
