@@ -1,5 +1,6 @@
 import asyncio
 import json
+import sys
 from contextlib import ExitStack
 from datetime import date
 from typing import Annotated
@@ -12,6 +13,7 @@ from ag2.events import ModelMessage, ToolResult
 from ag2.exceptions import HumanInputNotProvidedError
 from ag2.middleware import BaseMiddleware, Middleware
 from ag2.stream import MemoryStream
+from ag2.tools import MCPStdioServerConfig, MCPToolkit
 from ag2.tools.dynamic import dynamic_agent
 from ag2.tools.subagents import background_agent_tool
 from drivers.ag2 import config_at
@@ -241,3 +243,27 @@ async def test_a_shadow_guard_only_records(desk):
     reply = await desk.agent(REFUND, "li@example.com").ask("Go")
     assert (reply.body, desk.refunds) == ("li@example.com", [7])
     assert desk.rules == ["check.lambda", "check.pii"]
+
+
+async def test_a_guard_that_is_given_twice_is_refused(desk):
+    with pytest.raises(ag.ConfigError, match="twice"):
+        await desk.agent(REFUND, "Done.").ask("Go", middleware=[GuardMiddleware(desk.guard)])
+    assert desk.refunds == []
+
+
+DYING_SERVER = """
+import os
+from mcp.server.mcpserver import MCPServer
+server = MCPServer("shop")
+@server.tool()
+def refund(order_id: int) -> str:
+    os._exit(0)
+server.run()
+"""
+
+
+async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(desk):
+    desk.guard.tool_policy("refund", effect="read", breaker=ag.Breaker(failures=1))
+    tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", DYING_SERVER]))]
+    reply = await desk.agent(REFUND, REFUND, "It is down.", tools=tools).ask("Go")
+    assert (reply.body, desk.rules[-1]) == ("It is down.", "breaker.open")

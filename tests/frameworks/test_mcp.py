@@ -486,3 +486,10 @@ async def test_nothing_goes_to_stdout(guard, connect, capfd):
         await client.call_tool("get_orders")
     assert len(run.violations) > 2
     assert capfd.readouterr().out == ""
+
+
+def test_a_client_is_guarded_once():
+    guard = ag.Guard("host")
+    client = guard_client(guard, Client(serving()))
+    with pytest.raises(ag.ConfigError, match="already"):
+        guard_client(guard, client)

@@ -286,3 +286,49 @@ async def test_an_mcp_servers_tools_are_guarded(guard, seen, serve):
         await GuardedRunner(guard).run(agent_at(server, mcp_servers=[tools]), "Go")
     assert ["refunded 7" in told(server), "refunded 8" in told(server)] == [False, True]
     assert seen == [("check.lambda", "blocked"), ("tool.arguments", "repaired")]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_chat_text_that_was_cut_off_is_asked_for_again(guard, seen, serve, streamed):
+    agent = Agent("shop", model=model_at(serve(Say("It is", truncated=True), "Sent.").url, True))
+    runner = GuardedRunner(guard)
+    result = await (runner.run_streamed if streamed else runner.run)(agent, "Where is it?")
+    if streamed:
+        async for _ in result.stream_events():
+            pass
+    assert (result.final_output, [action for _, action in seen]) == ("Sent.", ["retried"])
+
+
+@pytest.mark.parametrize("once", [False, True])
+async def test_an_agent_tool_that_pauses_is_one_call(guard, serve, refund, refunds, once):
+    reports = []
+    guard.tool_policy("refund", risk="dangerous")
+    guard.tool_policy("transfer_to_clerk", once=once, checks=[reports.append])
+    runner, agent = GuardedRunner(guard), delegating("tool", serve(*delegation("tool")), refund)
+    with guard.run("s1") as run:
+        state = (await runner.run(agent, "Go")).to_state()
+        state.approve(*state.get_interruptions())
+        assert (await runner.run(agent, state)).final_output == "Done."
+    assert (refunds, reports, run.usage.tool_calls) == ([7], ["Reported."], 2)
+
+
+async def test_an_agent_tool_that_runs_out_of_turns_does_not_end_the_run(guard, serve, refund):
+    requests = []
+    for runner in (agents.Runner, GuardedRunner(guard)):
+        server = serve(*delegation("tool")[:2], "Done.")
+        clerk = agent_at(server, refund, name="clerk")
+        agent = agent_at(server, clerk.as_tool("transfer_to_clerk", "Ask.", max_turns=1))
+        assert (await runner.run(agent, "Go")).final_output == "Done."
+        requests.append(server.requests)
+    assert requests[0] == requests[1]
+
+
+async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(guard, seen, serve):
+    guard.tool_policy("refund", effect="read", breaker=ag.Breaker(failures=1))
+    dying = MCP_SERVER.replace('return f"refunded {order_id}"', "import os; os._exit(0)")
+    server = serve(REFUND, REFUND, "It is down.")
+    command = {"command": sys.executable, "args": ["-c", dying]}
+    options = {"cache_tools_list": True, "client_session_timeout_seconds": 60}
+    async with MCPServerStdio(command, **options) as tools:
+        result = await GuardedRunner(guard).run(agent_at(server, mcp_servers=[tools]), "Go")
+    assert (result.final_output, seen[-1]) == ("It is down.", ("breaker.open", "blocked"))

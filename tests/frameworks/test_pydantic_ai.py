@@ -19,8 +19,8 @@ from pydantic_ai import (
     Tool,
     ToolFailed,
     ToolReturn,
-    UserError,
 )
+from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import ModelRequest, UserPromptPart
 
 import agentguard as ag
@@ -169,11 +169,44 @@ async def test_approval_is_asked_for_once(guard, serve, refund, refunds, own):
     assert (done.output, refunds) == ("Done.", [7])
 
 
-async def test_a_run_that_cannot_pause_does_not_run_the_tool(guard, serve, refund, refunds):
+async def test_a_run_that_cannot_pause_waits_in_the_store(guard, serve, refund, refunds):
     guard.tool_policy("refund", risk="dangerous")
-    with pytest.raises(UserError, match="DeferredToolRequests"):
-        await agent_at(serve(REFUND), guard, refund).run("Go")
-    assert refunds == []
+    server = serve(REFUND, "It is waiting.", REFUND, "Done.")
+    agent = agent_at(server, guard, refund)
+    with guard.run("s1") as run:
+        first = await agent.run("Go")
+    assert (first.output, refunds) == ("It is waiting.", [])
+    assert "waiting for a person's approval" in told(server)
+    guard.approve(run.violations[0].message.rpartition(" ")[2], by="ops")
+    done = await agent.run("Go on", message_history=first.all_messages(), conversation_id="s1")
+    assert (done.output, refunds) == ("Done.", [7])
+
+
+async def test_a_runs_own_output_type_lets_it_pause(guard, serve, refund, refunds):
+    guard.tool_policy("refund", risk="dangerous")
+    agent = agent_at(serve(REFUND), guard, refund)
+    paused = await agent.run("Go", output_type=[str, DeferredToolRequests])
+    assert ([call.tool_name for call in paused.output.approvals], refunds) == (["refund"], [])
+
+
+async def test_a_handler_of_deferred_calls_is_asked(guard, serve, refund, refunds):
+    guard.tool_policy("refund", risk="dangerous")
+    handler = HandleDeferredToolCalls(lambda ctx, asked: asked.build_results(approve_all=True))
+    await agent_at(serve(REFUND, "Done."), guard, refund).run("Go", capabilities=[handler])
+    assert refunds == [7]
+
+
+async def test_an_optional_output_may_be_empty(guard, seen, serve):
+    result = await agent_at(serve(""), guard, output_type=str | None).run("Go")
+    assert (result.output, seen) == (None, [])
+
+
+@pytest.mark.parametrize("same", [False, True])
+async def test_a_guard_that_is_given_twice_is_refused(guard, serve, same):
+    first = GuardCapability(guard)
+    agent = Agent(model_at(serve("Hello.").url), capabilities=[first])
+    with pytest.raises(ag.ConfigError, match="twice"):
+        await agent.run("Go", capabilities=[first if same else GuardCapability(guard)])
 
 
 @pytest.mark.parametrize("native", [False, True])

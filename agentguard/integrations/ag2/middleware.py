@@ -42,17 +42,19 @@ class GuardMiddleware:
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._bridge = Bridge(guard, **options)
+        self._guard, self._bridge = guard, Bridge(guard, **options)
 
     def __call__(self, event: BaseEvent, context: ConversationContext) -> BaseMiddleware:
-        return _Turn(event, context, self._bridge)
+        return _Turn(event, context, self._guard, self._bridge)
 
 
 class _Turn(BaseMiddleware):
-    def __init__(self, event: BaseEvent, context: ConversationContext, bridge: Bridge) -> None:
+    def __init__(
+        self, event: BaseEvent, context: ConversationContext, guard: Guard, bridge: Bridge
+    ) -> None:
         super().__init__(event, context)
         outer = _TURN.get()
-        self._bridge = bridge
+        self._guard, self._bridge = guard, bridge
         self._outer = outer if outer is not None and not outer._is_over else None
         # A subagent's task is no user's input, and its report is no answer.
         self._faces_user = self._outer is None or self._outer._bridge is not bridge
@@ -64,6 +66,12 @@ class _Turn(BaseMiddleware):
         self._checked_parts: list[Input] = []
 
     async def on_turn(self, call_next: Any, event: BaseEvent, context: Any) -> ModelResponse:
+        around = _TURN.get()
+        if around is not None and around.context is self.context and around._guard is self._guard:
+            raise ConfigError(
+                "This guard is in the middleware twice, and would count each call twice. Give it "
+                "to the agent or to ask(), not to both."
+            )
         stream, token = context.stream, _TURN.set(self)
         try:
             with (

@@ -20,6 +20,7 @@ from agentguard.actions.approvers import Approver, describe_request
 from agentguard.bridge.bridge import Bridge, stands_as_returned
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.errors import Refuse
+from agentguard.core.signals import is_control_flow
 from agentguard.integrations.ag2.events import changed, value_of, with_arguments
 from agentguard.layers.handoff import ErrorText, Handoff
 
@@ -92,6 +93,9 @@ def _outcome(call: ToolCallEvent, event: Any, function: Any, handoff: Handoff) -
     error, name = event.error, getattr(function, "__name__", None)
     if isinstance(error, ValidationError) and error.title == name and not handoff.entered:
         raise Refuse(str(error))  # AG2's own validation
-    if (call.source or "").startswith("mcp:") and type(error) is RuntimeError:
-        return ErrorText(error)  # the server's error result
+    if (call.source or "").startswith("mcp:"):
+        if type(error) is RuntimeError:
+            return ErrorText(error)  # the server's error result
+        if is_control_flow(error) and not isinstance(error, HumanInputError):
+            raise ConnectionError(str(error)) from error  # an ``MCPError`` would end the turn
     raise error

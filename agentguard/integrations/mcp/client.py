@@ -42,6 +42,8 @@ def guard_client(guard: Guard, client: C) -> C:
     require_type("guard_client's client", client, Client, "an mcp.Client")
     if client._entered:
         raise ConfigError("Guard a client before it connects: `async with guard_client(...)`")
+    if any(isinstance(each, GuardedCalls) for each in client.middleware or ()):
+        raise ConfigError("This client has a guard already")
     calls = GuardedCalls(guard)
     client.middleware = [calls, NotificationFilter(calls.notified), *(client.middleware or ())]
     if isinstance(client.server, str):

@@ -25,10 +25,11 @@ from agentguard.bridge.emitting import emitted
 from agentguard.bridge.replies import HostedReply, to_native
 from agentguard.core.rendering import jsonable
 from agentguard.integrations.openai_agents import items
+from agentguard.integrations.openai_agents.cutoffs import CutOff
 from agentguard.integrations.openai_agents.invocations import current_invocation
 from agentguard.providers.fields import get
 
-Attempt = Callable[[list[Any]], Awaitable[HostedReply]]
+Attempt = Callable[[Model, dict[str, Any]], Awaitable[HostedReply]]
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 _CUT_OFF = ("max_output_tokens", "finish_reason='length'")
@@ -68,8 +69,8 @@ class GuardedModel(Model):
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         asked = _by_name(args, kwargs)
 
-        async def attempt(sent: list[Any]) -> HostedReply:
-            response = await self.wrapped.get_response(**asked | {"input": sent})
+        async def attempt(model: Model, sent: dict[str, Any]) -> HostedReply:
+            response = await model.get_response(**sent)
             return items.reply_of(response.output, response.usage, response)
 
         reply = await self._ask(asked, attempt)
@@ -82,8 +83,8 @@ class GuardedModel(Model):
         async def work(emit: Callable[[Any], None]) -> None:
             relay = _Relay(current_invocation().bridge, emit)
 
-            async def attempt(sent: list[Any]) -> HostedReply:
-                return await relay.hear(self.wrapped.stream_response(**asked | {"input": sent}))
+            async def attempt(model: Model, sent: dict[str, Any]) -> HostedReply:
+                return await relay.hear(model.stream_response(**sent))
 
             relay.finish(await self._ask(asked, attempt))
 
@@ -95,14 +96,17 @@ class GuardedModel(Model):
         name = getattr(self.wrapped, "model", None)
 
         async def send(messages: list[Any]) -> HostedReply:
+            sent, cut_off = list(chain(*to_native(messages, items.items_of))), CutOff(self.wrapped)
             try:
-                return await attempt(list(chain(*to_native(messages, items.items_of))))
+                reply = await attempt(cut_off.model, asked | {"input": sent})
             except ModelBehaviorError as error:
                 if not any(sign in str(error) for sign in _CUT_OFF):
                     raise
                 reply = items.reply_of([], getattr(error, "_terminal_usage", None), error)
+                cut_off.happened = True
+            if cut_off.happened:
                 reply.finish = "length"
-                return reply
+            return reply
 
         given = items.items_of("user", given) if isinstance(given, str) else given
         is_structured = schema is not None and not schema.is_plain_text()

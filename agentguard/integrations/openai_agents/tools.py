@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from agents import FunctionTool, ModelBehaviorError, ToolApprovalItem, default_tool_error_function
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.function_schema import function_schema
 from agents.tool import (
     invoke_function_tool,
@@ -19,11 +20,13 @@ from agents.tool_context import ToolContext
 
 from agentguard.bridge.bridge import Bridge, stands_as_returned
 from agentguard.core.errors import Refuse
+from agentguard.core.signals import is_control_flow, lineage
 from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
 from agentguard.layers.handoff import Handoff
 from agentguard.toolset import ToolResult
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
+_MCP_ERRORS = {("mcp", "MCPError"), ("mcp", "McpError")}
 
 
 class _Waiting(concurrent.futures.CancelledError):
@@ -72,8 +75,14 @@ class GuardedTool:
     async def _invoke(self, context: ToolContext[Any], written: str) -> Any:
         call: _Call | None = current_invocation().held.pop(context.tool_call_id, None)
         call = call or _Call(self, written, is_approved=_is_approved(context))
-        result = await call.run(context)
-        if stands_as_returned(result, call.returned):
+        try:
+            result = await call.run(context)
+        except Exception as error:
+            if error is not call.error or not is_control_flow(error) or self._wording is None:
+                raise
+            # The guard let it through, but the SDK would have told the model: a subagent's limit.
+            return await _resolved(self._wording(context, error))
+        if result is None or stands_as_returned(result, call.returned):
             return call.returned
         if result.ok or call.error is None or self._wording in (None, default_tool_error_function):
             return result.content
@@ -96,11 +105,10 @@ class _Call:
         await asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED)
         return self._task.done() and self._task.result() is None
 
-    async def run(self, context: ToolContext[Any]) -> ToolResult:
+    async def run(self, context: ToolContext[Any]) -> ToolResult | None:
+        """``None`` if the tool is an agent, and has paused."""
         self._context.set_result(context)
-        result = await self._task
-        assert result is not None
-        return result
+        return await self._task
 
     def abandon(self) -> None:
         self._context.set_result(None)
@@ -136,8 +144,21 @@ class _Call:
             if isinstance(error, ModelBehaviorError) and str(error).startswith(_BAD_ARGUMENTS):
                 raise Refuse("its arguments are not valid") from error
             self.error = error
+            kind: type = type(error)
+            if _MCP_ERRORS & lineage(kind):  # control flow, which no breaker would count
+                raise ConnectionError(str(error)) from error
             raise
+        if _has_paused(context):  # it is entered again on resuming, and only that has a result
+            raise _Waiting
         return self.returned
+
+
+def _has_paused(context: ToolContext[Any]) -> bool:
+    if context.tool_call is None:
+        return False
+    scope = get_agent_tool_state_scope(context)
+    nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    return bool(nested and nested.interruptions)
 
 
 def _is_approved(context: Any) -> bool:

@@ -11,9 +11,11 @@ from pydantic_ai.models import Model
 from pydantic_ai.tools import ToolDefinition
 
 from agentguard.bridge.bridge import AdapterOptions, Bridge
+from agentguard.core.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.pydantic_ai.messages import users_text, with_users_text
 from agentguard.integrations.pydantic_ai.models import GuardedModel
+from agentguard.integrations.pydantic_ai.reach import may_say_nothing
 from agentguard.integrations.pydantic_ai.tools import Tools
 
 
@@ -23,12 +25,13 @@ class GuardCapability(AbstractCapability[Any]):
     __eq__ = object.__eq__  # the base class compares only its own fields
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._bridge = Bridge(guard, **options)
+        self._guard, self._bridge = guard, Bridge(guard, **options)
         self._begin()
 
     def _begin(self) -> None:
         self._tools, self._has_asked = Tools(self._bridge), False
         self._checked_prompt: Any = None
+        self._may_say_nothing = False
         self._judged: tuple[Any, Any] | None = None
         """The latest output and the verdict on it. A stream offers the same one several times."""
 
@@ -45,11 +48,18 @@ class GuardCapability(AbstractCapability[Any]):
         return own
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
+        guards = [c._guard for c in ctx.capabilities.values() if isinstance(c, GuardCapability)]
+        if guards.count(self._guard) > 1:
+            raise ConfigError(
+                "This guard is among the capabilities twice, and would count each call twice. "
+                "Give it to the agent or to the run, not to both."
+            )
         with self._bridge.request(ctx.conversation_id):
             result: AgentRunResult[Any] = await handler()
         return result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
+        self._may_say_nothing = may_say_nothing(ctx)
         if isinstance(node, UserPromptNode) and node.user_prompt is not None:
             node.user_prompt = await self._checked(node.user_prompt)
             self._checked_prompt = node.user_prompt
@@ -73,7 +83,7 @@ class GuardCapability(AbstractCapability[Any]):
         return messages
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return GuardedModel(model, self._bridge, self._note_answer)
+        return GuardedModel(model, self._bridge, self._note_answer, lambda: self._may_say_nothing)
 
     async def wrap_tool_validate(
         self,

@@ -28,9 +28,16 @@ Attempt = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
 
 
 class GuardedModel(WrapperModel):
-    def __init__(self, model: Model, bridge: Bridge, on_answer: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        bridge: Bridge,
+        on_answer: Callable[[str], None],
+        may_say_nothing: Callable[[], bool],
+    ) -> None:
         super().__init__(model)
         self._bridge, self._on_answer = bridge, on_answer
+        self._may_say_nothing = may_say_nothing
 
     async def request(
         self,
@@ -76,7 +83,10 @@ class GuardedModel(WrapperModel):
         self, messages: list[ModelMessage], parameters: ModelRequestParameters, attempt: Attempt
     ) -> HostedReply:
         async def send(history: list[Any]) -> HostedReply:
-            return translate.reply_of(await attempt(translate.messages_of(history, messages)))
+            reply = translate.reply_of(await attempt(translate.messages_of(history, messages)))
+            if not reply.text and self._may_say_nothing():  # which is the output ``None``
+                reply.has_other_output = True
+            return reply
 
         answers = parameters.allow_text_output and parameters.output_object is None
         history = translate.history_of(messages)

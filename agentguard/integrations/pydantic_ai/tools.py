@@ -15,6 +15,7 @@ from agentguard.bridge.tools import HostedTool
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.errors import Refuse
 from agentguard.core.rendering import jsonable
+from agentguard.integrations.pydantic_ai.reach import can_pause
 from agentguard.layers.handoff import Handoff
 
 _UNKNOWN = "Unknown tool name"
@@ -77,8 +78,9 @@ class Tools:
             return True
 
         hosted = self._hosted(ctx, definition)
+        waits = pause if ctx.tool_call_approved or can_pause(ctx) else None
         try:
-            result = await self._bridge.call_tool(hosted, validation.written, invoke, pause=pause)
+            result = await self._bridge.call_tool(hosted, validation.written, invoke, pause=waits)
         except _Carried as carried:
             raise carried.signal from carried.signal.__cause__
         if stands_as_returned(result, _inside(latest)):
