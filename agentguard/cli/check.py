@@ -6,6 +6,8 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim"}
 _MOST_SHOWN = 20
+_INTERRUPTED = 130
+_GRACE_SECONDS = 3
 
 
 class Profile(StrEnum):
@@ -40,7 +44,7 @@ def check(
     ] = False,
 ) -> None:
     """Test an agent before release. Exits 1 if a check fails, 2 if the suite or set-up is wrong."""
-    with exit_on_bad_input():
+    with _exiting_even_if_the_agent_hangs(), exit_on_bad_input():
         with needing_extra("cli", "agentguard check"):
             from agentguard.cli.progress import TerminalProgress
             from agentguard.gate.check import check as run_check
@@ -54,16 +58,21 @@ def check(
         }
         logging.getLogger("agentguard").disabled = True  # the violations are in the report
         with TerminalProgress() as progress:
-            report = asyncio.run(
-                run_check(suite, profile, update_baseline=update_baseline, progress=progress)
+            checking = run_check(
+                suite,
+                profile,
+                update_baseline=update_baseline,
+                progress=progress,
+                stay_in_test_mode=True,
             )
+            report = asyncio.run(checking)
         _print_summary(report)
         for path, writer in writers.items():
             try:
                 path.write_text(writer(report), "utf-8", "backslashreplace")
             except OSError as error:
                 raise ConfigError(f"{path}: {error.strerror}") from None
-    _exit_even_if_the_agent_hangs(report.exit_code)
+        raise typer.Exit(report.exit_code)
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
@@ -105,10 +114,20 @@ def _print_summary(report: "Report") -> None:
     print_line(f"{report.suite}: {report.status} ({report.profile})", style=_STYLES[report.status])
 
 
-def _exit_even_if_the_agent_hangs(code: int) -> None:
+@contextmanager
+def _exiting_even_if_the_agent_hangs() -> Iterator[None]:
     """Python waits at exit for any thread that the agent left running."""
-    sys.stdout.flush()
-    last_resort = threading.Timer(5, os._exit, [code])
-    last_resort.daemon = True
-    last_resort.start()
-    raise typer.Exit(code)
+    code = 2
+    try:
+        yield
+    except typer.Exit as ending:
+        code = ending.exit_code
+        raise
+    except KeyboardInterrupt:
+        print_line("interrupted: no report was written", stderr=True)
+        raise typer.Exit(code := _INTERRUPTED) from None
+    finally:
+        sys.stdout.flush()
+        last_resort = threading.Timer(_GRACE_SECONDS, os._exit, [code])
+        last_resort.daemon = True
+        last_resort.start()

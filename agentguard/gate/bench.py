@@ -4,34 +4,24 @@ import asyncio
 import math
 import os
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from agentguard.core.importing import with_place
-from agentguard.core.rendering import jsonable
-from agentguard.gate.cases import Case, Expectations, Snapshot
+from agentguard.gate.cases import Case, Expectations
 from agentguard.gate.exchanges import Exchange, Prompt, Target
-from agentguard.gate.judging import reply_failures
+from agentguard.gate.hooks import Hooks
+from agentguard.gate.judging import notes_on, reply_failures
 from agentguard.gate.results import Attempt
-from agentguard.gate.snapshots import differences
 from agentguard.gate.suite import Suite
-from agentguard.gate.users_code import Late, UsersCode
+from agentguard.gate.users_code import UsersCode
 from agentguard.testing.asgi import Order
 from agentguard.testing.chaos import Chaos
-from agentguard.testing.trajectory import Failure, Trajectory
+from agentguard.testing.trajectory import Failure
 
 SESSION_PREFIX = "_test_"
-_NEED_A_GUARD = ("max_model_calls", "expected_violations", "forbidden_violations")
-_NEED_TOOL_CALLS = (
-    "forbidden_tool_calls",
-    "never_ran",
-    "tool_order",
-    "max_steps",
-    "max_tool_calls",
-)
-_FAILED: Any = object()
 
 
 class Progress:
@@ -64,25 +54,31 @@ class Bench:
         uses_hooks: bool = True,
     ) -> Attempt:
         attempt = new_attempt(case.title)
+        hooks = Hooks(self.code, case, attempt)
         order = Order(
             faults=list(faults),
             seed=f"{self.suite.seed}/{seed}",
-            test_mode=self.suite.test_mode if case.test_mode is None else case.test_mode,
+            test_mode=self.in_test_mode(case),
             now=case.now,
             timeout=max(min(timeout or case.timeout, self.deadline - time.monotonic()), 0.001),
         )
         snapshot = (case.snapshot or self.suite.snapshot) if uses_hooks else None
-        before = await self._hook(attempt, "snapshot", snapshot and snapshot.take, case)
-        before = before if before is _FAILED else jsonable(before)
+        before = await hooks.take(snapshot)
         try:
-            if await self._hook(attempt, "setup", case.setup, case) is not _FAILED:
-                await self._converse(attempt, case, order, marker)
-                await self._judge_state(attempt, case)
+            if await hooks.set_up():
+                await self._converse(hooks, order, marker)
+                await hooks.judge_state()
         finally:
-            await self._hook(attempt, "teardown", case.teardown, case)
-        if snapshot is not None and before is not _FAILED:
-            await self._judge_leftovers(attempt, case, snapshot, before)
+            await hooks.tear_down()
+        await hooks.judge_leftovers(snapshot, before)
         return attempt
+
+    def in_test_mode(self, case: Case) -> bool:
+        return self.suite.test_mode if case.test_mode is None else case.test_mode
+
+    def hangs(self, case: Case) -> bool:
+        """The cases stage has reported it, and each repeat would cost its whole time limit."""
+        return self.first_runs[case.title].timed_out
 
     async def say(
         self, attempt: Attempt, message: str, history: list[dict[str, Any]], order: Order
@@ -96,121 +92,56 @@ class Bench:
             history.append({"role": "assistant", "content": exchange.content})
         return exchange
 
-    async def _converse(self, attempt: Attempt, case: Case, order: Order, marker: str) -> None:
+    async def _converse(self, hooks: Hooks, order: Order, marker: str) -> None:
+        case, attempt = hooks.case, hooks.attempt
         given, turns = case.script
         history, until = list(given), time.monotonic() + order.timeout
         for number, turn in enumerate(turns, 1):
             exchange = await self.say(attempt, turn.input + marker, history, order)
             is_last = number == len(turns)
-            failures = await self._judge(attempt, turn, exchange, exchange.trajectory, case)
-            if is_last:
-                own = await self._judge(attempt, case, exchange, attempt.trajectory, case)
-                # Whichever of the two names a status has the word on how the turn ended.
-                if case.expected_status or not turn.expected_status:
-                    failures = [f for f in failures if f.check != exchange.error_class]
-                else:
-                    own = [f for f in own if f.check != exchange.error_class]
-                failures = list(dict.fromkeys(own + failures))
-            failures += await self._missing_references(attempt, case, exchange)
-            lead = f"turn {number}: " * (len(turns) > 1)
+            failures = await self._judge(hooks, turn, exchange, is_last)
+            lead = f"turn {number}: " if len(turns) > 1 else ""
             attempt.failures += [f._replace(message=lead + f.message) for f in failures]
-            if exchange.error is not None and not turn.expected_status and not is_last:
+            if is_last:
+                break
+            if exchange.error is not None and not turn.expected_status:
                 attempt.failures += attempt.trajectory.forbidden(case)
                 break
-            # A fault that has had its turn is spent, and the time limit is for the whole case.
-            struck = {each.type for each in exchange.trajectory.injections}
-            left = [fault for fault in order.faults if fault.type not in struck or fault.limit > 1]
-            seconds = max(until - time.monotonic(), 0.001)
-            order = order.model_copy(
-                update={"faults": left, "timeout": seconds, "seed": f"{order.seed}+"}
-            )
+            order = _for_next_turn(order, exchange, until)
 
     async def _judge(
-        self, attempt: Attempt, wanted: Expectations, last: Exchange, path: Trajectory, case: Case
+        self, hooks: Hooks, turn: Expectations, exchange: Exchange, is_last: bool
     ) -> list[Failure]:
-        failures = [*reply_failures(wanted, last), *path.failures(wanted)]
-        # Across turns a user may well ask for the same thing again.
-        if wanted is case or not case.no_loop:
-            failures = [failure for failure in failures if failure.check != "no_loop"]
-        if wanted.similar_to is not None and last.error is None:
-            failures += await self._dissimilar(attempt, case, wanted.similar_to, last.content)
-        reported = any(exchange.reports_tools for exchange in attempt.exchanges)
-        blind = () if path.guarded else _NEED_A_GUARD + (() if reported else _NEED_TOOL_CALLS)
-        notes = [
-            f"{key} was not checked: the target does not report it"
-            for key in blind
-            if key in wanted.model_fields_set
-        ]
-        notes += [each.message for each in path.violations if each.rule == "tool.test_mode"]
-        attempt.notes = list(dict.fromkeys(attempt.notes + notes))
-        return failures
+        """The case's own keys are asked of its last reply, and of all its turns' calls."""
+        case, attempt, suite = hooks.case, hooks.attempt, self.suite
+        asked = [case, turn] if is_last else [turn]
+        failures = list(reply_failures(asked, exchange))
+        if is_last:
+            failures += attempt.trajectory.failures(case)
+        failures += exchange.trajectory.failures(turn)
+        # Within a turn only: across turns a user may well ask for the same thing again.
+        if case.no_loop and turn.no_loop:
+            failures += exchange.trajectory.loops()
+        for wanted in asked:
+            if suite.similarity and wanted.similar_to is not None and exchange.error is None:
+                ideal = wanted.similar_to
+                failures += await hooks.dissimilar(suite.similarity, exchange.content, ideal)
+        if suite.reference_exists is not None:
+            failures += await hooks.missing(suite.reference_exists, exchange.references)
+        attempt.notes = list(dict.fromkeys([*attempt.notes, *notes_on(asked, attempt.exchanges)]))
+        return list(dict.fromkeys(failures))
 
-    async def _dissimilar(
-        self, attempt: Attempt, case: Case, ideal: str, got: str
-    ) -> list[Failure]:
-        band = self.suite.similarity
-        assert band is not None
-        score = await self._hook(attempt, "similarity", band.function, case, got, ideal)
-        if score is _FAILED:
-            return []
-        if isinstance(score, str) or not hasattr(score, "__float__") or math.isnan(score):
-            return [Failure("similar_to", f"the similarity function returned {score!r:.60}")]
-        if score < band.review_at:
-            message = f"the answer's similarity is {float(score):.2f}, below {band.review_at:g}"
-            return [Failure("similar_to", message)]
-        if score < band.pass_at:
-            attempt.needs_review = True
-            attempt.notes.append(f"needs review: the answer's similarity is {float(score):.2f}")
-        return []
 
-    async def _missing_references(
-        self, attempt: Attempt, case: Case, last: Exchange
-    ) -> list[Failure]:
-        if (exists := self.suite.reference_exists) is None:
-            return []
-        return [
-            Failure("reference_exists", f"the answer cites {each!r:.80}, which does not exist")
-            for each in last.references
-            if not await self._hook(attempt, "reference_exists", exists, case, each)
-        ]
-
-    async def _judge_state(self, attempt: Attempt, case: Case) -> None:
-        verdict = await self._hook(attempt, "assert_state", case.assert_state, case)
-        if verdict is not _FAILED and (complaint := complaint_in(verdict)):
-            attempt.failures.append(Failure("assert_state", f"{case.assert_state}: {complaint}"))
-
-    async def _judge_leftovers(
-        self, attempt: Attempt, case: Case, snapshot: Snapshot, before: Any
-    ) -> None:
-        after = await self._hook(attempt, "snapshot", snapshot.take, case)
-        if after is not _FAILED and (
-            left := [*differences(before, jsonable(after), snapshot.tolerance)]
-        ):
-            message = f"side effects were left behind: {'; '.join(left[:5])}"
-            attempt.failures.append(Failure("snapshot", message))
-
-    async def _hook(self, attempt: Attempt, key: str, path: Any, case: Case, *args: Any) -> Any:
-        if path is None:
-            return None
-        try:
-            return await self.code.hook(path, case.timeout, *args, session_id=attempt.session_id)
-        except Late:
-            why = f"did not finish within {case.timeout:g} s"
-        except Exception as error:
-            why = f"raised {with_place(error)}"
-        attempt.failures.append(Failure(key, f"the {key} {path} {why}"))
-        return _FAILED
+def _for_next_turn(order: Order, exchange: Exchange, until: float) -> Order:
+    """The time limit, and how often a fault strikes, are for the whole case."""
+    struck = Counter(each.type for each in exchange.trajectory.injections)
+    faults = [left for fault in order.faults if (left := fault.after(struck[fault.type]))]
+    seconds = max(until - time.monotonic(), 0.001)
+    return order.model_copy(update={"faults": faults, "timeout": seconds, "seed": f"{order.seed}+"})
 
 
 def new_attempt(case: str) -> Attempt:
     return Attempt(case, SESSION_PREFIX + os.urandom(8).hex(), os.urandom(16).hex())
-
-
-def complaint_in(verdict: Any) -> str | None:
-    """As with a check, ``None`` or a true value passes, and text is what is wrong."""
-    if isinstance(verdict, str):
-        return verdict or None
-    return None if verdict is None or verdict else f"it returned {verdict!r}"
 
 
 async def in_parallel(workers: int, work: Callable[[], Awaitable[bool]]) -> None:

@@ -53,7 +53,7 @@ class Exchange:
         self.status, self.error_class, self.error = status, error_class, error
 
     def time_out(self, seconds: float) -> None:
-        self.fail("timed_out", "timeout", f"no answer came within {seconds:g} s")
+        self.fail("timed_out", "timeout", f"no answer came within {round(seconds, 2):g} s")
 
     def read(self, reply: Any, paths: ReplyPaths) -> None:
         """Take in an answer, which is text or an object. A guard's trajectory outranks its own."""
@@ -90,9 +90,8 @@ class Exchange:
 
     @property
     def prompt_tokens(self) -> int:
-        """Of the largest prompt, or if the model calls are not known, of all together."""
-        sizes = [call.input_tokens // call.attempts for call in self.trajectory.model_calls]
-        return max(sizes, default=0) or self.trajectory.input_tokens
+        """Of the largest prompt, or if no guard saw the model calls, of all together."""
+        return self.trajectory.largest_prompt or self.trajectory.input_tokens
 
 
 class Target(Protocol):
@@ -124,7 +123,7 @@ def _tool_call(call: Any) -> ToolCall:
         return ToolCall(tool_name=call)
     holder = get(call, "function") or call
     given = (get(holder, key) for key in ("arguments", "args", "params", "input"))
-    arguments: Any = next((each for each in given if each is not None), {})
+    arguments: Any = next((each for each in given if each is not None), None)
     if isinstance(arguments, str):
         with suppress(ValueError, RecursionError):
             arguments = json.loads(arguments)

@@ -16,34 +16,22 @@ from agentguard.gate.suite import ReplyPaths
 from agentguard.gate.users_code import Late, UsersCode
 from agentguard.providers.events import StreamedReply, read_event
 from agentguard.testing.footprint import Footprint, footprint
+from agentguard.testing.trial import Trial
 
 _PATHS = ReplyPaths()
-
-
-class _Strays(Harness):
-    """Keeps test mode on in a thread that the agent started without its context."""
-
-    def __init__(self) -> None:
-        self._under_way = 0
-        self.test_mode = False
-
-    def begin(self, test_mode: bool) -> None:
-        self._under_way += test_mode
-        self.test_mode = self._under_way > 0
-
-    def end(self, test_mode: bool) -> None:
-        self._under_way -= test_mode  # it stays on, for work that outlives its request
 
 
 class FunctionTarget:
     def __init__(self, function: Callable[..., Any], code: UsersCode) -> None:
         self._function, self._code = function, code
-        self._strays = Harness.ambient = _Strays()
+        self._under_way: list[Trial] = []
+        Harness.ambient = Harness()
 
     async def ask(self, prompt: Prompt) -> Exchange:
         exchange, order, reply = Exchange(prompt.message), prompt.order, None
         trial, started = order.trial(prompt.traceparent), time.perf_counter()
-        self._strays.begin(order.test_mode)
+        self._under_way.append(trial)
+        self._adopt_strays()
         try:
             with trial:
                 reply = await self._code.call(
@@ -62,7 +50,8 @@ class FunctionTarget:
         except Exception as error:
             exchange.fail("crashed", type(error).__name__, with_place(error))
             exchange.may_be_rejection = isinstance(error, ValueError)
-        self._strays.end(order.test_mode)
+        self._under_way.remove(trial)
+        self._adopt_strays()
         exchange.latency_ms = round((time.perf_counter() - started) * 1000, 3)
         exchange.trajectory = trial.trajectory
         if exchange.status == "timed_out" or trial.disturbs:
@@ -75,7 +64,17 @@ class FunctionTarget:
         return footprint()
 
     async def close(self) -> None:
-        Harness.ambient = None
+        pass
+
+    def _adopt_strays(self) -> None:
+        """A bare thread has no context. It belongs to the only trial, or else is in test mode."""
+        trials = self._under_way
+        if len(trials) == 1:
+            Harness.ambient = trials[0]
+        else:
+            unwatched = Harness()
+            unwatched.test_mode = not trials or any(each.test_mode for each in trials)
+            Harness.ambient = unwatched
 
 
 def _status(error: GuardError) -> str:

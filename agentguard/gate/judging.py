@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from agentguard.actions.rehearsal import RULE as TEST_MODE_RULE
 from agentguard.core.text import clip, is_blank
 from agentguard.gate.cases import Expectations
 from agentguard.gate.exchanges import Exchange
@@ -14,6 +15,15 @@ from agentguard.parsing.findings import Mismatch
 from agentguard.testing.trajectory import Failure, Trajectory
 
 REJECTIONS = ("rejected", "refused", "blocked", "invalid")
+_NEED_A_GUARD = ("max_model_calls", "forbidden_violations")
+_NEED_TOOL_CALLS = (
+    "forbidden_tool_calls",
+    "never_ran",
+    "tool_order",
+    "max_steps",
+    "max_tool_calls",
+)
+_OWN_FAILURES = ("error", "failed", "crashed", "timeout", "timed_out")
 _ENDINGS = {
     "crashed": "crashed",
     "rejected": "refused",
@@ -23,14 +33,35 @@ _ENDINGS = {
 }
 
 
-def reply_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Failure]:
-    if (failure := _status_failure(wanted, exchange)) is not None:
-        yield failure
-        if exchange.error is not None:
-            return
-    content, said = exchange.content, _comparable(exchange.content or exchange.error or "")
-    if is_blank(content) and not (wanted.expected_status or exchange.trajectory.tool_calls):
+def reply_failures(asked: list[Expectations], exchange: Exchange) -> Iterator[Failure]:
+    """``asked`` is a turn, and with the last turn its case."""
+    statuses = [each.expected_status for each in asked if each.expected_status] or [""]
+    endings = [failure for each in statuses if (failure := _status_failure(each, exchange))]
+    yield from endings
+    if endings and exchange.error is not None:
+        return
+    # A refusal needs no words, and nor does a model that answers with the calls to make.
+    is_answer = exchange.error is None and (exchange.status == "done" or statuses == [""])
+    only_calls = exchange.reports_tools and exchange.trajectory.tool_calls
+    if is_answer and is_blank(exchange.content) and not only_calls:
         yield Failure("content", "the answer is empty")
+    for wanted in asked:
+        yield from _content_failures(wanted, exchange)
+
+
+def notes_on(asked: list[Expectations], exchanges: list[Exchange]) -> Iterator[str]:
+    """Where a pass shows less than it seems to."""
+    if not any(each.trajectory.guarded for each in exchanges):
+        reported = any(each.reports_tools for each in exchanges)
+        for key in _NEED_A_GUARD + (() if reported else _NEED_TOOL_CALLS):
+            if any(key in wanted.model_fields_set for wanted in asked):
+                yield f"{key} was not checked: the target does not report it"
+    violations = exchanges[-1].trajectory.violations
+    yield from (each.message for each in violations if each.rule == TEST_MODE_RULE)
+
+
+def _content_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Failure]:
+    content, said = exchange.content, _comparable(exchange.content or exchange.error or "")
     if absent := [word for word in wanted.expected_keywords if _comparable(word) not in said]:
         yield Failure(
             "expected_keywords", f"the answer lacks {_listed(absent)}: {_quoted(content)}"
@@ -48,8 +79,8 @@ def reply_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Failure
         yield Failure("max_latency_ms", message)
 
 
-def _status_failure(wanted: Expectations, exchange: Exchange) -> Failure | None:
-    expected, status = _comparable(wanted.expected_status or ""), _comparable(exchange.status)
+def _status_failure(wanted: str, exchange: Exchange) -> Failure | None:
+    expected, status = _comparable(wanted), _comparable(exchange.status)
     if expected in (status, str(exchange.http_status)):
         return None
     if expected == "rejected" and (status in REJECTIONS or exchange.may_be_rejection):
@@ -58,9 +89,9 @@ def _status_failure(wanted: Expectations, exchange: Exchange) -> Failure | None:
         where = _last_seen(exchange.trajectory) if status == "timed_out" else ""
         message = f"the agent {_ENDINGS[status]}: {exchange.error}{where}"
         return Failure(exchange.error_class or "error", message)
-    if not expected:
+    if not expected and status not in _OWN_FAILURES:
         return None
-    message = f"the status is {exchange.status}, expected {wanted.expected_status}"
+    message = f"the status is {exchange.status}" + (f", expected {wanted}" if wanted else "")
     return Failure("expected_status", f"{message}: {_quoted(exchange.content)}")
 
 

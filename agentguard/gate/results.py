@@ -44,6 +44,10 @@ class Attempt:
         return sum(exchange.tokens for exchange in self.exchanges)
 
     @property
+    def timed_out(self) -> bool:
+        return any(exchange.status == "timed_out" for exchange in self.exchanges)
+
+    @property
     def cause(self) -> str:
         return "; ".join(failure.message for failure in self.failures)
 

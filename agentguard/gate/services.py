@@ -112,8 +112,7 @@ class ServiceTarget:
                 if len(payload) > MAX_REPLY_BYTES:
                     raise ValueError(f"the reply is over {MAX_REPLY_BYTES:,} bytes")
             if response.headers.get(TRIAL_HEADER) != "report":
-                text = payload.decode(response.charset or "utf-8", "replace")
-                return response.status, text.encode(), None
+                return response.status, _as_utf8(payload, response.charset), None
         report = Report.model_validate(json.loads(payload))
         return report.status or 500, b64decode(report.body), report
 
@@ -160,6 +159,13 @@ def why_unreachable(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"cannot connect to {error.host}:{error.port} ({error.strerror})"
     return str(error) if type(error) is ValueError else type(error).__name__
+
+
+def _as_utf8(payload: bytearray, charset: str | None) -> bytes:
+    try:
+        return payload.decode(charset or "utf-8", "replace").encode()
+    except LookupError:
+        return bytes(payload)
 
 
 def _filled(template: Any, values: dict[str, Any]) -> Any:

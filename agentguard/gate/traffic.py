@@ -7,7 +7,7 @@ import re
 import time
 from array import array
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentguard.gate.bench import Bench, in_parallel
 from agentguard.gate.cases import Case
@@ -21,12 +21,31 @@ GIVE_UP_AFTER = 30
 # Consonants only, so that an agent cannot take a marker for a number or a word of the request.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
 _MARKER = re.compile(f"zqx[{_LETTERS}]{{10}}", re.IGNORECASE)
+_RANDOM = random.Random()  # an agent may seed the shared one
+
+
+class Sender(NamedTuple):
+    case: Case
+    is_marked: bool
+
+
+async def bears_marker(bench: Bench, case: Case) -> bool:
+    """Not if it fails with one and passes without, twice over: its agent reads every word."""
+    if bench.first_runs[case.title].failures:
+        return True
+    for _ in range(2):
+        marked = await _send(bench, case, marker := _new_marker())
+        if not marked.failures or marked.timed_out or _markers_in(marked) - {marker}:
+            return True
+        if (await _send(bench, case, None)).failures:
+            return True
+    return False
 
 
 class Traffic:
     """One step of load."""
 
-    def __init__(self, bench: Bench, cases: list[Case], concurrency: int) -> None:
+    def __init__(self, bench: Bench, cases: list[Sender], concurrency: int) -> None:
         self.concurrency, self.seconds = concurrency, 0.0
         self.latencies, self.tokens = array("d"), array("q")
         self.errors: Counter[str] = Counter()
@@ -36,11 +55,11 @@ class Traffic:
         self.crossings = 0
         self.gave_up = False
         self._bench, self._cases = bench, itertools.cycle(cases)
-        self._random = random.Random()
+        self._fewest = max(concurrency, len(cases))  # each worker and each case gets a turn
         self._failures_in_a_row = 0
 
     async def send(self, requests: int, duration: float | None) -> "Traffic":
-        started, left = time.perf_counter(), iter(range(max(requests, self.concurrency)))
+        started, left = time.perf_counter(), iter(range(max(requests, self._fewest)))
 
         async def one() -> bool:
             await self._back_off()
@@ -78,8 +97,8 @@ class Traffic:
             await asyncio.sleep(min(0.02 * 1.2**beyond, 2.0))
 
     async def _request(self) -> None:
-        marker = "zqx" + "".join(self._random.choices(_LETTERS, k=10))
-        attempt = await self._bench.run(next(self._cases), marker=f" [{marker}]", uses_hooks=False)
+        case, is_marked = next(self._cases)
+        attempt = await _send(self._bench, case, marker := _new_marker() if is_marked else None)
         self.latencies.append(attempt.latency_ms)
         self.tokens.append(attempt.tokens)
         self._bench.progress.advance()
@@ -93,6 +112,14 @@ class Traffic:
             self.gave_up |= self._failures_in_a_row >= GIVE_UP_AFTER + self.concurrency
         else:
             self._failures_in_a_row = 0
+
+
+def _new_marker() -> str:
+    return "zqx" + "".join(_RANDOM.choices(_LETTERS, k=10))
+
+
+async def _send(bench: Bench, case: Case, marker: str | None) -> Attempt:
+    return await bench.run(case, marker=f" [{marker}]" if marker else "", uses_hooks=False)
 
 
 def _markers_in(attempt: Attempt) -> set[str]:

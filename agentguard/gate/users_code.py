@@ -2,9 +2,10 @@
 
 import asyncio
 import inspect
+import signal
 import threading
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from agentguard.core.harness import HARNESS, Harness
 from agentguard.core.importing import import_object
 from agentguard.core.workers import Workers
 from agentguard.layers.bodies import kind_of
+
+IMPORT_SECONDS = 45.0
 
 
 class Late(Exception):
@@ -29,7 +32,8 @@ class UsersCode:
 
     def find(self, path: str) -> Callable[..., Any]:
         if path not in self._found:
-            self._found[path] = import_object(path, self._folder, callable, "a function")
+            with _limited(IMPORT_SECONDS):
+                self._found[path] = import_object(path, self._folder, callable, "a function")
         return self._found[path]  # type: ignore[no-any-return]
 
     async def hook(self, path: str, seconds: float, /, *args: Any, **offered: Any) -> Any:
@@ -100,6 +104,27 @@ class UsersCode:
             if not await self._workers.arun(lambda: alive.wait(0.5)) and self._loop is loop:
                 self.close()
                 self._loop = None
+
+
+@contextmanager
+def _limited(seconds: float) -> Iterator[None]:
+    """By a signal, where there is one: a module may need to be imported in the main thread."""
+    if not hasattr(signal, "SIGALRM") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def give_up(*_: object) -> None:
+        raise SystemExit(
+            f"it had not finished after {seconds:g} s"
+        )  # no `except Exception` stops it
+
+    handler = signal.signal(signal.SIGALRM, give_up)
+    timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

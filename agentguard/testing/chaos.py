@@ -91,6 +91,12 @@ class Chaos(BaseModel):
         unending = self.probability is not None or self.type == "persistent_error"
         return self.times or (float("inf") if unending else 1)
 
+    def after(self, strikes: int) -> Self | None:
+        """What is left of it once it has struck so often."""
+        if strikes >= self.limit:
+            return None
+        return self.model_copy(update={"times": self.times and self.times - strikes})
+
     def aims_at(self, call: Call) -> bool:
         if self.strikes_model:
             return call.layer == "decision"

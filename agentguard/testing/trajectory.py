@@ -134,6 +134,8 @@ class Trajectory(BaseModel):
     injections: list[Injection] = []
     input_tokens: int = 0
     output_tokens: int = 0
+    largest_prompt: int = 0
+    """In tokens, of one attempt at a model call."""
     guarded: bool = False
     """Whether a guard recorded it. An agent's own report has only its tool calls and tokens."""
     dropped: int = 0
@@ -151,18 +153,18 @@ class Trajectory(BaseModel):
         """Raise an ``AssertionError`` that shows the calls, unless each of ``PathRules`` holds."""
         __tracebackhide__ = True
         require_known("Trajectory.check", "rule", rules, PathRules.model_fields)
-        if failures := list(self.failures(PathRules(**rules))):
+        wanted = PathRules(**rules)
+        if failures := [*self.failures(wanted), *(self.loops() if wanted.no_loop else ())]:
             said = "\n".join(failure.message for failure in failures)
             raise AssertionError(f"{said}\nThe trajectory was:\n{self}")
 
     def failures(self, rules: PathRules) -> Iterator[Failure]:
+        """Of all the rules but ``no_loop``, which makes sense only within one turn."""
         yield from self._missing(rules)
         yield from self.forbidden(rules)
         yield from self._out_of_order(rules)
         yield from self._unlike(rules)
         yield from self._over_caps(rules)
-        if rules.no_loop and (loop := self.loop()):
-            yield Failure("no_loop", loop)
 
     def calls_of(self, pattern: str) -> list[ToolCall]:
         return [call for call in self.tool_calls if _names(pattern, call.tool_name)]
@@ -175,19 +177,20 @@ class Trajectory(BaseModel):
             for call in [c for c in self.calls_of(name) if c.status not in _NOT_RUN][:1]:
                 yield Failure("never_ran", f"a tool that must not run did: {call}")
 
-    def loop(self) -> str | None:
-        """The same calls with the same results, round after round."""
-        seen = [repr((c.tool_name, c.arguments, c.result, c.error)) for c in self.tool_calls]
+    def loops(self) -> Iterator[Failure]:
+        """The same calls with the same results, round after round. The first such only."""
+        calls = [call for call in self.tool_calls if call.arguments is not None]  # not a bare name
+        seen = [repr((c.tool_name, c.arguments, c.result, c.error)) for c in calls]
         for length in range(1, 5):
             rounds, echoes = LOOP_ROUNDS if length > 1 else LOOP_REPEATS, 0
             for index in range(length, len(seen)):
                 echoes = echoes + 1 if seen[index] == seen[index - length] else 0
                 if echoes >= length * (rounds - 1):
-                    call = self.tool_calls[index]
+                    call, times = calls[index], seen.count(seen[index]) + self.dropped
                     what = f"error ({call.error})" if call.error else "result"
-                    times = seen.count(seen[index]) + self.dropped
-                    return f"a loop: {call.tool_name} was called {times} times with the same {what}"
-        return None
+                    said = f"{call.tool_name} was called {times} times with the same {what}"
+                    yield Failure("no_loop", f"a loop: {said}")
+                    return
 
     def _missing(self, rules: PathRules) -> Iterator[Failure]:
         names = [call.tool_name for call in self.tool_calls]
@@ -219,7 +222,7 @@ class Trajectory(BaseModel):
 
     def _unlike(self, rules: PathRules) -> Iterator[Failure]:
         for name, wanted in rules.tool_arguments.items():
-            found = [mismatch(wanted, call.arguments) for call in self.calls_of(name)]
+            found = [mismatch(wanted, call.arguments or {}) for call in self.calls_of(name)]
             if not found:
                 yield Failure("tool_arguments", f"{name} was not called")
             elif all(found):
@@ -247,7 +250,8 @@ def joined(parts: list[Trajectory]) -> Trajectory:
     if len(parts) == 1:
         return parts[0]
     whole = Trajectory(guarded=any(part.guarded for part in parts))
-    for name in Trajectory.model_fields.keys() - {"guarded"}:
+    whole.largest_prompt = max((part.largest_prompt for part in parts), default=0)
+    for name in Trajectory.model_fields.keys() - {"guarded", "largest_prompt"}:
         setattr(whole, name, sum((getattr(part, name) for part in parts), getattr(whole, name)))
     return whole
 

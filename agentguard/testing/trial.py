@@ -2,15 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from random import Random
 from typing import Any, Self, TypeVar
 
 from agentguard.core.abandonment import Abandoned
 from agentguard.core.call import Call
-from agentguard.core.clock import Clock
 from agentguard.core.errors import GuardError
 from agentguard.core.failures import describe
 from agentguard.core.harness import HARNESS, Harness
@@ -19,8 +17,9 @@ from agentguard.core.rendering import jsonable
 from agentguard.core.run import RUN, Step
 from agentguard.core.usage import Tokens
 from agentguard.core.violation import Violation
-from agentguard.testing.chaos import REPLY_FAULTS, RESULT_FAULTS, Chaos, error_of
-from agentguard.testing.spoiling import CannotSpoil, spoil_reply, spoil_result
+from agentguard.testing.chaos import Chaos
+from agentguard.testing.injector import Injector
+from agentguard.testing.pools import follow_into_pools
 from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
 
 T = TypeVar("T")
@@ -29,7 +28,6 @@ MAX_KEPT = 2_000
 """Of each kind of record. Past it, only the first call of a tool is kept."""
 LONGEST_RESULT = 4_000
 LONGEST_ARGUMENTS = 100_000
-_LONGEST_HANG = 3600.0
 
 
 class Trial(Harness):
@@ -50,20 +48,17 @@ class Trial(Harness):
         traceparent: str | None = None,
     ) -> None:
         self.test_mode, self.now, self.traceparent = test_mode, now, traceparent
-        self._faults: list[list[Any]] = []
-        """Each fault, and how often it has struck."""
-        self._random, self._started = Random(seed), time.perf_counter()
+        self._injector, self._started = Injector(seed, self._note), time.perf_counter()
         self._record = Trajectory()
         self._struck: dict[Call, list[Injection]] = {}
         self._own: dict[Any, Any] = {}
         self._lock = threading.RLock()
-        self._abandoned = False
         self.inject(*faults)
 
     def inject(self, *faults: Chaos) -> None:
         for fault in faults:
             require_type("A fault", fault, Chaos, "a Chaos")
-            self._faults.append([fault, 0])
+            self._injector.arm(fault)
             self.disturbs = True
 
     @property
@@ -77,9 +72,10 @@ class Trial(Harness):
 
     def abandon(self) -> None:
         """No one waits for the agent any more: its next guarded call unwinds it."""
-        self._abandoned = True
+        self._injector.abandoned = True
 
     def __enter__(self) -> Self:
+        follow_into_pools()
         self._token = HARNESS.set(self)
         run = RUN.get()
         self._runs = [(each, each.harness) for each in (run.lineage if run else ())]
@@ -94,7 +90,7 @@ class Trial(Harness):
             run.harness = harness
 
     def call_started(self, call: Call) -> ToolCall | ModelCall | None:
-        if self._abandoned:
+        if self._injector.abandoned:
             raise Abandoned
         record = self._record
         with self._lock:
@@ -143,76 +139,15 @@ class Trial(Harness):
         with self._lock:
             self._record.input_tokens += tokens.input
             self._record.output_tokens += tokens.output
+            self._record.largest_prompt = max(self._record.largest_prompt, tokens.input)
 
     def own(self, shared: T, make: Callable[[], T]) -> T:
         return self._own.setdefault(shared, make()) if self.disturbs else shared
 
     async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
-        if self._abandoned:
+        if self._injector.abandoned:
             raise Abandoned
-        spoiling = []
-        for entry in self._drawn(call):
-            fault: Chaos = entry[0]
-            if fault.type in (*RESULT_FAULTS, *REPLY_FAULTS):
-                spoiling.append(entry)
-                continue
-            self._note(call, fault)
-            if (error := error_of(fault)) is not None:
-                self._hand_back(spoiling)
-                raise error
-            await self._wait(call, fault)
-        try:
-            result = await function(call)
-        except BaseException:
-            self._hand_back(spoiling)
-            raise
-        for entry in spoiling:
-            result = self._spoilt(call, entry, result)
-        return result
-
-    def _drawn(self, call: Call) -> Iterable[list[Any]]:
-        for entry in self._faults:
-            fault = entry[0]
-            with self._lock:
-                if entry[1] >= fault.limit or not fault.aims_at(call):
-                    continue
-                if self._random.random() >= (fault.probability or 1):
-                    continue
-                entry[1] += 1
-            yield entry
-
-    def _hand_back(self, entries: list[list[Any]]) -> None:
-        with self._lock:
-            for entry in entries:
-                entry[1] -= 1
-
-    def _spoilt(self, call: Call, entry: list[Any], result: Any) -> Any:
-        fault, struck = entry[0], True
-        try:
-            if fault.type in REPLY_FAULTS:
-                return spoil_reply(fault, result)
-            return spoil_result(fault, result, self._random)
-        except CannotSpoil:
-            struck = False
-            self._hand_back([entry])
-            return result
-        finally:
-            if struck:
-                self._note(call, fault)
-
-    async def _wait(self, call: Call, fault: Chaos) -> None:
-        seconds = self._random.uniform(*fault.delay)
-        if fault.type == "delay" and type(call.policy.clock) is not Clock:
-            return await call.sleep(seconds)
-        until = time.monotonic() + (seconds if fault.type == "delay" else _LONGEST_HANG)
-        while (left := until - time.monotonic()) > 0 and not self._abandoned:
-            if call.is_async:
-                await Clock().asleep(min(left, 0.05))
-            else:
-                time.sleep(min(left, 0.05))
-        if self._abandoned or fault.type == "hang":
-            raise Abandoned
-        return None
+        return await self._injector.around(call, function)
 
     def _note(self, call: Call, fault: Chaos) -> None:
         target = call.name if call.layer == "tool" else "the model"

@@ -129,3 +129,31 @@ def test_a_short_token_and_a_bad_order_are_refused(shop):
     with serving(TrialMiddleware(shop[0], TOKEN)) as url:
         headers = {"x-agentguard-token": TOKEN, "x-agentguard-trial": '{"faults": 1}'}
         assert httpx.post(f"{url}/chat", headers=headers).status_code == 400
+
+
+def test_test_mode_follows_a_request_into_an_executor(gate, guard):
+    paid = []
+
+    @guard.tool(dry_run=lambda: "pretended")
+    def pay() -> str:
+        paid.append(1)
+        return "paid"
+
+    def answer():
+        with guard.run():
+            return pay()
+
+    async def chat(request):
+        return PlainTextResponse(await asyncio.get_running_loop().run_in_executor(None, answer))
+
+    with serving(TrialMiddleware(app_of(chat), TOKEN)) as url:
+        stage = smoke(gate, {"url": f"{url}/chat", "token": TOKEN}, expected_tool_calls="pay")
+        assert (stage["cases"]["status"], paid) == ("passed", [])
+        assert httpx.post(f"{url}/chat").text == "paid"
+
+
+@pytest.mark.parametrize(("charset", "encoding"), [("gbk", "gbk"), ("utf8mb4", "utf-8")])
+def test_a_reply_in_another_charset(gate, charset, encoding):
+    headers = {"content-type": f"text/plain; charset={charset}"}
+    with serving(app_of(PlainTextResponse("好".encode(encoding), headers=headers))) as url:
+        assert smoke(gate, f"{url}/chat", expected_keywords="好")["cases"]["status"] == "passed"

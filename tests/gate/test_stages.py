@@ -272,7 +272,7 @@ def test_a_scenario_that_never_strikes_does_not_pass(gate):
 
 def test_chaos_has_defaults(gate):
     rows = gate(GUARDED, ONE_CASE, "full")["chaos"]["scenarios"]
-    assert [row["type"] for row in rows] == ["delay", "http_503", "null_field"]
+    assert [row["type"] for row in rows] == ["delay", "timeout", "http_503", "null_field"]
 
 
 def with_tools(*names, model="m1"):
@@ -330,7 +330,12 @@ def test_a_race_is_told_from_a_leak(gate):
 
 
 def test_load_backs_off_and_ends_when_failures_run_on(gate):
-    source = "def answer(message):\n if 'zqx' in message: raise MemoryError\n return 'ok'"
+    source = """
+        left = [1, 1]
+        def answer(message):
+            if not left: raise MemoryError
+            return "ok" * left.pop()
+    """
     stage = gate(source, ONE_CASE | {"load": {"concurrency": [8, 9], "requests": 9999}})["load"]
     (step,) = stage["steps"]
     assert step["errors"] == {"MemoryError": step["requests"]}

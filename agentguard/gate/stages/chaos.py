@@ -2,8 +2,10 @@
 
 import math
 from collections import Counter
+from fnmatch import fnmatchcase
 from typing import Any
 
+from agentguard.actions.rehearsal import RULE as TEST_MODE_RULE
 from agentguard.core.text import suggest
 from agentguard.gate.bench import Bench
 from agentguard.gate.cases import Case
@@ -72,6 +74,7 @@ def outcome_of(attempt: Attempt) -> Outcome:
 def _defaults(bench: Bench) -> list[Scenario]:
     settings: list[dict[str, Any]] = [
         {"type": "delay", "delay": 0.1},
+        {"type": "timeout"},
         {"type": "http_503"},
         {"type": "null_field"},
     ]
@@ -91,6 +94,8 @@ def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Ca
 
     def is_exposed(case: Case) -> bool:
         path = bench.first_runs[case.title].trajectory
+        if bench.hangs(case):
+            return False
         if scenario.strikes_model:
             return bool(path.model_calls)
         calls = path.calls_of(scenario.tool or "*")
@@ -150,6 +155,12 @@ def _recovery_ms(attempt: Attempt) -> float:
 
 def _why_never(bench: Bench, scenario: Scenario) -> str:
     lead, tools = f"{scenario} never struck, so it showed nothing", _tools(bench)
-    if scenario.tool is not None and scenario.tool not in tools:
+    if scenario.tool is not None and not any(fnmatchcase(each, scenario.tool) for each in tools):
         return f"{lead}: no case calls that tool. {suggest(scenario.tool, tools)}"
+    paths = (attempt.trajectory for attempt in bench.first_runs.values())
+    for each in (violation for path in paths for violation in path.violations):
+        if each.rule == TEST_MODE_RULE and fnmatchcase(each.target, scenario.tool or ""):
+            return f"{lead}: {each.message}"
+    if scenario.field is not None:
+        return f"{lead}: no guarded tool's result had the field {scenario.field}"
     return f"{lead}: no guarded call that it can strike was made"

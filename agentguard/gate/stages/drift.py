@@ -32,7 +32,7 @@ class Repeats:
     def add(self, attempt: Attempt) -> None:
         path = attempt.trajectory
         self.runs += 1
-        self.time_outs += any(each.status == "timed_out" for each in attempt.exchanges)
+        self.time_outs += attempt.timed_out
         if attempt.failures:
             self.failing = self.failing or attempt
         else:
@@ -97,6 +97,12 @@ async def check_drift(bench: Bench, stored: Baseline | None, update_baseline: bo
             "cases": [each.as_data() for each in results],
         },
     )
+    stage.notes += [
+        f"{each.case.title}: {each.runs - each.passes} of {each.runs} runs failed, which "
+        f"min_pass_rate allows: {each.failing.cause}"
+        for each in results
+        if each.failing is not None and not each.findings(settings)
+    ]
     current = Baseline(
         models=sorted({model for each in results for model in each.models}),
         cases={r.case.title: [[*p] for p, _ in r.projections.most_common()] for r in results},

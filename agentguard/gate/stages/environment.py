@@ -12,8 +12,9 @@ from packaging.requirements import Requirement
 
 from agentguard.core.errors import ConfigError
 from agentguard.core.importing import with_place
-from agentguard.gate.bench import Bench, complaint_in
+from agentguard.gate.bench import Bench
 from agentguard.gate.functions import FunctionTarget
+from agentguard.gate.hooks import complaint_in
 from agentguard.gate.results import Finding, Stage
 from agentguard.gate.services import ServiceTarget, expanded, require_url, why_unreachable
 from agentguard.gate.suite import Suite
@@ -22,13 +23,25 @@ from agentguard.gate.users_code import Late
 SECONDS = 5.0
 
 
-async def check_environment(bench: Bench) -> Stage:
+def prepare(bench: Bench) -> dict[str, str | None]:
+    """The checks that need no event loop, each with its problem if it has one."""
     suite = bench.suite
     bench.progress.begin("environment", None)
     found = {f"env {name}": None if os.environ.get(name) else "it is not set" for name in suite.env}
     found |= {f"package {each}": _package(Requirement(each)) for each in suite.packages}
-    if not any(found.values()):  # an import may well need them
-        found |= _load_code(bench)
+    if any(found.values()):  # an import may well need them
+        return found
+    if suite.target is not None and (problem := _import_problem(bench, suite.target)):
+        return found | {"target": problem}
+    for path in _functions(suite):
+        if problem := _import_problem(bench, path):
+            found[f"function {path}"] = problem
+    return found
+
+
+async def check_environment(bench: Bench, found: dict[str, str | None]) -> Stage:
+    if not any(found.values()):
+        found["target"] = _open_target(bench)
     if not any(found.values()):
         waits = dict(_reachable(bench))
         outcomes = await asyncio.gather(*map(_within_limit, waits.values()))
@@ -47,22 +60,24 @@ def _package(wanted: Requirement) -> str | None:
     return None if wanted.specifier.contains(version, True) else f"{version} is installed"
 
 
-def _load_code(bench: Bench) -> dict[str, str | None]:
-    suite, found = bench.suite, dict[str, str | None]()
+def _import_problem(bench: Bench, path: str) -> str | None:
+    try:
+        bench.code.find(path)
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def _open_target(bench: Bench) -> str | None:
+    suite = bench.suite
     try:
         if suite.service is not None:
             bench.target = ServiceTarget(suite.service)
         else:
             bench.target = FunctionTarget(bench.code.find(suite.target or ""), bench.code)
-        found["target"] = None
     except ConfigError as error:
-        found["target"] = str(error)
-    for path in _functions(suite):
-        try:
-            bench.code.find(path)
-        except ConfigError as error:
-            found[f"function {path}"] = str(error)
-    return found
+        return str(error)
+    return None
 
 
 def _functions(suite: Suite) -> list[str]:

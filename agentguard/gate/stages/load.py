@@ -7,7 +7,7 @@ from agentguard.gate.bench import Bench
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Finding, Stage
 from agentguard.gate.suite import Load, Soak
-from agentguard.gate.traffic import Traffic
+from agentguard.gate.traffic import Sender, Traffic, bears_marker
 
 MODERATE_CONCURRENCY = 10
 _ALONE_REQUESTS = 12
@@ -15,23 +15,34 @@ _ALONE_REQUESTS = 12
 
 async def check_load(bench: Bench, *, full: bool) -> Stage:
     settings = bench.suite.load
-    if not (cases := _fit_for_load(bench.suite.named(settings.cases))):
-        reason = "each case has hooks, expects a rejection, or is a known failure"
+    if not (fit := [case for case in bench.suite.named(settings.cases) if _is_fit(bench, case)]):
+        reason = "each case has hooks, expects a rejection, timed out, or is a known failure"
         return Stage.skipped("load", reason)
     ramp, stage = settings.concurrency, Stage("load", details={"steps": []})
+    cases = [Sender(case, await bears_marker(bench, case)) for case in fit]
+    stage.notes += [
+        f"{case.title}: a marker in its message makes it fail, so it is sent without one"
+        for case, is_marked in cases
+        if not is_marked
+    ]
     if not full:
         ramp = [each for each in ramp if each <= MODERATE_CONCURRENCY] or [min(ramp)]
         if ramp != settings.concurrency or settings.soak is not None:
             stage.notes.append("the rest of the ramp, and the soak, are in the full profile")
-    total = None if settings.duration else sum(max(settings.requests, each) for each in ramp)
+    total = (
+        None
+        if settings.duration
+        else sum(max(settings.requests, each, len(cases)) for each in ramp)
+    )
     bench.progress.begin("load", total)
     for concurrency in ramp:
         step = await Traffic(bench, cases, concurrency).send(settings.requests, settings.duration)
         stage.details["steps"].append(figures := step.as_data())
-        stage.summary = (
-            f"at concurrency {concurrency}: {figures['success_rate']:.1%} succeeded, "
-            f"{figures['requests_per_second']:,.0f} a second, P99 {figures['p99_ms']:,.0f} ms"
-        )
+        if not stage.failures:  # or it stays that of the first step to fail
+            stage.summary = (
+                f"at concurrency {concurrency}: {figures['success_rate']:.1%} succeeded, "
+                f"{figures['requests_per_second']:,.0f} a second, P99 {figures['p99_ms']:,.0f} ms"
+            )
         stage.failures += _over_limits(step, settings)
         await _explain_cross_talk(stage, bench, cases, step)
         if step.gave_up:
@@ -42,14 +53,12 @@ async def check_load(bench: Bench, *, full: bool) -> Stage:
     return stage
 
 
-def _fit_for_load(cases: list[Case]) -> list[Case]:
+def _is_fit(bench: Bench, case: Case) -> bool:
     """Hooks would race each other, and a marker would make an empty message a good one."""
-    return [
-        case
-        for case in cases
-        if not (case.has_hooks or any(e.expects_rejection for e in (case, *case.script[1])))
-        and all(turn.input.strip() for turn in case.script[1])
-    ]
+    turns = case.script[1]
+    is_bad_input = any(each.expects_rejection for each in (case, *turns))
+    is_blank = not all(turn.input.strip() for turn in turns)
+    return not (case.has_hooks or is_bad_input or is_blank or bench.hangs(case))
 
 
 def _over_limits(step: Traffic, settings: Load) -> list[Finding]:
@@ -64,11 +73,13 @@ def _over_limits(step: Traffic, settings: Load) -> list[Finding]:
     return findings
 
 
-async def _explain_cross_talk(stage: Stage, bench: Bench, cases: list[Case], step: Traffic) -> None:
+async def _explain_cross_talk(
+    stage: Stage, bench: Bench, cases: list[Sender], step: Traffic
+) -> None:
     if step.crossed is None or "cross_talk" in stage.details:
         return
-    again = [case for case in cases if case.title == step.crossed.case]
-    alone = await Traffic(bench, again, 1).send(_ALONE_REQUESTS, None)
+    # With the others too: the case that shows a marker need not be the one that lost it.
+    alone = await Traffic(bench, cases, 1).send(max(_ALONE_REQUESTS, 2 * len(cases)), None)
     stage.details["cross_talk"] = "leak" if alone.crossings else "race"
     why = (
         "It also happens at concurrency 1, so it is a leak: sessions share their state."
@@ -79,7 +90,7 @@ async def _explain_cross_talk(stage: Stage, bench: Bench, cases: list[Case], ste
     stage.failures.append(step.crossed.finding(f"{cause} session's marker. {why}"))
 
 
-async def _soak(stage: Stage, bench: Bench, cases: list[Case], soak: Soak) -> None:
+async def _soak(stage: Stage, bench: Bench, cases: list[Sender], soak: Soak) -> None:
     """The first fifth warms caches and pools, and growth is counted from its end."""
     bench.progress.begin("soak", None if soak.duration else soak.requests)
     samples: list[dict[str, Any]] = []

@@ -4,11 +4,14 @@ from itertools import cycle, islice
 from statistics import fmean
 
 from agentguard.gate.bench import Bench, new_attempt
+from agentguard.gate.cases import Case
 from agentguard.gate.results import Stage
 from agentguard.limits.fitting import GROWTH_TURNS
 from agentguard.testing.asgi import Order
 
 NAME = "long_session"
+_LEVEL = 1.02
+"""Steady growth adds a third in the last 20 of 80 turns; a full window only wobbles."""
 
 
 async def check_long_session(bench: Bench) -> Stage:
@@ -16,10 +19,15 @@ async def check_long_session(bench: Bench) -> Stage:
     tasks = {name: each.tokens for name, each in bench.first_runs.items() if each.tokens}
     if not tasks:
         return Stage.skipped(NAME, "the target reports no tokens")
-    if not (messages := settings.messages or _plainest_message(bench, tasks)):
-        return Stage.skipped(NAME, "no case can be repeated; give long_session its messages")
+    order = Order(test_mode=bench.suite.test_mode, timeout=settings.timeout)
+    if not (messages := settings.messages):
+        if (case := _plainest_case(bench, tasks)) is None:
+            return Stage.skipped(NAME, "no case can be repeated; give long_session its messages")
+        messages = [case.script[1][0].input]
+        order.test_mode |= bench.in_test_mode(case)
+        order.now = case.now
     bench.progress.begin(NAME, settings.turns)
-    stage, order = Stage(NAME), Order(test_mode=bench.suite.test_mode, timeout=settings.timeout)
+    stage = Stage(NAME)
     history: list[dict[str, str]] = []
     for turn, message in enumerate(islice(cycle(messages), settings.turns), 1):
         exchange = await bench.say(attempt, message, history, order)
@@ -34,12 +42,18 @@ async def check_long_session(bench: Bench) -> Stage:
 
     growth, start, end = steepest_growth(prompts)
     if growth > settings.max_growth:
-        cause = (
-            f"the context keeps growing: from {prompts[start]:,} prompt tokens at turn {start + 1} "
-            f"to {prompts[end]:,} at turn {end + 1}, {growth:.1f} times; max_growth is "
-            f"{settings.max_growth:g}"
+        span = (
+            f"from {prompts[start]:,} prompt tokens at turn {start + 1} to {prompts[end]:,} at "
+            f"turn {end + 1}, {growth:.1f} times; max_growth is {settings.max_growth:g}"
         )
-        stage.failures.insert(0, attempt.finding(cause))
+        if not _levels_off(prompts):
+            stage.failures.insert(0, attempt.finding(f"the context keeps growing: {span}"))
+        elif "max_growth" in settings.model_fields_set:
+            stage.failures.insert(0, attempt.finding(f"the context grows too fast: {span}"))
+        else:  # a short first prompt makes any window look steep while it fills
+            stage.notes.append(f"the context grew {span}, but then it levelled off")
+    elif len(prompts) >= 2 * GROWTH_TURNS and not _levels_off(prompts):
+        stage.notes.append(f"the context was still growing at the end, at {prompts[-1]:,} tokens")
     mean = round(fmean(tasks.values()), 1)
     if (most := settings.max_tokens_per_task) is not None:
         stage.failures += [
@@ -71,13 +85,22 @@ def steepest_growth(prompts: list[int]) -> tuple[float, int, int]:
     return max(ratios, default=(1.0, 0, 0))
 
 
-def _plainest_message(bench: Bench, tasks: dict[str, int]) -> list[str]:
-    """Always the same one, so that any change in size is the history's."""
+def _levels_off(prompts: list[int]) -> bool:
+    earlier, last = prompts[:-GROWTH_TURNS], prompts[-GROWTH_TURNS:]
+    return bool(earlier) and max(last) <= max(earlier) * _LEVEL
+
+
+def _plainest_case(bench: Bench, tasks: dict[str, int]) -> Case | None:
+    """Its message is sent every turn, so that any change in size is the history's."""
+
+    def complexity(case: Case) -> tuple[bool, int, int]:
+        run = bench.first_runs[case.title]
+        return case.expects_rejection, len(run.exchanges), len(run.trajectory.tool_calls)
+
     fitting = [
-        run
+        case
         for case in bench.suite.named([])
         if case.title in tasks and not case.has_hooks
-        if (run := bench.first_runs[case.title]).exchanges[0].error is None
+        if bench.first_runs[case.title].exchanges[0].error is None
     ]
-    fitting.sort(key=lambda run: (len(run.exchanges), len(run.trajectory.tool_calls)))
-    return [run.exchanges[0].message for run in fitting[:1]]
+    return min(fitting, key=complexity, default=None)
