@@ -2,6 +2,7 @@
 
 from agentguard import checks
 from agentguard.actions.approvers import TerminalApprover
+from agentguard.audit.settings import Audit
 from agentguard.contracts.decision import Decision, ToolCall
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import Call, current_call
@@ -39,6 +40,7 @@ from agentguard.toolset import ToolResult, Toolset
 __all__ = [
     "ApprovalRequest",
     "ApprovalRequired",
+    "Audit",
     "Breaker",
     "Budget",
     "BudgetError",

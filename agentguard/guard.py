@@ -2,19 +2,22 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from os import PathLike
 from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
 from agentguard.actions.approval import Approvals
 from agentguard.actions.approvers import Approver
 from agentguard.actions.desk import Desk
 from agentguard.actions.transaction import Transaction
+from agentguard.audit.settings import Audit
 from agentguard.contracts.states import Watch
 from agentguard.core.chain import Middleware, users_middleware
 from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_amount, require_type
+from agentguard.core.options import as_tuple, callables, names, require_amount, require_type
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
+from agentguard.core.recorder import Recorder
 from agentguard.core.rules import require_known_rules
 from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of
@@ -37,6 +40,7 @@ from agentguard.limits.window import Window
 from agentguard.replay import replay
 from agentguard.stores.memory import MemoryStore
 from agentguard.stores.urls import open_store
+from agentguard.telemetry.logs import log
 from agentguard.telemetry.observer import Telemetry
 from agentguard.toolset import Toolset
 
@@ -69,7 +73,8 @@ class Guard(Desk):
         approval_ttl: Seconds until a waiting request, or a grant for several calls, expires.
         require_risk: Refuse any tool whose ``risk`` was not stated.
         prices: ``{"model": (input, output)}`` per million tokens, ahead of those of genai-prices.
-        capture_content: Allow prompts, arguments and results in spans and logs.
+        audit: The file in which each run, step and violation is recorded, or an ``Audit``.
+        capture_content: Allow prompts, arguments and results in spans, logs and the audit log.
         tracer_provider: Used instead of OpenTelemetry's global one.
         meter_provider: Likewise.
         clock: Replaces the system's, for tests.
@@ -93,6 +98,7 @@ class Guard(Desk):
         approval_ttl: float = 86_400,
         require_risk: bool = False,
         prices: Mapping[str, tuple[float, float]] | None = None,
+        audit: str | PathLike[str] | Audit | None = None,
         capture_content: bool = False,
         tracer_provider: Any = None,
         meter_provider: Any = None,
@@ -142,6 +148,7 @@ class Guard(Desk):
             prices=Prices(prices),
             charge=charge,
             captures=capture_content,
+            audit=_open_audit(audit),
         )
         approvals = Approvals(approver, approval_timeout, approval_ttl, require_risk)
         self._wiring = Wiring(
@@ -174,6 +181,11 @@ class Guard(Desk):
             require_type("checkpoint", checkpoint or None, str, "a name for the request")
             run.checkpoint, run.eventful = checkpoint, True
         return run
+
+    def flush(self, timeout: float = 10) -> bool:
+        """Wait until the audit log has all that is queued, and say whether it has."""
+        audit = self._wiring.policy.audit
+        return audit is None or audit.flush(timeout)
 
     def transaction(self) -> Transaction:
         """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
@@ -325,6 +337,9 @@ class Guard(Desk):
             for site in matching:
                 site.prepare()
             raise
+        # A framework's tool is known only from its first call, when these would come too late.
+        wiring.provide_for((*as_tuple(options.get("before")), *as_tuple(options.get("checks"))))
+        wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
 
     def replay(self, messages: Sequence[Any], tools: Sequence[Any] | Toolset | None = None) -> Run:
         """Record what the rules would have done to a transcript in OpenAI's chat format.
@@ -333,6 +348,14 @@ class Guard(Desk):
         definitions, the calls' names and arguments are checked too.
         """
         return replay(self._wiring, messages, tools)
+
+
+def _open_audit(option: str | PathLike[str] | Audit | None) -> Recorder | None:
+    if option is None:
+        return None
+    from agentguard.audit.recorder import Auditor  # most processes never need SQLite
+
+    return Auditor(option if isinstance(option, Audit) else Audit(option), log)
 
 
 def _function_or_contract(value: Any) -> tuple[Any, Any]:

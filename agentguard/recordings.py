@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from agentguard.audit.reader import Filter, is_audit_log, open_log
+from agentguard.audit.transcripts import Audited, transcripts
 from agentguard.core.errors import ConfigError
 from agentguard.core.files import read_json_values
 from agentguard.core.text import suggest
@@ -31,24 +33,42 @@ class Report:
     """Runs that call tools for which there were no definitions."""
     rules: list[RuleCount] = field(default_factory=list)
     violations: list[dict[str, Any]] = field(default_factory=list)
+    changes: list[dict[str, Any]] | None = None
+    """The runs that a changed policy would have treated otherwise."""
+    without_content: int = 0
+    """Audited runs whose arguments and results were not kept, so no loop can be seen in them."""
 
 
-def replay_files(guard: Guard, files: Sequence[Path], tools_file: Path | None = None) -> Report:
-    known = None if tools_file is None else _read_tools(tools_file)
+def replay_files(
+    guard: Guard, files: Sequence[Path], tools_file: Path | None = None, *, compare: bool = False
+) -> Report:
+    """With ``compare``, against what an audit log says happened, or else against the defaults."""
+    known, usual = None if tools_file is None else _read_tools(tools_file), Guard("replay")
     report, times, runs = Report(), Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for place, record in (found for path in files for found in _records(path)):
         try:
-            tools = _tools_of(record, known)
-            run = guard.replay(record["messages"], tools)
+            tools, own = _tools_of(record, known), _own_tools(guard, record)
+            run = guard.replay(record["messages"], tools or own)
+            before = record.get("audited") if isinstance(record, Audited) else None
+            if compare and before is None:
+                before = [
+                    asdict(each) for each in usual.replay(record["messages"], tools).violations
+                ]
         except ConfigError as error:
             raise ConfigError(f"{place}: {error}") from None
+        if compare:
+            report.changes = report.changes or []
+            after = [asdict(each) for each in run.violations]
+            if change := _change(before or [], after, _judged(record, tools or own)):
+                report.changes.append({"run": record.get("id"), "place": place} | change)
+        report.without_content += isinstance(record, Audited) and not record["has_content"]
         seen = [(violation.rule, violation.action) for violation in run.violations]
         times.update(seen)
         runs.update(set(seen))
         report.runs += 1
         calls = sum(len(turn.calls) for turn in read_transcript(record["messages"]))
         report.tool_calls += calls
-        report.unchecked += tools is None and calls > 0
+        report.unchecked += tools is None and own is None and calls > 0
         report.stopped += any(
             action == "blocked" and rule.startswith(("loop.", "budget.")) for rule, action in seen
         )
@@ -64,8 +84,64 @@ def replay_files(guard: Guard, files: Sequence[Path], tools_file: Path | None = 
     return report
 
 
+def _own_tools(guard: Guard, record: dict[str, Any]) -> list[Any] | None:
+    """The guard's contracts, for the tools that it has. Any other may take what it likes."""
+    if isinstance(record, Audited) and not record["has_content"]:
+        return None
+    if not (sites := [site for site in guard._wiring.tools if site.handler]):
+        return None
+    called = {call.name for turn in read_transcript(record["messages"]) for call in turn.calls}
+    schemas = {name: {"type": "object"} for name in called} | {
+        site.name: site.arguments.json_schema() for site in sites if site.name in called
+    }
+    return [{"name": name, "parameters": schema} for name, schema in schemas.items()]
+
+
+def _judged(record: dict[str, Any], tools: Any) -> tuple[str, ...]:
+    """The rules on which a replay of this record can speak. Its silence on others is no change."""
+    rules = (
+        "budget.tokens",
+        "budget.model_calls",
+        "budget.tool_calls",
+        "tool.timeout",
+        "tool.oversized",
+    )
+    if isinstance(record, Audited) and not record["has_content"]:
+        return rules
+    return (
+        *rules,
+        "loop.repeat",
+        "loop.cycle",
+        "loop.error",
+        "loop.same_tool",
+        *["tool.arguments"] * bool(tools),
+    )
+
+
+def _change(
+    before: list[dict[str, Any]], after: list[dict[str, Any]], rules: tuple[str, ...]
+) -> dict[str, list[str]]:
+    def described(violations: list[dict[str, Any]]) -> set[str]:
+        return {
+            each["rule"]
+            # What follows a time-out is up to retries and fallbacks, which are not replayed.
+            + f" {each['action']}" * (each["rule"] != "tool.timeout")
+            + f" on {each['target']}" * (each["layer"] == "tool")
+            for each in violations
+            if each["rule"].startswith(rules)
+        }
+
+    old, new = described(before), described(after)
+    return {} if old == new else {"added": sorted(new - old), "removed": sorted(old - new)}
+
+
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file holds runs, a list of runs, or the messages of one run."""
+    if is_audit_log(path):
+        with open_log(path) as log:
+            for trace in log.traces(Filter(real_only=True)):
+                yield from ((f"{path}, trace {trace['trace_id']}", r) for r in transcripts(trace))
+        return
     loose: list[Any] = []
     found = False
     for line, value in read_json_values(path):

@@ -24,6 +24,7 @@ from agentguard.limits.loops import loop_stage
 from agentguard.limits.size import size_stage
 from agentguard.providers.replies import tokens_of
 from agentguard.providers.transcripts import RecordedCall, Turn, read_definitions, read_transcript
+from agentguard.resilience.timeout import timed_out
 from agentguard.stores.memory import MemoryStore
 from agentguard.toolset import Toolset, printable_name, unknown_tool
 
@@ -41,7 +42,12 @@ class _Replay:
     def __init__(self, live: Wiring, schemas: Mapping[str, Mapping[str, Any]] | None) -> None:
         # What happened long ago should page no one, so nothing is reported but to the run.
         self._policy = replace(
-            live.policy, shadow=("*",), observer=Observer(), meters=(), store=MemoryStore()
+            live.policy,
+            shadow=("*",),
+            observer=Observer(),
+            meters=(),
+            store=MemoryStore(),
+            audit=None,
         )
         self._wiring = replace(live, policy=self._policy, middleware=())
         self._schemas = schemas
@@ -54,7 +60,8 @@ class _Replay:
                 if turn.role == "user":
                     run.loop_history = None
                     continue
-                await execute(Call(self._policy, "decision", "model", {}, run), _MODEL_CALL)
+                if not turn.continues:
+                    await execute(Call(self._policy, "decision", "model", {}, run), _MODEL_CALL)
                 run.count(tokens_of(turn.usage), 0.0)
                 for recorded in turn.calls:
                     await self._tool_call(run, recorded)
@@ -88,6 +95,8 @@ class _Replay:
             if call.ledger is not None:
                 await call.ledger.commit()
             call.start()
+            if (timeout := options.get("timeout")) and (recorded.seconds or 0) > timeout:
+                call.fault(timed_out(call, timeout))
             if recorded.is_error and call.excused is None:
                 call.fault(reported_error(call, recorded.result, limit))
             return object() if recorded.result is None else recorded.result

@@ -3,7 +3,9 @@
 A step is one model call and one tool call. The model answers in process: no socket is timed.
 """
 
+import time
 import uuid
+from statistics import median
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
@@ -16,7 +18,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
-from timing import microseconds, repeating, verdict
+from timing import verdict
 
 import agentguard as ag
 from agentguard import checks
@@ -68,33 +70,39 @@ class EmptyHooks(AgentMiddleware):
         return handler(request)
 
 
-def per_step(steps, saves):
-    contenders = {}
-    for name, middleware in enumerate(([], theirs(), [EmptyHooks()], ours())):
-        saver = InMemorySaver() if saves else None
-        agent = create_agent(
-            Model(steps=steps), [get_order], middleware=middleware, checkpointer=saver
+def per_step(steps, saves, rounds=80):
+    """The bare step, then what each adds to it. A run is too long to escape noise, so these are
+    medians of the differences within a round, by the process's CPU clock."""
+    agents = [
+        create_agent(
+            Model(steps=steps),
+            [get_order],
+            middleware=middleware,
+            checkpointer=InMemorySaver() if saves else None,
         )
-        assert len(ask(agent)["messages"]) == 2 * steps + 2
-        contenders[name] = repeating(ask, agent)
-    return [time / steps for time in microseconds(contenders, 1, rounds=60).values()]
+        for middleware in ([], theirs(), [EmptyHooks()], ours())
+    ]
+    times = [[timed(agent, steps) for agent in agents] for _ in range(rounds)]
+    added = (median(each[index] - each[0] for each in times) for index in (1, 2, 3))
+    return median(each[0] for each in times), *added
 
 
-def ask(agent):
+def timed(agent, steps):
     thread = {"configurable": {"thread_id": uuid.uuid4().hex}}
-    return agent.invoke({"messages": [("user", "Where are my orders?")]}, thread)
+    started = time.process_time()
+    messages = agent.invoke({"messages": [("user", "Where are my orders?")]}, thread)["messages"]
+    took = time.process_time() - started
+    assert len(messages) == 2 * steps + 2
+    return took / steps * 1e6
 
 
 def main():
-    print(
-        f"{'µs per step':26}{'bare':>7}{'theirs adds':>13}{'empty hooks':>13}{'ours':>7}{'ratio':>7}"
-    )
+    print(f"{'µs per step':24}{'bare':>7}{'theirs':>8}{'empty hooks':>13}{'ours':>7}{'ratio':>7}")
     ratios = {}
     for name, case in CASES.items():
-        bare, *others = per_step(*case)
-        added, empty, own = (time - bare for time in others)
+        bare, added, empty, own = per_step(*case)
         ratios[name] = own / added
-        print(f"{name:26}{bare:7.0f}{added:13.0f}{empty:13.0f}{own:7.0f}{ratios[name]:7.2f}")
+        print(f"{name:24}{bare:7.0f}{added:8.0f}{empty:13.0f}{own:7.0f}{ratios[name]:7.2f}")
     verdict({f"{name}: at most a quarter": ratios[name] <= 0.25 for name in [*CASES][1:]})
 
 

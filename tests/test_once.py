@@ -262,3 +262,14 @@ def test_a_write_that_outlasts_its_failed_block_is_undone_when_it_ends(guard, ru
 
     asyncio.run(main())
     assert seats == ["12A"]
+
+
+def test_a_once_call_inside_itself_is_an_error_and_no_wait():
+    guard = ag.Guard(store="memory")
+
+    @guard.tool(once=True)
+    def pay() -> None:
+        pay()
+
+    with guard.run("s"), pytest.raises(ag.ConfigError, match="inside the very same call"):
+        pay()

@@ -199,3 +199,15 @@ def test_a_model_is_recorded_once_and_then_replayed(tmp_path, stream):
     assert (server.usage.total_tokens, server.usage.model_calls) == (18, 2)
     assert "sk-private" not in path.read_text("utf-8")
     assert json.loads(path.read_text("utf-8").splitlines()[0])["version"] == 1
+
+
+def test_test_traffic_leaves_real_traffic_its_budget():
+    guard = ag.Guard(store="memory")
+    pay = guard.tool(
+        lambda: "paid", dry_run=lambda: "not", budget=ag.Budget(tool_calls=1, per="day")
+    )
+    for session in ("a", "b"):
+        with Trial(), guard.run(session):
+            assert pay() == "not"
+    with guard.run("c"):
+        assert pay() == "paid"

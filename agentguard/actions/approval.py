@@ -52,6 +52,7 @@ class ApprovalStage:
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
         level = await self._level(call)
+        call.is_grave = level in ("dangerous", "critical")
         if level == "warning":
             call.report("risk.warning", f"{call.name} was called, and its risk is warning")
         if level == "critical" or (level == "dangerous" and self._covers == 1):
@@ -65,6 +66,7 @@ class ApprovalStage:
                 return await (
                     self._under_grant(call, proceed) if level == "dangerous" else proceed(call)
                 )
+        call.is_grave = True
         # A standing grant does not count here: it is just what an injection would make use of.
         return await self._once_approved(call, proceed, "untrusted", 1)
 

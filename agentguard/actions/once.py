@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical, comparable
 from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import ApprovalRequired, PolicyError, Refuse
+from agentguard.core.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
 from agentguard.core.sessions import arguments_as_data, required_session
 from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Delete, Expect, Operation, Put, digest
@@ -43,14 +43,20 @@ def read_entry(text: str) -> tuple[str, dict[str, Any]]:
     return state, json.loads(record)
 
 
+def action_of(call: Call, identifying: tuple[str, ...] | None) -> str:
+    identity = comparable(arguments_as_data(call, identifying))
+    return digest(call.policy.name, call.name, required_session(call, "once"), identity)
+
+
 def once_stage(identifying: tuple[str, ...] | None, how: Remembering) -> Middleware:
     """``identifying`` names the arguments that make an action what it is; ``None`` is all."""
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         if call.run.session_id is None and not call.policy.enforces("once.repeat"):
             return await proceed(call)
-        identity = comparable(arguments_as_data(call, identifying))
-        action = digest(call.policy.name, call.name, required_session(call, "once"), identity)
+        action = action_of(call, identifying)
+        if any(action in outer.remembered_as for outer in call.enclosing()):
+            raise ConfigError(f"{call.name} has once, and is called inside the very same call")
         return await _Once(call, action, how, "once").run(proceed)
 
     return stage

@@ -25,7 +25,7 @@ def remember_stage(wanted: Wanted) -> Middleware:
         note_ids(call, result)
         if facts and call.excused is None:
             for run in call.run.lineage:
-                run.memory.update(dict.fromkeys(facts))
+                run.memory.update(dict.fromkeys(facts, True))
             if call.run.session_id is not None:
                 store, until = call.policy.store, call.policy.clock.time() + call.policy.session_ttl
                 store.note_lasting_use()

@@ -17,15 +17,17 @@ def rehearsal_stage(dry_run: Proceed | None) -> Middleware:
     async def stage(call: Call, proceed: Proceed) -> Any:
         if not in_test_mode(call):
             return await proceed(call)
-        if dry_run is not None:
-            call.stand_in = dry_run
-            return await proceed(call)
-        await call.open_ledger().commit(dry=True)  # a call that needs approval waits for it first
-        message = (
-            f"{call.name} was not run: in test mode, a tool that is not a read needs a dry_run"
-        )
-        error = call.make_error(PolicyError, RULE, message, f"{call.name} is switched off for now.")
-        call.refuse(error)
-        raise error  # shadow mode is no reason to let a test write
+        call.stand_in = dry_run or _refuse
+        if dry_run is None and not (call.run.harness and call.run.harness.stands_in_for(call)):
+            await call.open_ledger().commit(dry=True)  # one that needs approval waits for it first
+            await _refuse(call)
+        return await proceed(call)
 
     return stage
+
+
+async def _refuse(call: Call) -> None:
+    message = f"{call.name} was not run: in test mode, a tool that is not a read needs a dry_run"
+    error = call.make_error(PolicyError, RULE, message, f"{call.name} is switched off for now.")
+    call.refuse(error)
+    raise error  # shadow mode is no reason to let a test write

@@ -8,7 +8,6 @@ from dataclasses import fields
 from typing import Any, TypedDict, Unpack, cast
 
 from agentguard.actions.approvers import Approver
-from agentguard.bridge.foresight import foresee
 from agentguard.bridge.preview import Preview
 from agentguard.bridge.replies import HostedReply, Said
 from agentguard.bridge.requests import Request
@@ -75,7 +74,6 @@ class Bridge:
 
     def request(self, session_id: Any = None, traceparent: str | None = None) -> Request:
         """Every other method must be called inside one."""
-        foresee(self._wiring)
         return Request(self._wiring.policy, session_id, traceparent)
 
     async def check_input(self, text: str, *, is_async: bool = True) -> str:
@@ -139,7 +137,6 @@ class Bridge:
     def may_pause(self, tool: HostedTool) -> bool:
         """Whether some call of ``tool`` could reach ``pause``, for a framework that asks ahead."""
         wiring, options = self._wiring, tool.options
-        foresee(wiring)
         if self.has_approver or not wiring.policy.enforces("approval.required"):
             return False
         return options.get("risk") not in (None, "safe", "warning") or (

@@ -98,6 +98,10 @@ class _Secrets(TextCheck):
                 "Is an environment variable unset?"
             )
 
+    def covers(self, other: object) -> bool:
+        """Whether this finds all that ``other`` does."""
+        return isinstance(other, _Secrets) and {*other._values} <= {*self._values}
+
     def find(self, text: str) -> list[Span]:
         spans = []
         for label, hints, pattern in FORMATS:

@@ -2,14 +2,19 @@
 
 import typer
 
+from agentguard.cli.audit import audit, tune
 from agentguard.cli.check import check, init
 from agentguard.cli.desk import approvals, writes
 from agentguard.cli.replay import replay
+from agentguard.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(check)
 app.command()(init)
 app.command()(replay)
+app.command()(tune)
+app.command()(serve)
+app.add_typer(audit, name="audit")
 app.add_typer(approvals, name="approvals")
 app.add_typer(writes, name="writes")
 

@@ -7,20 +7,27 @@ from typing import Annotated
 import typer
 
 from agentguard.cli.printing import exit_on_bad_input, print_json, print_line, print_table
+from agentguard.cli.serve import load_guard
 from agentguard.guard import Guard
 from agentguard.recordings import replay_files
 
+_MOST_SHOWN = 30
+
 
 def replay(
-    files: Annotated[list[Path], typer.Argument(help="JSON or JSON Lines, gzipped or not.")],
+    files: Annotated[list[Path], typer.Argument(help="JSON or JSON Lines, or an audit log.")],
     tools: Annotated[
         Path | None, typer.Option(help="Tool definitions: a list, or lists by name.")
+    ] = None,
+    guard: Annotated[
+        str | None, typer.Option(help="A changed policy to compare, as module:name.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every violation as JSON.")] = False,
 ) -> None:
     """Show what each rule would have done to recorded runs in OpenAI's chat format."""
     with exit_on_bad_input():
-        report = replay_files(Guard("replay"), files, tools)
+        policy = Guard("replay") if guard is None else load_guard(guard)
+        report = replay_files(policy, files, tools, compare=guard is not None)
     if as_json:
         print_json(asdict(report))
         return
@@ -30,7 +37,21 @@ def replay(
         print_table(("Rule", "Would have", "Times", "In runs"), rows)
     else:
         print_line("No rule would have acted.")
-    if report.unchecked:
+    if report.changes is not None:
+        print_line(f"Runs that {guard} would have treated differently: {len(report.changes)}")
+        for change in report.changes[:_MOST_SHOWN]:
+            marked = [f"+ {each}" for each in change["added"]] + [
+                f"- {each}" for each in change["removed"]
+            ]
+            print_line(f"  {change['run'] or change['place']}  {'  '.join(marked)}")
+        if len(report.changes) > _MOST_SHOWN:
+            print_line("  --json has the rest.")
+    if report.without_content:
+        print_line(
+            f"Runs with no content, in which loops and arguments cannot be judged: "
+            f"{report.without_content}."
+        )
+    elif report.unchecked:
         print_line(
             f"Runs whose tool names and arguments went unchecked: {report.unchecked}. "
             "Their definitions can be given with --tools."

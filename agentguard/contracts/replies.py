@@ -43,6 +43,7 @@ def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:
     """The parsed value, or with no contract the response with its tool calls repaired."""
     reply = Reply() if response is None else read_reply(response)
     if reply is not None:
+        call.said = reply.text
         may_be_quoted = contract is not None or reply.truncated or call.policy.captures
         call.reply = reply.text or (_calls_as_text(reply) if may_be_quoted else "")
         if reply.truncated:

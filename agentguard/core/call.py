@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from agentguard.core.abandonment import raise_if_abandoned
@@ -13,6 +13,7 @@ from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe
 from agentguard.core.ledger import Ledger
 from agentguard.core.policy import Policy
+from agentguard.core.recorder import Tape
 from agentguard.core.run import Outcome, Run
 from agentguard.core.violation import Action, Kind, Layer, Violation
 
@@ -104,6 +105,21 @@ class Call:
     pause: Callable[[Any], Any] | None = None
     """A framework's own way to wait for approval."""
     must_check_again: bool = False
+    is_grave: bool = False
+    """Whether it needs approval."""
+    said: str | None = None
+    """The text of the latest model reply."""
+    stream_refusal: str | None = None
+    """Why this call may not turn into a stream."""
+    effect: str | None = None
+    subject: str | None = None
+    """The argument that is the user's request."""
+    size: int | None = None
+    """Characters in the request or the result, where they were counted anyway."""
+    id: str | None = None
+    """This and the next two are the audit log's."""
+    began: float = 0.0
+    tape: Tape | None = None
 
     def __repr__(self) -> str:
         return f"<Call {self.layer} {self.name} attempt={self.attempt}>"
@@ -181,6 +197,14 @@ class Call:
         violation = self._violation(rule, message, action, kind, field, repair)
         self._record(violation, private)
         return violation.enforced
+
+    def adopt(self, found: Violation) -> bool:
+        """Record what another guard noticed. Returns whether its rule is enforced here."""
+        own = self._violation(
+            found.rule, found.message, found.action, found.kind, found.field, found.repair
+        )
+        self._record(replace(own, enforced=own.enforced and found.enforced), True)
+        return own.enforced
 
     def make_error(
         self,
@@ -286,4 +310,6 @@ class Call:
             run.trim(run.violations)
         if self.run.harness is not None:
             self.run.harness.violation(violation)
+        if (audit := self.policy.audit or self.run.policy.audit) is not None:
+            audit.violation(self, violation, private)
         self.policy.observer.violation(violation, self.run, private)

@@ -109,3 +109,9 @@ class StoreError(Exception):
 
 class Refuse(Exception):
     """Raise this from a tool to say that nothing happened. The model is told the reason."""
+
+
+def error_named(name: str | None) -> type[GuardError]:
+    """For an error that crossed from another process. A user's own class becomes the base."""
+    kind = globals().get(name or "")
+    return kind if isinstance(kind, type) and issubclass(kind, GuardError) else GuardError

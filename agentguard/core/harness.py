@@ -50,6 +50,10 @@ class Harness:
         """One attempt at a tool or a model, beneath every defence."""
         return await function(call)
 
+    def stands_in_for(self, call: Call) -> bool:
+        """Whether ``around`` will answer the call, so that its function is not run."""
+        return False
+
     def own(self, shared: T, make: Callable[[], T]) -> T:
         """This harness's stand-in for a piece of state that runs share."""
         return shared

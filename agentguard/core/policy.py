@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
 from agentguard.core.clock import Clock
+from agentguard.core.recorder import Recorder
 from agentguard.core.store import Store
 from agentguard.core.usage import Tokens
 
@@ -86,6 +87,7 @@ class Policy:
     """Counts a reply's tokens, and its cost if known, against every budget."""
     captures: bool = False
     """Whether prompts, arguments and results may be recorded."""
+    audit: Recorder | None = None
     cited: set[Any] = field(default_factory=set)
     """The patterns of the guard's ``references`` checks."""
 

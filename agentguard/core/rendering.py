@@ -21,6 +21,12 @@ def jsonable(value: Any, limit: int = sys.maxsize) -> Any:
     return _Copier(limit).copy(value, 0)
 
 
+def measured(value: Any, limit: int) -> tuple[Any, int]:
+    """As ``jsonable``, with about how many characters that took."""
+    copier = _Copier(limit)
+    return copier.copy(value, 0), limit - copier.room
+
+
 def render(value: Any, limit: int) -> str:
     """``value`` as text. When that is longer than ``limit``, only its start is sure to be there."""
     if isinstance(value, str) and type(value).__str__ is str.__str__:

@@ -24,6 +24,8 @@ _BY_GROUP = {
     "checkpoint": "repeat",
     "undo": "done failed skipped",
     "store": "unavailable",
+    "audit": "unavailable",
+    "service": "unavailable",
     "breaker": "open opened",
     "retry": "wait",
     "fallback": "failed",

@@ -18,6 +18,7 @@ from agentguard.core.harness import HARNESS, SOURCE, Harness
 from agentguard.core.options import require_amount, require_count
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
+from agentguard.core.recorder import Recorder
 from agentguard.core.store import Store
 from agentguard.core.usage import Tokens, Usage
 from agentguard.core.violation import Layer, Violation
@@ -97,6 +98,10 @@ class Run:
             traceparent = traceparent or harness.traceparent
         self.eventful = harness is not None
         """Whether even an ordinary tool's call has the action stages to go through."""
+        self.id: str | None = None
+        """For a run that outlives this object, as one does in the validation service."""
+        self.audits: tuple[Recorder, ...] = () if policy.audit is None else (policy.audit,)
+        """The logs that know of this run. A tool of another guard may bring its own."""
         self.closed = False
         self.loop_history: Any = None
         self._token: Token[Run | None] | None = None
@@ -237,6 +242,8 @@ class Run:
             self.closed = True
             error, self._exit_error = self._exit_error, None
         self.policy.observer.run_finished(self, self.error or error)
+        for audit in self.audits:
+            audit.run_finished(self, self.error or error)
         if len(self.lineage) > 1:
             self.lineage[1].release()
 

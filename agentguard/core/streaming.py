@@ -48,6 +48,8 @@ def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
 @types.coroutine
 def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
     """Turn a plain call into a stream: its caller gets one now, and the chain goes on inside it."""
+    if call.stream_refusal is not None:
+        raise ConfigError(call.stream_refusal)
     if not call.streams:
         call.streams, call.is_async = True, hasattr(source, "__anext__")
         yield _Item(Opened(source))

@@ -1,6 +1,7 @@
 """Running a check, and acting on what it answers."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -111,6 +112,10 @@ def layers_of(check: Check) -> Iterator[Check]:
         yield (check := check.__wrapped__)
 
 
+def built_ins(checks: Iterable[Check]) -> Iterator[BuiltIn]:
+    return (each for check in checks for each in layers_of(check) if isinstance(each, BuiltIn))
+
+
 def name_of(function: Callable[..., Any]) -> str:
     function = getattr(function, "func", function)  # a functools.partial
     return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
@@ -176,14 +181,19 @@ def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None
         refusal = call.make_error(
             error_type, rule, verdict.message, kind=verdict.kind, private=True
         )
-        refusal.origin = (
-            id(check.__code__) if name == "lambda" and isinstance(check, FunctionType) else None
-        )
+        refusal.origin = _place(check) if name == "lambda" else None
         if verdict.kind == "technical":
             call.fault(refusal)
         else:
             call.refuse(refusal)
     return None
+
+
+def _place(check: Check) -> int | None:
+    """Where it is written, which is the same in every worker."""
+    if not isinstance(check, FunctionType):
+        return None
+    return zlib.crc32(repr((check.__code__.co_filename, *check.__code__.co_positions())).encode())
 
 
 def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None) -> None:

@@ -60,6 +60,7 @@ class Bench:
             seed=f"{self.suite.seed}/{seed}",
             test_mode=self.in_test_mode(case),
             now=case.now,
+            recorded=case.recorded,
             timeout=max(min(timeout or case.timeout, self.deadline - time.monotonic()), 0.001),
         )
         snapshot = (case.snapshot or self.suite.snapshot) if uses_hooks else None

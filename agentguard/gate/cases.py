@@ -17,6 +17,7 @@ from pydantic import (
 
 from agentguard.core.errors import ConfigError
 from agentguard.parsing.schema_contract import SchemaContract
+from agentguard.testing.playback import Recorded
 from agentguard.testing.trajectory import Arguments, PathRules, Text, Word, Words
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -131,6 +132,7 @@ class Case(Expectations):
     known_failure: bool | str = False
     test_mode: bool | None = None
     now: datetime | None = None
+    recorded: list[Recorded] = Field(default_factory=list)
     setup: ImportPath | None = None
     teardown: ImportPath | None = None
     assert_state: ImportPath | None = None

@@ -15,7 +15,14 @@ from agentguard.core.harness import SOURCE
 from agentguard.core.text import clip
 from agentguard.gate.exchanges import CHAT_PATHS, Exchange, Prompt
 from agentguard.gate.suite import ReplyPaths, Service
-from agentguard.testing.asgi import MAX_REPLY_BYTES, TOKEN_HEADER, TRIAL_HEADER, Order, Report
+from agentguard.testing.asgi import (
+    IN_BODY,
+    MAX_REPLY_BYTES,
+    TOKEN_HEADER,
+    TRIAL_HEADER,
+    Order,
+    Report,
+)
 from agentguard.testing.footprint import Footprint
 
 _GRACE_SECONDS = 2.0
@@ -95,16 +102,20 @@ class ServiceTarget:
     async def _post(
         self, body: Any, order: Order, traceparent: str | None
     ) -> tuple[int, bytes, Report | None]:
-        headers, seconds = dict(self.headers), order.timeout
+        headers, seconds, sent = dict(self.headers), order.timeout, json.dumps(body)
+        if "content-type" not in map(str.lower, headers):
+            headers["content-type"] = "application/json"
         if traceparent is not None:
             headers["traceparent"] = traceparent
         if self._service.token:
             headers[TOKEN_HEADER], seconds = self._service.token, seconds + _GRACE_SECONDS
-            headers[TRIAL_HEADER] = json.dumps(order.model_dump(mode="json"))
+            headers[TRIAL_HEADER] = written = json.dumps(order.model_dump(mode="json"))
+            if order.recorded:
+                headers[TRIAL_HEADER], sent = IN_BODY, f"{written}\n{sent}"
             headers["accept-encoding"] = "identity"
         limit = aiohttp.ClientTimeout(total=seconds, ceil_threshold=float("inf"))
         async with self._http.post(
-            self.url, json=body, headers=headers, timeout=limit, allow_redirects=False
+            self.url, data=sent, headers=headers, timeout=limit, allow_redirects=False
         ) as response:
             payload = bytearray()
             async for chunk in response.content.iter_any():

@@ -9,6 +9,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ConfigError
 from agentguard.core.parameters import Parameters
+from agentguard.core.recorder import Tape
 from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import is_stream
 from agentguard.core.verdicts import name_of
@@ -62,7 +63,10 @@ class Body:
             self._positional = parameters.positional_for(function, stands_in_as)
 
     def call(self, call: Call) -> Coroutine[Any, Any, Any]:
-        return self.run(call) if call.run.harness is None else self._under_test(call)
+        run = self.run if call.run.harness is None else self._under_test
+        if call.tape is None or self._is_fallback or call.layer not in ("tool", "decision"):
+            return run(call)
+        return _on_tape(call, call.tape, run)
 
     async def _under_test(self, call: Call) -> Any:
         harness, run = call.run.harness, call.stand_in or self.run
@@ -128,6 +132,12 @@ class Body:
         return Source(
             call, produced, deadline, self._workers if call.is_async and call.dispatched else None
         )
+
+
+async def _on_tape(call: Call, tape: Tape, run: Proceed) -> Any:
+    if call.ledger is not None:
+        await call.ledger.commit()  # a claim that does not hold is no attempt
+    return await tape.around(call, run)
 
 
 def _carry_stop(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

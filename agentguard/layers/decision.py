@@ -46,6 +46,9 @@ class DecisionSite(Site):
         super().__init__(wiring, function)
         require_known("guard.decision", "option", options, DecisionOptions.__annotations__)
         self._spec, self._options = spec, options
+        # Those of a typed decision are for its value, and cannot judge just any reply.
+        self.own_checks = self.checks("checks", options.get("checks")) if spec is None else ()
+        wiring.others.add(self)
 
     def chain(self) -> Proceed:
         options, spec = self._options, self._spec

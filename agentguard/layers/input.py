@@ -32,28 +32,34 @@ class InputSite(Site):
     ) -> None:
         super().__init__(wiring, function, ignore=names("ignore", ignore))
         require_count(f"{self.name}: max_chars", max_chars)
-        self._max_chars = max_chars
-        self._checks = self.checks("checks", checks)
+        self.max_chars = max_chars
+        self.own_checks = self.checks("checks", checks)
         self._subject = self.parameters.subject(param)
-        if self._checks and self._subject is None:
+        if self.own_checks and self._subject is None:
             raise ConfigError(f"{self.name} has no parameter for its checks to see")
+        wiring.others.add(self)
 
     def chain(self) -> Proceed:
         arguments = Arguments(self.name, self.parameters)
         stages = [
             settle_failure,
             session_stage,
-            text_stage(self._subject, self._max_chars),
+            text_stage(self._subject, self.max_chars),
             argument_stage(arguments, "input.contract", f"The input to {self.name} is not valid"),
-            self._check_stage(self._subject) if self._checks and self._subject else None,
+            self._check_stage(self._subject) if self.own_checks and self._subject else None,
             _new_turn,
         ]
         return self.around(stages, accepting(self.body(), None, streams=self.kind.is_generator))
 
+    def describe(self, call: Call) -> None:
+        call.subject = self._subject
+        if isinstance(request := call.arguments.get(self._subject or ""), str):
+            call.size = len(request)
+
     def _check_stage(self, subject: str) -> Middleware:
         async def stage(call: Call, proceed: Proceed) -> Any:
             value = call.arguments.get(subject, self.parameters.default(subject))
-            if (checked := await run_checks(call, self._checks, value)) is not value:
+            if (checked := await run_checks(call, self.own_checks, value)) is not value:
                 call.arguments = {**call.arguments, subject: checked}
             return await proceed(call)
 

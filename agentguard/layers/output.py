@@ -33,7 +33,9 @@ class OutputSite(Site):
     ) -> None:
         super().__init__(wiring, function)
         self._fallback, self._timeout = fallback, timeout
-        self._checks: tuple[Check, ...] = (NoTraceback(), *self.checks("checks", checks))
+        self.own_checks = self.checks("checks", checks)
+        self._checks: tuple[Check, ...] = (NoTraceback(), *self.own_checks)
+        wiring.others.add(self)
 
     def chain(self) -> Proceed:
         annotation, checks = self.parameters.annotation("return"), self._checks

@@ -83,6 +83,8 @@ async def execute(call: Call, handler: Proceed) -> Any:
         raise_if_abandoned()
     harness = run.harness
     watched = None if harness is None else harness.call_started(call)
+    if (audit := call.policy.audit or run.policy.audit) is not None:
+        audit.call_started(call)
     token = CALL.set(call)
     handle = run.policy.observer.call_started(call) if run.observed else None
     now = call.policy.clock.now
@@ -114,6 +116,8 @@ async def execute(call: Call, handler: Proceed) -> Any:
             run.policy.observer.call_finished(call, handle, step, result, failure)
         if harness is not None:
             harness.call_finished(call, watched, step, result, failure)
+        if audit is not None:
+            audit.call_finished(call, step, result, failure)
         failure = None  # its traceback holds this frame
         try:  # noqa: SIM105 - suppress() is slow for this path
             CALL.reset(token)

@@ -10,7 +10,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.options import callables, require_amount, require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation, callers_scope
 from agentguard.core.run import RUN, Run
-from agentguard.core.verdicts import BuiltIn, Check, layers_of, name_of
+from agentguard.core.verdicts import Check, built_ins, name_of
 from agentguard.core.violation import Layer
 from agentguard.core.workers import Workers
 from agentguard.layers.bodies import Body, kind_of
@@ -84,7 +84,12 @@ class Site:
             call.parent = None  # or a task that reschedules itself would keep every earlier call
         if self.kind.is_generator:
             call.streams = True
+        if self.takes_session:
+            self.describe(call)
         return execute_in_own_run(call, handler) if own_run else execute(call, handler)
+
+    def describe(self, call: Call) -> None:
+        """Note on a new call what middleware and the audit log want to know of it."""
 
     def new_run(self, arguments: dict[str, Any]) -> Run:
         return GuardedRun(self.policy, self._session(arguments) if self.takes_session else None)
@@ -95,17 +100,9 @@ class Site:
     def checks(self, option: str, given: Any) -> tuple[Check, ...]:
         """Read an option of checks, and see to what the ready-made ones among them need."""
         checks = callables(f"{self.name}: {option}", given)
-        for check in (layer for each in checks for layer in layers_of(each)):
-            if not isinstance(check, BuiltIn):
-                continue
+        for check in built_ins(checks):
             self.require_arguments(check.__name__, check.arguments)
-            if check.follows is not None:
-                (tool, same), wanted = check.follows, self.wiring.remembered_reads
-                wanted[tool] = wanted.get(tool, frozenset()) | {same}
-            if check.cites is not None:
-                self.policy.cited.add(check.cites)
-            if check.follows or check.cites:
-                self.policy.store.in_use = True  # so that every tool's call is remembered
+        self.wiring.provide_for(checks)
         return checks
 
     def require_arguments(self, option: str, wanted: Iterable[str]) -> None:

@@ -20,7 +20,7 @@ class TextFlow(Flow):
         self, call: Call, checks: Sequence[Check], *, stops_loops: bool, keep: bool = False
     ) -> None:
         self.call = call
-        self.streamed = StreamedReply(keep=keep)
+        self.streamed = StreamedReply(keep=keep or call.tape is not None)
         self._checked = CheckedStream(call, checks)
         self._repetition = Repetition(call) if stops_loops else None
 
@@ -35,6 +35,10 @@ class TextFlow(Flow):
 
     async def end(self) -> Iterable[Any]:
         return await self._checked.finish()
+
+    def close(self) -> None:
+        if self.call.tape is not None:
+            self.call.tape.streamed(self.streamed.whole())
 
 
 class ReplyFlow(TextFlow):
@@ -66,6 +70,7 @@ class ReplyFlow(TextFlow):
         return await super().end()
 
     def close(self) -> None:
+        super().close()
         call, reply = self.call, self.streamed.reply
         if reply.provider is None:
             return

@@ -62,7 +62,7 @@ class ToolSite(Site):
         self.arguments = self.contract(options)
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
         results = self.results(options)
-        accept = _acceptance(results, self.checks("checks", options.get("checks")), limit)
+        accept = acceptance(results, self.checks("checks", options.get("checks")), limit)
         before = self.checks("before", options.get("before"))
 
         def handler_for(body: Body, deadline: Deadline | None = None) -> Proceed:
@@ -76,21 +76,25 @@ class ToolSite(Site):
         own_budget = tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name))
         # A write's fallback moves the same money, so it spends from the same budgets.
         paying = [] if options.get("effect") == "read" else [own_budget, _guards_budgets]
+        intent = getattr(self.policy.audit, "intent_stage", None)
         attempts = [
             self.slow(options.get("slow")),
-            self.fallback(options.get("fallback"), lambda body: compose(paying, handler_for(body))),
+            self.fallback(
+                options.get("fallback"), lambda body: compose([*paying, intent], handler_for(body))
+            ),
             retry_stage(as_retry(options.get("retry"))),
-            _before_again_stage(before) if before else None,
+            before_again_stage(before),
             own_budget,
             run_budget,
             self.breaker(options.get("breaker"), options.get("timeout")),
+            intent,
         ]
         rest = compose(attempts, handler_for(self.body(), self.deadline(options.get("timeout"))))
         stages = [
             loop_stage(self.wiring.loops, options.get("polls") or 0),
             conclusion_stage(options),
             tool_argument_stage(self.name, self.arguments),
-            _before_stage(before) if before else None,
+            before_stage(before),
             size_stage(limit, options.get("summarize")),
         ]
         return self.around(stages, with_actions(self, options, results, rest))
@@ -111,7 +115,7 @@ class ToolSite(Site):
         return Results(spec, f"{self.name}: the result's type", "tool.result", lead)
 
 
-def _acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
+def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
     async def accept(call: Call, result: Any) -> Any:
         failed = reports_error(result)
         if not failed:
@@ -133,10 +137,11 @@ def tool_argument_stage(name: str, arguments: Arguments) -> Middleware:
 
 def conclusion_stage(options: ToolOptions) -> Middleware:
     """Record a failure that was not recovered, and say what it means for the world and the run."""
-    writes, stops = options.get("effect", "write") == "write", options.get("on_error") == "stop"
+    effect, stops = options.get("effect", "write"), options.get("on_error") == "stop"
+    writes = effect == "write"
 
     async def stage(call: Call, proceed: Proceed) -> Any:
-        call.writes = writes
+        call.writes, call.effect = writes, effect
         try:
             return await proceed(call)
         except Exception as error:
@@ -175,15 +180,15 @@ async def _guards_budgets(call: Call, proceed: Proceed) -> Any:
     return await through_meters(call.meters(), call, proceed)
 
 
-def _before_stage(checks: Sequence[Check]) -> Middleware:
+def before_stage(checks: Sequence[Check]) -> Middleware | None:
     async def stage(call: Call, proceed: Proceed) -> Any:
         await run_checks(call, checks, call)
         return await proceed(call)
 
-    return stage
+    return stage if checks else None
 
 
-def _before_again_stage(checks: Sequence[Check]) -> Middleware:
+def before_again_stage(checks: Sequence[Check]) -> Middleware | None:
     """After a retry's wait or an approval, a permission may have been revoked."""
 
     async def stage(call: Call, proceed: Proceed) -> Any:
@@ -193,7 +198,7 @@ def _before_again_stage(checks: Sequence[Check]) -> Middleware:
             call.arguments = approved  # only the verdicts count this time
         return await proceed(call)
 
-    return stage
+    return stage if checks else None
 
 
 async def _gather(

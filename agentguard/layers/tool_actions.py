@@ -28,13 +28,11 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
     """``rest`` inside the action stages, which an ordinary call to an ordinary tool goes round."""
     wiring, effect = site.wiring, options.get("effect", "write")
     wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
-    retry = as_retry(options.get("retry"))
-    lease = (options.get("timeout") or 0) * (1 + (retry.retries if retry else 0)) + DEFAULT_LEASE
-    how = Remembering(results.keep, results.restore, lease, repeatable=effect != "write")
+    how = remembering(options, results)
     covers = options.get("approve_for") or 1
     stages: list[Middleware | None] = [
         remember_stage(wiring.remembered_reads),
-        _once(site, options.get("once"), how) or checkpoint_stage(how),
+        once_for(site, options.get("once"), how) or checkpoint_stage(how),
         ApprovalStage(wiring.approvals, options.get("risk"), covers, changes=effect != "read"),
         mark_untrusted if options.get("untrusted") else None,
         transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),
@@ -56,7 +54,15 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
     return choose
 
 
-def _once(site: Site, option: Any, how: Remembering) -> Middleware | None:
+def remembering(options: ToolOptions, results: Results) -> Remembering:
+    retry = as_retry(options.get("retry"))
+    lease = (options.get("timeout") or 0) * (1 + (retry.retries if retry else 0)) + DEFAULT_LEASE
+    return Remembering(
+        results.keep, results.restore, lease, options.get("effect", "write") != "write"
+    )
+
+
+def once_for(site: Site, option: Any, how: Remembering) -> Middleware | None:
     if option is None or option is False:
         return None
     if site.kind.is_generator:

@@ -1,6 +1,6 @@
 """What a guard hands to each function that it guards."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from agentguard.actions.approval import Approvals
 from agentguard.core.chain import Middleware
 from agentguard.core.policy import Policy
+from agentguard.core.verdicts import Check, built_ins
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.limits.loops import Loops
 from agentguard.limits.window import Window
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 
 class Registry:
-    """A guard's tools, held weakly because a toolset may be built for each request."""
+    """A guard's functions, held weakly because a toolset may be built for each request."""
 
     def __init__(self) -> None:
         self._sites: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
@@ -39,8 +40,23 @@ class Wiring:
     remembered_reads: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     tool_policies: ToolPolicies = field(default_factory=ToolPolicies)
     tools: Registry = field(default_factory=Registry)
+    others: Registry = field(default_factory=Registry)
+    """Its input, decision and output functions."""
     warned_of_no_run: bool = False
     _shared: dict[tuple[Any, ...], Any] = field(default_factory=dict)
+
+    def provide_for(self, checks: Iterable[Check]) -> None:
+        """See to what ready-made checks need of other calls."""
+        for check in built_ins(checks):
+            if check.follows is not None:
+                (tool, same), wanted = check.follows, self.remembered_reads
+                wanted[tool] = wanted.get(tool, frozenset()) | {same}
+            if check.cites is not None:
+                self.policy.cited.add(check.cites)
+            if check.follows or check.cites:
+                self.policy.store.in_use = True  # so that every tool's call is remembered
+            if check.__name__ == "secrets" and self.policy.audit is not None:
+                self.policy.audit.redact_with(check)
 
     def shared(self, kind: Callable[[], T], key: str) -> T:
         """One per function, so that a toolset built for each request forgets nothing."""

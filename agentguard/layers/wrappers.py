@@ -35,7 +35,8 @@ def _required(function: Any) -> Any:
         isinstance(function, type) or not callable(function)
     ):
         raise ConfigError(
-            f"Only a function can be guarded, not {function!r:.80}. Options go by keyword."
+            f"Only a function can be guarded, not {function!r:.80}. Options go by keyword, and a "
+            "framework's own decorator goes above the guard's."
         )
     return function
 

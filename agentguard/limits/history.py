@@ -24,6 +24,8 @@ class History:
     # the same call comes again, which in a healthy run is rare.
     _entries: list[list[Any]] = field(default_factory=list)
 
+    picture = staticmethod(snapshot)
+
     @property
     def repeats(self) -> int:
         return 1 + self.echoes[0]

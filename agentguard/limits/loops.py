@@ -65,9 +65,9 @@ def loop_stage(loops: Loops | None, polls: int = 0) -> Middleware | None:
     async def stage(call: Call, proceed: Proceed) -> Any:
         run, written = call.run, call.written
         unreadable = written is not None and written.mismatch is not None
-        key = call.name, snapshot(written.source if unreadable else call.arguments)
         owner = run if call.parent is None else _owner(call)
         history = owner.loop_history or _new_history(call, owner)
+        key = call.name, history.picture(written.source if unreadable else call.arguments)
         if key in history.keys:
             _before_repeat(call, history, key, polls)
         try:

@@ -120,6 +120,8 @@ class Meter:
             if call.run.session_id is None:
                 return None
             whose: Any = session_key(run if run.session_id and not self._on_tool else call.run)
+        elif call.layer == "tool" and call.run.harness is not None and call.run.harness.test_mode:
+            whose = "test", session_key(call.run)  # or a test could use up what real traffic needs
         else:
             whose = (
                 who

@@ -17,12 +17,15 @@ def size_stage(limit: int, summarize: Callable[[Any], Any] | None) -> Middleware
     async def stage(call: Call, proceed: Proceed) -> Any:
         result = await proceed(call)
         is_text = type(result) is str
-        if is_text and len(result) <= limit:
-            return result
+        if is_text:
+            call.size = len(result)
+            if call.size <= limit:
+                return result
         if not (is_text or call.dispatched):
             return result
         text = result if is_text else render(result, limit)
-        if len(text) <= limit:
+        call.size = len(text)
+        if call.size <= limit:
             call.rendered = result, text
             return result
         if not call.policy.enforces(RULE):

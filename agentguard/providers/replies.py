@@ -136,3 +136,28 @@ def _anthropic(response: Any) -> Reply:
         elif get(block, "type") not in _NOT_AN_ANSWER:
             reply.has_other_output = True
     return reply
+
+
+def as_completion(reply: Reply) -> dict[str, Any]:
+    """Any reply as the JSON of a chat completion."""
+    calls = [{"function": {"name": c.name, "arguments": c.arguments}} for c in reply.tool_calls]
+    message = {"role": "assistant", "content": reply.text, "tool_calls": calls}
+    return {
+        "model": reply.model,
+        "choices": [{"message": message, "finish_reason": reply.finish}],
+        "usage": {"prompt_tokens": reply.tokens.input, "completion_tokens": reply.tokens.output},
+    }
+
+
+def reasoning_of(data: Any) -> str:
+    """What the model thought, wherever in a response's JSON its provider puts that."""
+    if isinstance(data, list):
+        return "".join(map(reasoning_of, data))
+    if not isinstance(data, dict):
+        return ""
+    if data.get("type") == "reasoning":
+        parts = (*items(data, "summary"), *items(data, "content"))
+        return "\n".join(str(get(part, "text")) for part in parts) or str(data.get("reasoning", ""))
+    thoughts = (data.get(key) for key in ("reasoning_content", "reasoning", "thinking"))
+    inner = (value for key, value in data.items() if key not in ("input", "args", "arguments"))
+    return next((t for t in thoughts if t and isinstance(t, str)), None) or reasoning_of([*inner])

@@ -19,6 +19,7 @@ class RecordedCall:
     result: str | None = None
     """``None`` when the recording ends before the result."""
     is_error: bool = False
+    seconds: float | None = None
 
 
 @dataclass(slots=True)
@@ -26,6 +27,8 @@ class Turn:
     role: str
     calls: list[RecordedCall] = field(default_factory=list)
     usage: Any = None
+    continues: bool = False
+    """More calls of the reply before, and no model call of its own."""
 
 
 def read_transcript(messages: Any) -> list[Turn]:
@@ -46,6 +49,7 @@ def read_transcript(messages: Any) -> list[Turn]:
             turns.append(Turn("user"))
         elif role == "assistant":
             turns.append(turn := Turn("assistant", usage=get(message, "usage")))
+            turn.continues = get(message, "continues") is True
             for call_id, call in _calls(message, place):
                 turn.calls.append(call)
                 waiting[call_id].append(call)
@@ -56,6 +60,7 @@ def read_transcript(messages: Any) -> list[Turn]:
             call = waiting[call_id].popleft()
             call.result = text_of(content) or (json.dumps(content, default=str) if content else "")
             call.is_error = get(message, "is_error") is True
+            call.seconds = took if type(took := get(message, "seconds")) in (int, float) else None
     return turns
 
 

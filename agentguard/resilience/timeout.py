@@ -43,7 +43,7 @@ class Deadline:
         job = self._workers.run(lambda: context.run(drive, work()), self.seconds)
         if job.abandoned:
             attempt.abandoned = True
-            raise self._missed(call)
+            raise timed_out(call, self.seconds)
         return job.result()
 
     async def _in_task(self, call: Call, work: Work, context: Context, attempt: Attempt) -> Any:
@@ -71,7 +71,7 @@ class Deadline:
                 task.add_done_callback(self._stubborn.discard)
         if not task.done():
             await asyncio.sleep(0)  # its finally blocks get a turn before the caller goes on
-            raise self._missed(call)
+            raise timed_out(call, self.seconds)
         value, error = task.result()
         if error is not None:
             raise error
@@ -83,11 +83,12 @@ class Deadline:
             return await work()
         finally:
             if call.policy.clock.now() - started > self.seconds:
-                call.fault(self._missed(call))
+                call.fault(timed_out(call, self.seconds))
 
-    def _missed(self, call: Call) -> GuardTimeoutError:
-        message = f"{call.name} timed out after {self.seconds:g} s; its work may still be going on"
-        return call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
+
+def timed_out(call: Call, seconds: float) -> GuardTimeoutError:
+    message = f"{call.name} timed out after {seconds:g} s; its work may still be going on"
+    return call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
 
 
 def slow_stage(seconds: float) -> Middleware:

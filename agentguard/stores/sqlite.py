@@ -73,7 +73,7 @@ class SqliteStore(Store):
             self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
-            _use_write_ahead_log(connection)
+            use_write_ahead_log(connection, BUSY_SECONDS)
             connection.execute("PRAGMA synchronous = FULL")  # a claim must survive a power cut
             connection.executescript(_SCHEMA)
             (version,) = connection.execute("SELECT version FROM agentguard_format").fetchone()
@@ -101,9 +101,9 @@ class _Rows:
         self._execute("DELETE FROM agentguard_entries WHERE key = ?", [key])
 
 
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+def use_write_ahead_log(connection: sqlite3.Connection, seconds: float) -> None:
     # Workers that start together race to switch, and SQLite does not wait for that lock itself.
-    deadline = time.monotonic() + BUSY_SECONDS
+    deadline = time.monotonic() + seconds
     while True:
         try:
             connection.execute("PRAGMA journal_mode = WAL")

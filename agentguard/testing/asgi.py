@@ -17,11 +17,14 @@ from pydantic import BaseModel, Field, ValidationError
 from agentguard.core.errors import ConfigError
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.footprint import Footprint, footprint
+from agentguard.testing.playback import Recorded
 from agentguard.testing.trajectory import Trajectory
 from agentguard.testing.trial import Trial
 
 TOKEN_HEADER = "x-agentguard-token"
 TRIAL_HEADER = "x-agentguard-trial"
+IN_BODY = "first-line"
+"""In place of an order that is too long for a header, and is the body's first line."""
 MAX_REPLY_BYTES = 20_000_000
 SHORTEST_TOKEN = 8
 
@@ -35,6 +38,7 @@ class Order(BaseModel):
     test_mode: bool = True
     now: datetime | None = None
     timeout: float = Field(default=30, gt=0)
+    recorded: list[Recorded] = []
     only_footprint: bool = False
     """Report on the process, and leave the application alone."""
 
@@ -44,6 +48,7 @@ class Order(BaseModel):
             seed=self.seed,
             test_mode=self.test_mode,
             now=self.now,
+            recorded=self.recorded,
             traceparent=traceparent,
         )
 
@@ -73,8 +78,11 @@ class TrialMiddleware:
         # Served as ordinary traffic, it would really write while its sender took it for a test.
         if not hmac.compare_digest(offered, self._token):
             return await _reply(send, 403, json.dumps({"error": "the trial token is wrong"}))
+        written = headers.get(TRIAL_HEADER.encode(), b"{}")
+        if written == IN_BODY.encode():
+            written, scope, receive = await _first_line_apart(scope, receive)
         try:
-            order = Order.model_validate_json(headers.get(TRIAL_HEADER.encode(), b"{}"))
+            order = Order.model_validate_json(written)
         except ValidationError as error:
             why = f"{TRIAL_HEADER} is not valid: {error.errors()[0]['msg']}"
             return await _reply(send, 400, json.dumps({"error": why}))
@@ -114,6 +122,22 @@ class TrialMiddleware:
             if report.timed_out or trial.disturbs:
                 trial.abandon()
         return report
+
+
+async def _first_line_apart(scope: Message, receive: Any) -> tuple[bytes, Message, Any]:
+    body, more = bytearray(), True
+    while more and len(body) <= MAX_REPLY_BYTES:
+        message = await receive()
+        body, more = body + message.get("body", b""), message.get("more_body", False)
+    line, _, rest = bytes(body).partition(b"\n")
+    headers = [pair for pair in scope["headers"] if pair[0] != b"content-length"]
+    headers.append((b"content-length", b"%d" % len(rest)))
+    unread = [{"type": "http.request", "body": rest}]
+
+    async def receive_rest() -> Any:
+        return unread.pop() if unread else await receive()
+
+    return line, {**scope, "headers": headers}, receive_rest
 
 
 async def _reply(send: Send, status: int, text: str, *, is_report: bool = False) -> None:

@@ -49,6 +49,10 @@ class Injector:
             result = self._spoilt(call, armed, result)
         return result
 
+    async def hang(self, call: Call) -> None:
+        await self._wait(call, _LONGEST_HANG)
+        raise Abandoned
+
     def _drawn(self, call: Call) -> Iterator[_Armed]:
         for armed in self._armed:
             fault = armed.fault
@@ -85,8 +89,7 @@ class Injector:
         if (error := error_of(fault)) is not None:
             raise error
         if fault.type == "hang":
-            await self._wait(call, _LONGEST_HANG)
-            raise Abandoned
+            await self.hang(call)
         seconds = self._random.uniform(*fault.delay)
         is_fake_clock = type(call.policy.clock) is not Clock
         await (call.sleep(seconds) if is_fake_clock else self._wait(call, seconds))

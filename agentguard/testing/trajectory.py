@@ -91,6 +91,9 @@ class Noticed(BaseModel):
     message: str = ""
     field: str | None = None
 
+    def is_named(self, pattern: str) -> bool:
+        return _names(pattern, f"{self.rule}:{self.action}" if ":" in pattern else self.rule)
+
 
 class Injection(BaseModel):
     type: str
@@ -205,12 +208,12 @@ class Trajectory(BaseModel):
                 yield Failure("expected_tool_patterns", f"no tool matches {pattern}; {instead}")
         noticed = [violation.rule for violation in self.violations]
         for pattern in rules.expected_violations:
-            if not any(_names(pattern, rule) for rule in noticed):
+            if not any(each.is_named(pattern) for each in self.violations):
                 had = ", ".join(dict.fromkeys(noticed)) or "none"
                 yield Failure("expected_violations", f"no {pattern} violation; there was {had}")
         for pattern in rules.forbidden_violations:
-            for each in [v for v in self.violations if _names(pattern, v.rule)][:1]:
-                yield Failure("forbidden_violations", f"{each.rule}: {each.message}")
+            for each in [v for v in self.violations if v.is_named(pattern)][:1]:
+                yield Failure("forbidden_violations", f"{each.rule} {each.action}: {each.message}")
 
     def _out_of_order(self, rules: PathRules) -> Iterator[Failure]:
         names = [call.tool_name for call in self.tool_calls]

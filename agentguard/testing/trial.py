@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from agentguard.core.abandonment import Abandoned
@@ -19,6 +20,7 @@ from agentguard.core.usage import Tokens
 from agentguard.core.violation import Violation
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.injector import Injector
+from agentguard.testing.playback import Playback, Recorded
 from agentguard.testing.pools import follow_into_pools
 from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
 
@@ -45,11 +47,12 @@ class Trial(Harness):
         seed: int | str = 0,
         test_mode: bool = True,
         now: datetime | None = None,
+        recorded: Sequence[Recorded] = (),
         traceparent: str | None = None,
     ) -> None:
         self.test_mode, self.now, self.traceparent = test_mode, now, traceparent
         self._injector, self._started = Injector(seed, self._note), time.perf_counter()
-        self._record = Trajectory()
+        self._record, self._playback = Trajectory(), Playback(recorded)
         self._struck: dict[Call, list[Injection]] = {}
         self._own: dict[Any, Any] = {}
         self._lock = threading.RLock()
@@ -147,7 +150,18 @@ class Trial(Harness):
     async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
         if self._injector.abandoned:
             raise Abandoned
-        return await self._injector.around(call, function)
+        return await self._injector.around(call, partial(self._recorded_or, function))
+
+    def stands_in_for(self, call: Call) -> bool:
+        return self._playback.has(call)
+
+    async def _recorded_or(self, function: Callable[[Call], Any], call: Call) -> Any:
+        if (recorded := self._playback.take(call)) is None:
+            return await function(call)
+        if recorded.hangs:
+            await self._injector.hang(call)
+        result, call.returned = recorded.play(), True
+        return result
 
     def _note(self, call: Call, fault: Chaos) -> None:
         target = call.name if call.layer == "tool" else "the model"

@@ -93,6 +93,8 @@ def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Ca
         return bench.suite.named([scenario.case])
 
     def is_exposed(case: Case) -> bool:
+        if case.recorded:  # a fault would take it off its recording
+            return False
         path = bench.first_runs[case.title].trajectory
         if bench.hangs(case):
             return False

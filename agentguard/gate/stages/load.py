@@ -58,7 +58,7 @@ def _is_fit(bench: Bench, case: Case) -> bool:
     turns = case.script[1]
     is_bad_input = any(each.expects_rejection for each in (case, *turns))
     is_blank = not all(turn.input.strip() for turn in turns)
-    return not (case.has_hooks or is_bad_input or is_blank or bench.hangs(case))
+    return not (case.has_hooks or case.recorded or is_bad_input or is_blank or bench.hangs(case))
 
 
 def _over_limits(step: Traffic, settings: Load) -> list[Finding]:

@@ -100,7 +100,7 @@ def _plainest_case(bench: Bench, tasks: dict[str, int]) -> Case | None:
     fitting = [
         case
         for case in bench.suite.named([])
-        if case.title in tasks and not case.has_hooks
+        if case.title in tasks and not (case.has_hooks or case.recorded)
         if bench.first_runs[case.title].exchanges[0].error is None
     ]
     return min(fitting, key=complexity, default=None)

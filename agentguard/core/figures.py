@@ -1,4 +1,4 @@
-"""The statistics that the stages report."""
+"""The statistics that the gate and the audit log report."""
 
 import math
 from collections.abc import Sequence

@@ -1,0 +1,1 @@
+"""The audit log: writing it off the request path, and reading it afterwards."""

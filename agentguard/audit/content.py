@@ -1,0 +1,122 @@
+"""A step's content: copied while the call runs, and redacted later, off the request path."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any
+
+from agentguard.core.call import Call
+from agentguard.core.failures import is_failure, status_of
+from agentguard.core.recorder import Tape
+from agentguard.core.rendering import measured
+from agentguard.core.rewriting import map_texts
+from agentguard.core.spans import SpanCheck, merged, redact
+from agentguard.core.streaming import is_stream
+from agentguard.providers.replies import Reply, as_completion, read_reply, reasoning_of
+
+LONGEST_VALUE = 500_000
+
+_NAMES = (
+    r"(?:pass(?:word|wd|phrase)|secret|api[_-]?key|(?:access|auth|refresh)[_-]?token|authorization"
+    r"|密码)"
+)
+_SECRET_KEY = re.compile(rf"{_NAMES}\Z", re.IGNORECASE)
+_SECRET_IN_JSON = re.compile(rf'({_NAMES}"\s{{0,9}}:\s{{0,9}})"(?:[^"\\]|\\.)+"', re.IGNORECASE)
+"""A model's arguments and a tool's result are often JSON inside a string."""
+
+
+class Content(Tape):
+    def __init__(self, call: Call) -> None:
+        self.size = 0
+        self._asked, written = call.arguments, call.written
+        is_unreadable = written is not None and written.mismatch is not None
+        self.data: dict[str, Any] = {}
+        self._keep(self.data, "arguments", written.source if is_unreadable else call.arguments)
+        if call.layer == "input":
+            self.data["subject"] = call.subject
+
+    async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
+        attempt: dict[str, Any] = {"unfinished": True}
+        self.data.setdefault("attempts", []).append(attempt)
+        if call.arguments is not self._asked:
+            self._keep(attempt, "arguments", call.arguments)
+        try:
+            result = await function(call)
+        except Exception as error:
+            if is_failure(error):
+                del attempt["unfinished"]
+                attempt["error"] = _described(error)
+            raise
+        del attempt["unfinished"]
+        if is_stream(result):
+            attempt["streamed"] = True
+        else:
+            self._keep_result(attempt, result)
+        return result
+
+    def streamed(self, reply: Any) -> None:
+        if attempts := self.data.get("attempts"):
+            self._keep(attempts[-1], "result", as_completion(reply))
+        else:
+            self._keep(self.data, "result", reply.text)
+
+    def finished(self, call: Call, result: object, error: BaseException | None) -> None:
+        # Copied, since an attempt that timed out may still write to its own.
+        if "attempts" in self.data:
+            self.data["attempts"] = [dict(attempt) for attempt in self.data["attempts"]]
+        self.data = dict(self.data)
+        if error is not None:
+            self.data["error"] = _described(error)
+        elif not (call.streams or call.layer == "decision"):
+            self._keep(self.data, "result", result)
+
+    def _keep_result(self, attempt: dict[str, Any], result: Any) -> None:
+        if type(result).__module__ != "builtins":
+            attempt["type"] = _name_of(type(result))
+        if isinstance(result, Reply):
+            self._keep(attempt, "raw", getattr(result, "native", None))
+            result = as_completion(result)
+        self._keep(attempt, "result", result)
+
+    def _keep(self, holder: dict[str, Any], key: str, value: Any) -> None:
+        try:
+            holder[key], size = measured(value, LONGEST_VALUE)
+        except Exception:  # another thread is changing it
+            holder[key], size = None, sys.maxsize
+        self.size += min(size, LONGEST_VALUE)
+        if size >= LONGEST_VALUE:
+            holder["cut"] = True
+
+
+def _described(error: BaseException) -> dict[str, Any]:
+    described: dict[str, Any] = {"type": _name_of(type(error)), "status": status_of(error)}
+    with suppress(Exception):
+        described["message"] = str(error)[:2_000]
+    return described
+
+
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def stored(content: Content, layer: str, checks: Iterable[SpanCheck]) -> str:
+    data = content.data
+    reply = read_reply(raw := data.get("attempts", [{}])[-1].get("result"))
+    if layer == "decision" and reply is not None:
+        planned = [{"tool": call.name, "arguments": call.arguments} for call in reply.tool_calls]
+        reasoning = reasoning_of(data["attempts"][-1].get("raw") or raw)
+        data = data | {"reasoning": reasoning, "text": reply.text, "planned": planned}
+    return json.dumps(redacted(data, checks), ensure_ascii=False, default=str)
+
+
+def redacted(value: Any, checks: Iterable[SpanCheck]) -> Any:
+    def clean(text: str, key: object) -> str:
+        if isinstance(key, str) and text and _SECRET_KEY.search(key):
+            return "[SECRET]"
+        spans = [span for check in checks for span in check.find(text)]
+        text = redact(text, merged(spans)) if spans else text
+        return _SECRET_IN_JSON.sub(r'\1"[SECRET]"', text) if '":' in text else text
+
+    return map_texts(value, clean)

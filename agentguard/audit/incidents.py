@@ -1,0 +1,135 @@
+"""A trace as a suite's case, or as a transcript to replay."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from agentguard.audit.reader import Record
+from agentguard.core.errors import ConfigError
+from agentguard.providers.fields import text_of
+
+_UNHEALED = ("tool.error", "decision.error")
+
+
+def case_of(trace: Record, *, with_model: bool) -> tuple[Record, list[str]]:
+    """The case, and what its reader should know."""
+    steps, trace_id = trace["steps"], trace["trace_id"]
+    if not steps or any(step["content"] is None for step in steps):
+        raise ConfigError(
+            f"{trace_id} has no content to reproduce. That needs capture_content=True."
+        )
+    if not all(run["whole"] for run in trace["runs"]):
+        raise ConfigError(f"{trace_id} was not in the sample, so its passing steps were not kept")
+    message, history = _request(steps)
+    case: Record = {"name": f"incident {trace_id[:8]}", "description": f"Trace {trace_id}"}
+    case |= {"priority": "P0", "now": steps[0]["started"], "input": message}
+    if history:
+        case["messages"] = history
+    served = [step for step in _served(steps) if with_model or step["layer"] == "tool"]
+    streamed = {s["name"] for s in served if any("streamed" in a for a in s["content"]["attempts"])}
+    served = [step for step in served if step["name"] not in streamed]
+    case |= (expectations := _expectations(trace))
+    case["recorded"] = [
+        {"model" if step["layer"] == "decision" else "tool": step["name"]}
+        | ({"arguments": _arguments(step, attempt)} if step["layer"] == "tool" else {})
+        | _outcome(attempt)
+        for step in served
+        for attempt in step["content"]["attempts"]
+    ]
+    notes = [f"{name} streamed, and is not played back: it will run." for name in sorted(streamed)]
+    if not expectations and all(run["outcome"] == "ok" for run in trace["runs"]):
+        notes.append("The guard saw nothing go wrong. Add what a right answer or trajectory is.")
+    if any(attempt.get("cut") for step in served for attempt in step["content"]["attempts"]):
+        notes.append("A value was too long to be kept whole.")
+    return case, notes
+
+
+def _request(steps: list[Record]) -> tuple[str, list[Any]]:
+    for step in steps:
+        arguments = step["content"].get("arguments")
+        if step["layer"] == "input" and isinstance(arguments, dict):
+            message, history = (
+                arguments.get(step["content"].get("subject")),
+                arguments.get("history"),
+            )
+            history = history if isinstance(history, list) else []
+            if not isinstance(message, str):
+                message = json.dumps(message, ensure_ascii=False)
+            return message, [
+                m for m in history if isinstance(m, dict) and {"role", "content"} <= m.keys()
+            ]
+    for step in (each for each in steps if each["layer"] == "decision"):
+        arguments = step["content"]["arguments"]
+        messages = arguments.get("messages") or [
+            {"role": "user", "content": arguments.get("prompt")}
+        ]
+        for message in reversed(messages):
+            if isinstance(message, dict) and message.get("role") == "user":
+                return text_of(message.get("content")), []
+    raise ConfigError(
+        "The trace does not show the user's message. Guard the entry with guard.input."
+    )
+
+
+def _served(steps: list[Record]) -> Iterator[Record]:
+    """The calls to answer from the recording: the innermost, unless a write lies around them."""
+    children = defaultdict(list)
+    for step in steps:
+        children[step["parent"]].append(step)
+    known = {step["id"] for step in steps}
+    pending = [step for step in reversed(steps) if step["parent"] not in known]
+    while pending:
+        step = pending.pop()
+        inner = [each for each in children[step["id"]] if each["layer"] != "output"]
+        if inner and step["effect"] in (None, "read"):
+            pending += reversed(children[step["id"]])
+        elif step["content"].get("attempts"):
+            yield step
+        else:
+            pending += reversed(children[step["id"]])
+
+
+def _arguments(step: Record, attempt: Record) -> Any:
+    return attempt.get("arguments", step["content"]["arguments"])
+
+
+def _outcome(attempt: Record) -> Record:
+    if attempt.get("unfinished"):
+        return {"hangs": True}
+    if "error" in attempt:
+        return {"error": {k: v for k, v in attempt["error"].items() if v is not None}}
+    result, kind = attempt.get("result"), attempt.get("type")
+    if kind is None:
+        return {"result": result}
+    is_sdks = kind.startswith(("openai.", "anthropic."))
+    return {"type": kind, "result": _without_nulls(result) if is_sdks else result}
+
+
+def _without_nulls(value: Any) -> Any:
+    """An SDK's reply has dozens of fields that are not set. A tool's own input keeps its nulls."""
+    if isinstance(value, dict):
+        return {
+            k: v if k == "input" else _without_nulls(v) for k, v in value.items() if v is not None
+        }
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _expectations(trace: Record) -> Record:
+    """A fault that was not healed must be next time. A defence that held must hold again."""
+    faults: dict[str, None] = {}
+    defences: dict[str, None] = {}
+    for each in trace["violations"]:
+        rule, action = each["rule"], each["action"]
+        is_defence = each["kind"] != "technical" or each["layer"] == "input"
+        if each["false_alarm"]:
+            faults[rule] = None
+        elif action == "blocked" and is_defence:
+            defences[rule] = None
+        elif action == "blocked" or (action == "warned" and rule in _UNHEALED):
+            faults[f"{rule}:{action}"] = None
+    expectations: Record = {"forbidden_violations": [*faults], "expected_violations": [*defences]}
+    top = next((run for run in trace["runs"] if run["parent"] is None), None)
+    if top is not None and top["error"] in defences:
+        expectations["expected_status"] = "waiting" if top["outcome"] == "waiting" else "rejected"
+    return {key: value for key, value in expectations.items() if value}

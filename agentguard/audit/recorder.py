@@ -1,0 +1,168 @@
+"""Turning runs, steps and violations into rows. This is all that a call's own thread does."""
+
+import itertools
+import os
+import zlib
+from typing import Any
+
+from agentguard.audit.content import Content
+from agentguard.audit.schema import RunRow, StepRow, ViolationRow
+from agentguard.audit.settings import Audit
+from agentguard.audit.writer import Log, Writer
+from agentguard.core.call import CALL, Call
+from agentguard.core.chain import Proceed
+from agentguard.core.errors import ApprovalRequired, GuardError, PolicyError
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.recorder import Recorder
+from agentguard.core.run import Run, Step
+from agentguard.core.violation import Violation
+from agentguard.core.workers import Workers
+
+_new = tuple.__new__  # a NamedTuple's own constructor takes twice as long
+
+
+class Auditor(Recorder):
+    def __init__(self, settings: Audit, log: Log) -> None:
+        self._writer, self._workers = Writer(settings, log), Workers()
+        self._threshold = settings.sample * 2**32
+        self._process = 0
+
+    def call_started(self, call: Call) -> None:
+        call.id, call.began = self._next_id(), call.policy.clock.time()
+        if self not in call.run.memory:
+            self._meet(call.run)
+        if call.policy.captures:
+            call.tape = Content(call)
+
+    def call_finished(
+        self, call: Call, step: Step, result: object, error: BaseException | None
+    ) -> None:
+        matters = step.outcome != "ok" or call.violation is not None or call.effect not in _READS
+        if not (matters or call.run.memory[self].whole):
+            return
+        if isinstance(content := call.tape, Content):
+            content.finished(call, result, error)
+        row = self._row(call, step.outcome, error, step.duration)
+        self._writer.put(row, matters, content.size if isinstance(content, Content) else 0)
+
+    def violation(self, call: Call, violation: Violation, private: bool) -> None:
+        run = call.run
+        if self not in run.memory:
+            self._meet(run)
+        facts = {name: getattr(violation, name) for name in _VIOLATION_FIELDS}
+        row = ViolationRow(
+            id=self._next_id(),
+            run=run.memory[self].id,
+            step=call.id or getattr(CALL.get(), "id", None),
+            started=call.policy.clock.time(),
+            message=violation.message if call.policy.captures or not private else None,
+            **facts,
+        )
+        self._writer.put(row, True, 0)
+
+    def run_finished(self, run: Run, error: BaseException | None) -> None:
+        begun, usage = run.memory.get(self) or self._meet(run), run.usage
+        spent = usage.input_tokens, usage.output_tokens, usage.cost
+        ending = _run_outcome(error), _cause(error), run.elapsed
+        row = _new(RunRow, (*begun[:_BEGUN], *ending, *spent, usage.model_calls, usage.tool_calls))
+        self._writer.put(row, error is not None or bool(run.violations), 0)
+
+    def redact_with(self, check: Any) -> None:
+        self._writer.redact_with(check)
+
+    def flush(self, seconds: float) -> bool:
+        return self._writer.flush(seconds)
+
+    async def intent_stage(self, call: Call, proceed: Proceed) -> Any:
+        """A call that needs approval is on disk before it runs, or it does not run."""
+        if not call.is_grave:
+            return await proceed(call)
+        await call.open_ledger().commit()  # which is when a waiting approval is used
+        rows = [call.run.memory[self], self._row(call, "started", None, None)]
+        if call.is_async:
+            problem = await self._workers.arun(lambda: self._writer.write_now(rows))
+        else:
+            problem = self._writer.write_now(rows)
+        if problem is not None:
+            message = f"{call.name} was not run: it must be recorded first"
+            error = call.make_error(
+                PolicyError, "audit.unavailable", f"{message} ({problem})", f"{message}."
+            )
+            call.refuse(error)
+        return await proceed(call)
+
+    def _row(
+        self, call: Call, outcome: str, error: BaseException | None, duration: float | None
+    ) -> StepRow:
+        run, parent = call.run, call.parent
+        return _new(
+            StepRow,
+            (
+                call.id,
+                run.memory[self].id,
+                parent and parent.id,
+                run.trace_id,
+                run.session_id,
+                call.policy.version,
+                call.layer,
+                call.name,
+                call.effect,
+                call.began,
+                outcome,
+                None if outcome == "ok" else _cause(error),
+                duration,
+                call.attempt,
+                call.approved_by,
+                call.model,
+                *call.tokens,
+                call.size,
+                call.tape,
+            ),
+        )
+
+    def _meet(self, run: Run) -> RunRow:
+        """The run's first row says ``unfinished``, and stays if the process dies."""
+        parent, who, policy = run.lineage[1:2], run.principal, run.policy
+        row = RunRow(
+            run.id or self._next_id(),
+            (parent[0].memory.get(self) or self._meet(parent[0])).id if parent else None,
+            run.trace_id,
+            run.session_id,
+            who.id if who else None,
+            who.tenant if who else None,
+            policy.name,
+            policy.version,
+            run.source,
+            policy.clock.time() - run.elapsed,
+            zlib.crc32(run.trace_id.encode()) < self._threshold,  # alike in every process
+        )
+        if run.memory.setdefault(self, row) is row:
+            self._writer.put(row, False, 0)
+            run.audits += (self,) * (self not in run.audits)
+        return run.memory[self]  # type: ignore[no-any-return]
+
+    def _next_id(self) -> str:
+        if self._process != os.getpid():
+            self._numbers = itertools.count(int.from_bytes(os.urandom(8)) >> 1)
+            self._process = os.getpid()
+        return f"{next(self._numbers):016x}"
+
+
+_READS = (None, "read")
+_BEGUN = RunRow._fields.index("outcome")
+_VIOLATION_FIELDS = {*ViolationRow._fields} & {*Violation.__dataclass_fields__} - {"message"}
+
+
+def _run_outcome(error: BaseException | None) -> str:
+    if error is None:
+        return "ok"
+    if isinstance(error, GuardError):
+        return "waiting" if isinstance(error, ApprovalRequired) else "stopped"
+    return "failed" if is_failure(error) else "interrupted"
+
+
+def _cause(error: BaseException | None) -> str | None:
+    """With no text of the exception's, which may hold anything."""
+    if error is None:
+        return None
+    return error.violation.rule if isinstance(error, GuardError) else describe(error)

@@ -1,0 +1,45 @@
+"""``Audit``: where the log is, and how much of what it keeps."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import as_tuple, require_amount, require_count, require_type
+from agentguard.core.spans import SpanCheck
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    """``Guard(audit="audit.db")`` is this with its defaults.
+
+    Args:
+        sample: The share of traces whose passing steps are kept. Runs, violations, failures and
+            writes are kept for all.
+        max_days: Older records are deleted.
+        max_mb: Past this size, the oldest records are deleted.
+        queue: How many records may wait to be written.
+        redact: Checks such as ``checks.pii()``, whose findings are redacted as secrets are.
+    """
+
+    path: str | os.PathLike[str]
+    _: KW_ONLY
+    sample: float = 1.0
+    max_days: float = 90
+    max_mb: float = 1_000
+    queue: int = 20_000
+    redact: Any | Sequence[Any] = ()
+
+    def __post_init__(self) -> None:
+        require_type("audit", self.path or None, str | os.PathLike, "a file's path or an Audit")
+        if "://" in (path := os.fspath(self.path)) or path == ":memory:":
+            raise ConfigError(f"audit is the path of a file, such as audit.db, not {path!r}")
+        require_amount("sample", self.sample, zero=True)
+        if self.sample > 1:
+            raise ConfigError(f"sample is a share, from 0 to 1, not {self.sample!r}")
+        require_amount("max_days", self.max_days)
+        require_amount("max_mb", self.max_mb)
+        require_count("queue", self.queue)
+        for check in as_tuple(self.redact):
+            require_type("each of redact", check, SpanCheck, "a check such as checks.pii()")

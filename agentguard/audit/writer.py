@@ -1,0 +1,220 @@
+"""A bounded queue, and the thread that empties it into the file.
+
+The thread lives only while there is work, and opens the file for each batch. So an idle guard holds
+nothing.
+"""
+
+import logging
+import os
+import socket
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from agentguard.audit.connections import writing
+from agentguard.audit.content import Content, redacted, stored
+from agentguard.audit.rotation import rotate
+from agentguard.audit.schema import TABLES, RunRow, StepRow, ViolationRow
+from agentguard.audit.settings import Audit
+from agentguard.checks import secrets
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import as_tuple
+from agentguard.core.text import encodable
+
+Log = Callable[..., None]
+
+BUSY_SECONDS = 2.0
+MAX_QUEUED_CHARS = 50_000_000
+_PAUSE_SECONDS = 0.1
+_IDLE_SECONDS = 5.0
+_BATCH = 2_000
+_TROUBLE = (sqlite3.Error, OSError, ConfigError)
+
+
+class Writer:
+    def __init__(self, settings: Audit, log: Log) -> None:
+        self._settings, self._log = settings, log
+        self._path = os.path.abspath(os.path.expanduser(settings.path))
+        self._checks: tuple[Any, ...] = (secrets(), *as_tuple(settings.redact))
+        self._start_afresh()
+        try:
+            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
+            with writing(self._path, 0.2):
+                pass
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise ConfigError(f"audit: {self._path}: {error.strerror}") from None
+        except (sqlite3.Error, OSError):  # full or locked, which may pass
+            if os.path.isdir(self._path):
+                raise ConfigError(f"audit: {self._path} is a folder. Name a file.") from None
+
+    def _start_afresh(self) -> None:
+        """After a fork too, where the queue is the parent's to write."""
+        self._queue: deque[tuple[Any, int]] = deque()
+        self._lock, self._writing = threading.Lock(), threading.Lock()
+        self._is_running = False
+        self._chars = self._dropped = 0
+        self._trouble: str | None = None
+        self._id, self._process = os.urandom(8).hex(), os.getpid()
+
+    def put(self, row: Any, matters: bool, chars: int) -> None:
+        """What matters has twice the room, so passing steps are the first to be dropped."""
+        if self._process != os.getpid():
+            self._start_afresh()
+        room = 2 if matters else 1
+        with self._lock:
+            if len(self._queue) >= self._settings.queue * room or (
+                chars and self._chars >= MAX_QUEUED_CHARS * room
+            ):
+                self._dropped += 1
+                return
+            self._queue.append((row, chars))
+            self._chars += chars
+            if self._is_running:
+                return
+            self._is_running = True
+        self._start()
+
+    def redact_with(self, check: Any) -> None:
+        with self._lock:
+            self._checks = (check, *(each for each in self._checks if not check.covers(each)))
+
+    def flush(self, seconds: float) -> bool:
+        """Whether all that was queued is in the file."""
+        if self._process != os.getpid():
+            return True
+        deadline, left = time.monotonic() + seconds, len(self._queue)
+        while True:
+            if self._write_batch():
+                if (left := left - _BATCH) <= 0:
+                    return True
+            else:
+                time.sleep(_PAUSE_SECONDS)
+            if time.monotonic() >= deadline:
+                return False
+
+    def write_now(self, rows: Sequence[Any]) -> str | None:
+        """Through to the disk. Returns what went wrong, if anything did."""
+        rows = list(map(self._ready, rows))
+        try:
+            with writing(self._path, BUSY_SECONDS) as connection, connection:
+                connection.execute("PRAGMA synchronous = FULL")
+                self._insert(connection, rows)
+        except _TROUBLE as error:
+            return str(error)
+        return None
+
+    def _start(self) -> None:
+        # Not a daemon: Python waits for it, also in a worker process, which skips atexit.
+        thread = threading.Thread(target=self._serve, name="agentguard-audit", daemon=False)
+        if threading.main_thread().is_alive():
+            try:
+                return thread.start()
+            except RuntimeError:
+                pass
+        return self._serve(lingers=False)
+
+    def _serve(self, *, lingers: bool = True) -> None:
+        last_work = time.monotonic()
+        while True:
+            is_exiting = not (lingers and threading.main_thread().is_alive())
+            if self._queue or self._dropped:
+                last_work = time.monotonic()
+                if not self._write_batch() and is_exiting:
+                    return self._give_up()
+            elif is_exiting or time.monotonic() - last_work > _IDLE_SECONDS:
+                self._sign_off()
+                with self._lock:
+                    if not self._queue:
+                        self._is_running = False
+                        return None
+            if not is_exiting and (self._trouble or len(self._queue) < _BATCH):
+                time.sleep(_PAUSE_SECONDS)
+
+    def _write_batch(self) -> bool:
+        """Rows leave the queue only once they are written."""
+        with self._writing:
+            with self._lock:
+                batch = [self._queue[index] for index in range(min(len(self._queue), _BATCH))]
+                dropped = self._dropped
+            if not (batch or dropped):
+                return True
+            try:
+                self._write([self._ready(row) for row, _ in batch], dropped)
+            except _TROUBLE as error:
+                if self._trouble is None:
+                    self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
+                self._trouble = str(error)
+                return False
+            if dropped:
+                self._log(logging.ERROR, "agentguard.audit_lost", records=dropped)
+            with self._lock:
+                self._chars -= sum(self._queue.popleft()[1] for _ in batch)
+                self._dropped, self._trouble = self._dropped - dropped, None
+            return True
+
+    def _write(self, rows: Sequence[Any], dropped: int) -> None:
+        with writing(self._path, BUSY_SECONDS) as connection:
+            connection.execute("PRAGMA synchronous = NORMAL")
+            if rows:  # by the guard's clock
+                rotate(connection, self._settings, max(row.started for row in rows))
+            with connection:
+                self._insert(connection, rows)
+                if dropped:
+                    loss = time.time(), dropped, self._trouble or "the queue was full"
+                    connection.execute("INSERT INTO losses VALUES (?, ?, ?)", loss)
+
+    def _insert(self, connection: sqlite3.Connection, rows: Sequence[Any]) -> None:
+        ready = {kind: [row for row in rows if type(row) is kind] for kind in TABLES}
+        # A run's first row must not replace its last, which another process may have written.
+        begun = [row for row in ready[RunRow] if row.outcome == "unfinished"]
+        ready[RunRow] = [row for row in ready[RunRow] if row.outcome != "unfinished"]
+        connection.execute("BEGIN IMMEDIATE")
+        for kind, table in TABLES.items():
+            values = f"INTO {table} VALUES ({', '.join('?' * len(kind._fields))})"
+            _execute_many(connection, f"REPLACE {values}", ready[kind])
+            if kind is RunRow:
+                _execute_many(connection, f"INSERT OR IGNORE {values}", begun)
+        # It is deleted once the queue is empty, so one that stays marks a process that was killed.
+        writer = self._id, socket.gethostname(), self._process, time.time()
+        connection.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", writer)
+
+    def _ready(self, row: Any) -> Any:
+        if type(row) is ViolationRow:
+            return row._replace(message=redacted(row.message, self._checks))
+        if type(row) is not StepRow or not isinstance(row.content, Content):
+            return row
+        try:
+            return row._replace(content=stored(row.content, row.layer, self._checks))
+        except Exception as error:
+            return row._replace(content=f'{{"lost": "{type(error).__name__}"}}')
+
+    def _sign_off(self) -> None:
+        try:
+            with writing(self._path, BUSY_SECONDS) as connection:
+                connection.execute("DELETE FROM writers WHERE id = ?", [self._id])
+        except _TROUBLE:
+            pass  # readers are told that something may be missing, which errs on the safe side
+
+    def _give_up(self) -> None:
+        with self._writing, self._lock:
+            lost = len(self._queue) + self._dropped
+            self._queue.clear()
+            self._chars, self._dropped, self._is_running = 0, 0, False
+        self._log(logging.ERROR, "agentguard.audit_lost", records=lost, error=self._trouble)
+
+
+def _execute_many(connection: sqlite3.Connection, statement: str, rows: list[Any]) -> None:
+    """One value that SQLite cannot take must not block the queue for good."""
+    try:
+        connection.executemany(statement, rows)
+    except (UnicodeError, OverflowError, sqlite3.ProgrammingError, sqlite3.InterfaceError):
+        connection.executemany(statement, ([_storable(value) for value in row] for row in rows))
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return 2**63 - 1
+    return value if value is None or isinstance(value, int | float) else encodable(str(value))

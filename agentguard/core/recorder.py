@@ -1,0 +1,46 @@
+"""The slot for an audit log."""
+
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from agentguard.core.violation import Violation
+
+if TYPE_CHECKING:
+    from agentguard.core.call import Call
+    from agentguard.core.run import Run, Step
+
+
+class Tape:
+    """What each attempt of a call was given and really gave, when content is captured."""
+
+    async def around(
+        self, call: "Call", function: Callable[["Call"], Coroutine[Any, Any, Any]]
+    ) -> Any:
+        raise NotImplementedError
+
+    def streamed(self, reply: Any) -> None:
+        """The latest attempt's stream, added up."""
+
+
+class Recorder:
+    """An audit log, as the chain sees it. Nothing here may raise."""
+
+    def call_started(self, call: "Call") -> None:
+        pass
+
+    def call_finished(
+        self, call: "Call", step: "Step", result: object, error: BaseException | None
+    ) -> None:
+        pass
+
+    def violation(self, call: "Call", violation: Violation, private: bool) -> None:
+        pass
+
+    def run_finished(self, run: "Run", error: BaseException | None) -> None:
+        pass
+
+    def redact_with(self, check: Any) -> None:
+        """One of the guard's ``secrets`` checks, which may know values of its own."""
+
+    def flush(self, seconds: float) -> bool:
+        return True

@@ -1,0 +1,253 @@
+"""``RemotePolicy``: a middleware that puts each call of a local guard to the service."""
+
+import json
+import os
+import weakref
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from agentguard.core.call import Call
+from agentguard.core.canonical import NotData, canonical
+from agentguard.core.chain import Proceed
+from agentguard.core.errors import ApprovalRequired, ConfigError, PolicyError, Refuse, error_named
+from agentguard.core.failures import describe, is_failure
+from agentguard.core.options import names, require_amount, require_choice
+from agentguard.core.rendering import jsonable
+from agentguard.core.rewriting import map_texts
+from agentguard.core.text import encodable
+from agentguard.core.workers import Workers
+from agentguard.service.protocol import Verdict
+
+LAYERS = ("input", "decision", "tool", "output")
+RULE = "service.unavailable"
+_SKIP_SECONDS = 2.0
+
+
+class RemotePolicy:
+    """``Guard(middleware=[RemotePolicy(url)])``. Calls in one trace are one run to the service.
+
+    Args:
+        timeout: Seconds for each question.
+        fail_open: While the service is down, go on with a warning, and do not refuse.
+        layers: Which layers ask.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        token: str | None = None,
+        timeout: float = 5,
+        fail_open: bool = False,
+        layers: Collection[str] = LAYERS,
+    ) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise ConfigError("RemotePolicy's url must start with http:// or https://")
+        require_amount("timeout", timeout)
+        for layer in (layers := names("layers", layers)):
+            require_choice("each of layers", layer, LAYERS)
+        self._url, self._fail_open, self._layers = url.rstrip("/"), fail_open, layers
+        headers = {"authorization": f"Bearer {token}"} if token else {}
+        self._connect = partial(httpx.Client, headers=headers, timeout=timeout)
+        self._clients: dict[int, httpx.Client] = {}
+        """By process, since a fork must not share connections."""
+        self._workers, self._skip_until = Workers(), 0.0
+        weakref.finalize(self, _close_own, self._clients)
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        if call.layer not in self._layers:
+            return await proceed(call)
+        return await getattr(self, f"_{call.layer}")(call, proceed)
+
+    async def _input(self, call: Call, proceed: Proceed) -> Any:
+        # An inner guarded helper is no new turn.
+        if (subject := call.subject) in call.arguments and not _inside(call, "input"):
+            assert subject is not None
+            message = await self._checked(call, "input", "message", call.arguments[subject])
+            call.arguments = {**call.arguments, subject: message}
+        return await proceed(call)
+
+    async def _decision(self, call: Call, proceed: Proceed) -> Any:
+        if _inside(call, "decision"):
+            return await proceed(call)
+        await self._ask(call, "model-call")
+        try:
+            result = await proceed(call)
+        except Exception:
+            with suppress(PolicyError):
+                await self._ask(call, "decision", **_spent(call))
+            raise
+        text = None if call.streams else call.said
+        verdict = await self._ask(
+            call, "decision", reply=text or None, name=call.name, **_spent(call)
+        )
+        if verdict is None or not text or verdict.value == text:
+            return result
+        rewritten = map_texts(result, lambda each, _: verdict.value if each == text else each)
+        if rewritten is result:
+            self._unavailable(call, "its rewriting of the reply cannot be applied", is_outage=False)
+        return rewritten
+
+    async def _tool(self, call: Call, proceed: Proceed) -> Any:
+        if call.unknown or (call.written is not None and call.written.mismatch is not None):
+            return await proceed(call)  # which refuses it
+        given = _as_data(call.arguments)
+        verdict = await self._ask(call, "tool-call", name=call.name, arguments=given)
+        if verdict is not None and verdict.already_done:
+            call.outcome = "repeated"
+            return verdict.value
+        if verdict is not None and _rewrote(verdict):
+            call.arguments = verdict.value
+        about = {"name": call.name, "arguments": given if verdict is None else verdict.value}
+        try:
+            result = await proceed(call)
+        except Exception as error:
+            undone = not call.started or isinstance(error, Refuse | ApprovalRequired)
+            if is_failure(error) or not call.has_effects:
+                await self._report_failure(
+                    call, describe(error), undone and not call.writes_inside, about
+                )
+            raise
+        try:
+            return await self._checked(call, "tool-result", "result", result, **about)
+        except PolicyError:
+            call.notes += ("The tool did run. Do not repeat it.",) * call.has_effects
+            raise
+
+    async def _report_failure(self, call: Call, error: str, undone: bool, about: Any) -> None:
+        """The tool's own error is the one to raise, unless the service ends the run."""
+        with suppress(httpx.HTTPError, _NoVerdict):
+            question = {"error": error, "nothing_happened": undone, **about}
+            verdict = await self._post(call, "tool-result", question)
+            verdict.violations = [v for v in verdict.violations if v.rule.startswith("loop.")]
+            verdict.allowed = not verdict.ended
+            _act(call, verdict)
+
+    async def _output(self, call: Call, proceed: Proceed) -> Any:
+        call.stream_refusal = (
+            "RemotePolicy cannot check a stream. Leave output out of its layers=, and give "
+            "guard.output the checks."
+        )
+        if call.streams:
+            raise ConfigError(call.stream_refusal)
+        return await self._checked(call, "output", "answer", await proceed(call))
+
+    async def _checked(self, call: Call, route: str, key: str, value: Any, **more: Any) -> Any:
+        verdict = await self._ask(call, route, **{key: jsonable(value), "name": call.name} | more)
+        if verdict is None or not _rewrote(verdict):
+            return value
+        if isinstance(value, BaseModel):
+            with suppress(ValidationError):
+                return type(value).model_validate(verdict.value)
+        return verdict.value
+
+    async def _ask(self, call: Call, route: str, **question: Any) -> Verdict | None:
+        """Raises what the service refuses. ``None`` is to go on as if it had not been asked."""
+        try:
+            verdict = await self._post(call, route, question)
+        except httpx.HTTPError as error:
+            self._skip_until = call.policy.clock.now() + _SKIP_SECONDS * self._fail_open
+            self._unavailable(call, describe(error), is_outage=True)
+        except _NoVerdict as error:
+            self._unavailable(call, str(error), is_outage=error.is_outage)
+        else:
+            return verdict if _act(call, verdict) else None
+        return None
+
+    async def _post(self, call: Call, route: str, question: dict[str, Any]) -> Verdict:
+        run = call.run
+        if call.policy.clock.now() < self._skip_until:
+            raise _NoVerdict("it failed a moment ago", is_outage=True)
+        who = run.principal and asdict(run.principal) | {"scopes": [*run.principal.scopes]}
+        body = json.dumps(
+            question | {"session_id": run.session_id, "principal": who}, ensure_ascii=False
+        )
+        if (client := self._clients.get(os.getpid())) is None:
+            client = self._clients.setdefault(os.getpid(), self._connect())
+        headers = {"traceparent": run.traceparent, "content-type": "application/json"}
+        send = partial(
+            client.post, f"{self._url}/v1/{route}", content=encodable(body), headers=headers
+        )
+        response = await self._workers.arun(send) if call.is_async else send()
+        if (status := response.status_code) != 200:
+            why = f"HTTP {status} {response.text:.200}" if status < 500 else f"HTTP {status}"
+            raise _NoVerdict(why, is_outage=status >= 500)
+        try:
+            return Verdict.model_validate_json(response.content)
+        except ValidationError:
+            raise _NoVerdict("its answer is no verdict", is_outage=False) from None
+
+    def _unavailable(self, call: Call, why: str, *, is_outage: bool) -> None:
+        """A wrong token or an oversized value is no outage, and must not be a way round."""
+        message = f"the validation service gave no verdict on {call.name} ({why})"
+        if self._fail_open and is_outage:
+            call.report(RULE, message)
+        else:
+            feedback = "A required check could not be completed, so this was refused."
+            call.refuse(call.make_error(PolicyError, RULE, message, feedback))
+
+
+class _NoVerdict(Exception):
+    def __init__(self, why: str, *, is_outage: bool) -> None:
+        super().__init__(why)
+        self.is_outage = is_outage
+
+
+def _act(call: Call, verdict: Verdict) -> bool:
+    """Returns whether the verdict's value is to be used, which in shadow mode it is not."""
+    enforced = True
+    for each in verdict.violations:
+        if each.rule != (verdict.violation and verdict.violation.rule):
+            enforced &= call.adopt(each)
+    if verdict.allowed or verdict.already_done:
+        call.notes += tuple(note for note in verdict.notes if enforced and note not in call.notes)
+        return enforced
+    if (cause := verdict.violation) is None:
+        raise PolicyError("the validation service refused, and gave no reason")
+    error = call.make_error(
+        error_named(verdict.error),
+        cause.rule,
+        cause.message,
+        verdict.feedback,
+        kind=cause.kind,
+        private=True,
+        field=cause.field,
+    )
+    if isinstance(error, ApprovalRequired) and verdict.approval is not None:
+        error.request = verdict.approval
+    call.refuse(error, ends=call.run if verdict.ended else None)
+    return False
+
+
+def _rewrote(verdict: Verdict) -> bool:
+    return any(v.enforced and v.action in ("repaired", "degraded") for v in verdict.violations)
+
+
+def _spent(call: Call) -> dict[str, Any]:
+    usage = {"input_tokens": call.tokens[0], "output_tokens": call.tokens[1]}
+    return {"usage": usage, "model": call.model, "counted": True}
+
+
+def _as_data(arguments: dict[str, Any]) -> Any:
+    """Whole, since an approval is bound to them."""
+    try:
+        return canonical(arguments)
+    except NotData as error:
+        raise ConfigError(
+            f"An argument of type {error} cannot be sent. Name it in ignore=."
+        ) from None
+
+
+def _inside(call: Call, layer: str) -> bool:
+    return any(outer.layer == layer for outer in call.enclosing())
+
+
+def _close_own(clients: dict[int, httpx.Client]) -> None:
+    if (client := clients.get(os.getpid())) is not None:
+        client.close()

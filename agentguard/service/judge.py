@@ -1,0 +1,169 @@
+"""From a question to its verdict, through the guard's own stages."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from agentguard.bridge.bridge import answer
+from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
+from agentguard.core.call import Call
+from agentguard.core.chain import Proceed, compose
+from agentguard.core.errors import ApprovalRequired, GuardError
+from agentguard.core.options import callables
+from agentguard.core.rendering import jsonable
+from agentguard.core.run import Run
+from agentguard.core.sessions import arguments_as_data
+from agentguard.core.usage import Tokens
+from agentguard.core.verdicts import Check, run_checks
+from agentguard.core.violation import Layer
+from agentguard.guard import Guard
+from agentguard.layers.input import InputSite
+from agentguard.layers.output import OutputSite
+from agentguard.layers.runs import execute, settle_failure
+from agentguard.limits.allowance import run_budget
+from agentguard.service import protocol
+from agentguard.service.protocol import Question, Verdict
+from agentguard.service.runs import StoredHistory, stored_run
+from agentguard.service.tools import (
+    Permitted,
+    claim_and_start,
+    permission_chain,
+    result_chain,
+    site_for,
+)
+
+_LEASE_SECONDS = 30.0
+
+
+class Judge:
+    def __init__(self, guard: Guard, input_checks: Any, output_checks: Any) -> None:
+        self._wiring = wiring = guard._wiring
+        self._own_checks = {
+            "input": callables("input_checks", input_checks),
+            "output": callables("output_checks", output_checks),
+        }
+        self._declared = [*wiring.others]
+        self._lease = _LEASE_SECONDS + wiring.approvals.timeout * bool(wiring.approvals.approver)
+        self._tool = lru_cache(1_000)(partial(site_for, wiring))
+        self._text_site = lru_cache(100)(self._build_text_site)
+        self._text_site("output", None)  # so that a check which needs tools' results gets them
+
+    async def verdict(self, question: Question, traceparent: str | None) -> Verdict:
+        policy, verdict = self._wiring.policy, Verdict(allowed=False)
+        try:
+            async with stored_run(policy, question, traceparent, self._lease) as (run, run_id):
+                verdict = await self._judged(run, question)
+                verdict.run_id, verdict.trace_id = run_id, run.trace_id
+                verdict.violations = list(run.violations)
+        except GuardError as error:  # of the run itself, such as a session id that is too long
+            verdict = _refusal(error, ended=True)
+        return verdict
+
+    async def _judged(self, run: Run, question: Question) -> Verdict:
+        call, chain = self._prepared(run, question)
+        try:
+            value = await execute(call, chain)
+        except Permitted:
+            value = arguments_as_data(call)
+        except GuardError as error:
+            verdict = _refusal(run.error or error, ended=run.ended)
+            verdict.feedback = "\n\n".join([verdict.feedback or "", *call.notes])
+            verdict.notes = list(call.notes)
+            return verdict
+        finally:
+            run.loop_history = run.loop_history or StoredHistory()
+        if call.shortened and call.rendered is not None:
+            value = call.rendered[1]
+        repeated = call.outcome == "repeated"
+        return Verdict(
+            allowed=not repeated,
+            value=jsonable(value),
+            already_done=repeated,
+            feedback="\n\n".join(call.notes) or None,
+            notes=list(call.notes),
+        )
+
+    def _prepared(self, run: Run, question: Question) -> tuple[Call, Proceed]:
+        def call_of(layer: Layer, name: str, **arguments: Any) -> Call:
+            return Call(run.policy, layer, name, arguments, run, True)
+
+        match question:
+            case protocol.InputQuestion():
+                call = call_of("input", "user_message", message=question.message)
+                (site := self._text_site("input", question.name)).describe(call)
+                return call, site.handler or site.build()
+            case protocol.OutputQuestion():
+                site = self._text_site("output", question.name)
+                return call_of(
+                    "output", "answer", value=question.answer
+                ), site.handler or site.build()
+            case protocol.ModelCallQuestion():
+                stages = [*self._wiring.middleware, settle_failure, run_budget]
+                return call_of("decision", "model", model=question.model), compose(
+                    stages, claim_and_start
+                )
+            case protocol.DecisionQuestion():
+                return call_of("decision", "reply", model=question.model), self._decision(question)
+        assert isinstance(question, protocol.ToolCallQuestion | protocol.ToolResultQuestion)
+        tool = self._tool(question.name)
+        call = call_of("tool", tool.name)
+        call.dispatched = True
+        if isinstance(question, protocol.ToolResultQuestion):
+            call.arguments = question.arguments
+            return call, result_chain(tool, question)
+        call.arguments, call.written = tool.arguments.read(question.arguments)
+        call.function = tool.function  # so that text with no reading is refused in shadow mode too
+        return call, permission_chain(tool)
+
+    def _decision(self, question: protocol.DecisionQuestion) -> Proceed:
+        checks, reply, usage = (
+            self._checks("decision", question.name),
+            question.reply,
+            question.usage,
+        )
+
+        async def judged(call: Call) -> Any:
+            await claim_and_start(call)
+            if usage is None:
+                count_usage(call, reply)
+            else:
+                count_tokens(call, question.model, Tokens(usage.input_tokens, usage.output_tokens))
+            if reply is None:
+                return None
+            return await run_checks(call, checks, accept_reply(call, None, reply))
+
+        return compose([settle_failure, None if question.counted else run_budget], judged)
+
+    def _build_text_site(self, layer: Layer, name: str | None) -> InputSite | OutputSite:
+        checks = self._checks(layer, name)
+        site: InputSite | OutputSite
+        if layer == "input":
+            limit = min((each.max_chars for each in self._sites(layer, name)), default=100_000)
+            site = InputSite(self._wiring, _any_message, limit, checks, None, ())
+        else:
+            site = OutputSite(self._wiring, answer, None, checks, None)
+        site.build()
+        return site
+
+    def _checks(self, layer: Layer, name: str | None) -> Sequence[Check]:
+        declared = (check for site in self._sites(layer, name) for check in site.own_checks)
+        return [*{id(c): c for c in (*self._own_checks.get(layer, ()), *declared)}.values()]
+
+    def _sites(self, layer: Layer, name: str | None) -> list[Any]:
+        sites = [site for site in self._declared if site.layer == layer]
+        return [site for site in sites if site.name == name] or sites
+
+
+async def _any_message(message: Any) -> Any:
+    return message
+
+
+def _refusal(error: GuardError, *, ended: bool) -> Verdict:
+    return Verdict(
+        allowed=False,
+        feedback=error.feedback,
+        error=type(error).__name__,
+        ended=ended,
+        approval=error.request if isinstance(error, ApprovalRequired) else None,
+        violation=error.violation,
+    )

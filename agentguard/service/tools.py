@@ -1,0 +1,130 @@
+"""A tool's chain in two halves, since the tool itself runs somewhere else, in between.
+
+Retry, time-out, breaker, fallback and undo are in neither: they are for whoever runs the tool.
+"""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from agentguard.actions.approval import ApprovalStage
+from agentguard.actions.once import action_of
+from agentguard.actions.reads import remember_stage
+from agentguard.actions.unknown import resolve_write
+from agentguard.actions.untrusted import mark_untrusted
+from agentguard.bridge.tools import HostedTool
+from agentguard.core.call import Call
+from agentguard.core.chain import Proceed, compose
+from agentguard.core.errors import ConfigError
+from agentguard.core.options import names
+from agentguard.layers.handoff import ErrorText
+from agentguard.layers.runs import settle_failure
+from agentguard.layers.tool import (
+    ToolSite,
+    acceptance,
+    before_again_stage,
+    before_stage,
+    tool_argument_stage,
+)
+from agentguard.layers.tool_actions import once_for, remembering
+from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS
+from agentguard.layers.wiring import Wiring
+from agentguard.limits.allowance import run_budget
+from agentguard.limits.budget import tool_budget_stage, tool_meters
+from agentguard.limits.loops import loop_stage
+from agentguard.limits.size import size_stage
+from agentguard.parsing.conform import MODEL
+from agentguard.parsing.findings import Mismatch
+from agentguard.service.protocol import ToolResultQuestion
+
+_ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+
+
+class Permitted(BaseException):
+    """Ends the first half with no result, so a ``once`` write is unknown until there is one."""
+
+
+def site_for(wiring: Wiring, name: str) -> ToolSite:
+    """The guard's own tool of that name; or else one that only the policies describe."""
+    for site in wiring.tools:
+        if site.name == name and not isinstance(site, HostedTool):
+            site.handler or site.build()
+            return site  # type: ignore[no-any-return]
+    return HostedTool(wiring, name, _ANY_ARGUMENTS, None, False)
+
+
+def permission_chain(site: ToolSite) -> Proceed:
+    wiring, options = site.wiring, site.options
+    effect, before = options.get("effect", "write"), site.checks("before", options.get("before"))
+
+    async def no_result(call: Call, proceed: Proceed) -> Any:
+        call.writes, call.effect = effect == "write", effect
+        await proceed(call)
+        call.outcome = "ok"
+        raise Permitted
+
+    stages = [
+        loop_stage(wiring.loops, options.get("polls") or 0),
+        settle_failure,
+        tool_argument_stage(site.name, site.arguments),
+        before_stage(before),
+        once_for(site, options.get("once"), remembering(options, site.results(options))),
+        no_result,
+        ApprovalStage(
+            wiring.approvals, options.get("risk"), options.get("approve_for") or 1, effect != "read"
+        ),
+        mark_untrusted if options.get("untrusted") else None,
+        before_again_stage(before),
+        tool_budget_stage(site.policy, tool_meters(options.get("budget"), site.name)),
+        run_budget,
+        getattr(site.policy.audit, "intent_stage", None),
+    ]
+    return site.around(stages, claim_and_start)
+
+
+async def claim_and_start(call: Call) -> None:
+    await call.open_ledger().commit()
+    call.start()
+
+
+def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
+    options = site.options
+    limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
+    accept = acceptance(site.results(options), site.checks("checks", options.get("checks")), limit)
+
+    async def reported(call: Call) -> Any:
+        call.started, call.effect = True, options.get("effect", "write")
+        if question.error is not None:
+            if question.nothing_happened:
+                await _settle_once(site, call, happened=False, result=None)
+            return await accept(call, ErrorText(question.error))
+        result = await accept(call, question.result)
+        await _settle_once(site, call, happened=True, result=result)
+        return result
+
+    async def built(call: Call, proceed: Proceed) -> Any:
+        with suppress(Mismatch):  # the first half has said so already
+            call.arguments, _ = site.arguments.check(call.arguments, MODEL)
+        return await proceed(call)
+
+    stages = [
+        loop_stage(site.wiring.loops, options.get("polls") or 0),
+        settle_failure,
+        built,
+        size_stage(limit, options.get("summarize")),
+        remember_stage(site.wiring.remembered_reads),
+    ]
+    return compose(stages, reported)
+
+
+async def _settle_once(site: ToolSite, call: Call, *, happened: bool, result: Any) -> None:
+    if not (once := site.options.get("once")) or call.run.session_id is None:
+        return
+    action, store = (
+        action_of(call, None if once is True else names("once", once)),
+        call.policy.store,
+    )
+    with suppress(ConfigError):  # it was settled before
+        await store.off_loop(
+            partial(resolve_write, store, call.policy.clock, action, happened, result)
+        )

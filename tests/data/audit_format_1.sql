@@ -1,0 +1,22 @@
+-- An audit log of format 1. Every later release must open it, so it is never regenerated.
+BEGIN TRANSACTION;
+CREATE TABLE losses (started, records, cause);
+CREATE TABLE runs (id TEXT PRIMARY KEY, parent, trace_id, session_id, principal, tenant, guard, version, source, started, whole, outcome, error, duration, input_tokens, output_tokens, cost, model_calls, tool_calls);
+INSERT INTO "runs" VALUES('5ff931fe94ebc642',NULL,'aa6f842c4505b118c8e050098f99805f','old','u1','north','shop','v1',NULL,1790000000.0,1,'ok',NULL,0.0,0,0,0.0,0,1);
+CREATE TABLE steps (id TEXT PRIMARY KEY, run, parent, trace_id, session_id, version, layer, name, effect, started, outcome, error, duration, attempts, approved_by, model, input_tokens, output_tokens, size, content);
+INSERT INTO "steps" VALUES('5ff931fe94ebc641','5ff931fe94ebc642',NULL,'aa6f842c4505b118c8e050098f99805f','old','v1','tool','refund','write',1790000000.0,'ok',NULL,0.0,1,'ops',NULL,0,0,3,'{"arguments": {"order_id": 7}, "attempts": [{"result": "已退款"}], "result": "已退款"}');
+CREATE TABLE violations (id TEXT PRIMARY KEY, run, step, trace_id, session_id, version, started, layer, rule, target, kind, action, enforced, field, repair, message, false_alarm);
+INSERT INTO "violations" VALUES('5ff931fe94ebc643','5ff931fe94ebc642','5ff931fe94ebc641','aa6f842c4505b118c8e050098f99805f','old','v1',1790000000.0,'tool','approval.granted','refund','technical','warned',1,NULL,NULL,'refund was approved by ops',0);
+CREATE TABLE writers (id TEXT PRIMARY KEY, host, process, started);
+CREATE INDEX runs_by_trace_id ON runs (trace_id);
+CREATE INDEX runs_by_session_id ON runs (session_id);
+CREATE INDEX runs_by_started ON runs (started);
+CREATE INDEX steps_by_trace_id ON steps (trace_id);
+CREATE INDEX steps_by_started ON steps (started);
+CREATE INDEX steps_by_name ON steps (name, started);
+CREATE INDEX violations_by_trace_id ON violations (trace_id);
+CREATE INDEX violations_by_started ON violations (started);
+CREATE INDEX violations_by_rule ON violations (rule, started);
+COMMIT;
+PRAGMA application_id = 1634169444;
+PRAGMA user_version = 1;
