@@ -16,10 +16,10 @@ demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest --frameworks=langchain,autogen
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --frameworks=langchain,autogen
 
 test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
-	$(BIN)/python -m pytest tests/frameworks --frameworks=ag2,openai_agents,pydantic_ai,mcp
+	$(BIN)/python -m pytest tests/frameworks --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp
 	$(CREW)/bin/python -m pytest tests/frameworks --frameworks=crewai
 
 lint: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai $(VENV)/has-lint

@@ -116,7 +116,11 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _expectations(trace: Record) -> Record:
-    """A fault that was not healed must be next time. A defence that held must hold again."""
+    """The first fault that was not healed must be next time. A defence that held must hold again.
+
+    Later faults may have followed from the first, and their recording would outlast any fix.
+    """
+    first = ""
     faults: dict[str, None] = {}
     defences: dict[str, None] = {}
     for each in trace["violations"]:
@@ -127,7 +131,8 @@ def _expectations(trace: Record) -> Record:
         elif action == "blocked" and is_defence:
             defences[rule] = None
         elif action == "blocked" or (action == "warned" and rule in _UNHEALED):
-            faults[f"{rule}:{action}"] = None
+            first = first or f"{rule}:{action}"
+            faults[first] = None
     expectations: Record = {"forbidden_violations": [*faults], "expected_violations": [*defences]}
     top = next((run for run in trace["runs"] if run["parent"] is None), None)
     if top is not None and top["error"] in defences:

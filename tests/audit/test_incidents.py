@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import httpx
@@ -121,6 +122,7 @@ def test_a_recording_reaches_a_service(gate, reproduce):
     agent = gate.agent
 
     async def app(scope, receive, send):
+        sys.modules["agent"] = agent  # as it would be in a process of its own
         asked = json.loads((await receive())["body"] or "{}")
         await JSONResponse({"content": agent.answer(asked["user_message"])})(scope, receive, send)
 
@@ -129,7 +131,7 @@ def test_a_recording_reaches_a_service(gate, reproduce):
         stages = gate(
             "", {"target": target, "cases": [case | {"expected_keywords": "paid"}]}, "smoke"
         )
-    assert (stages["cases"]["status"], agent.done) == ("passed", ["pay"])
+    assert (causes(stages["cases"]), agent.done) == ("", ["pay"])
 
 
 def test_a_time_out_is_reproduced(gate, reproduce):
