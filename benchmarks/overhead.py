@@ -2,12 +2,15 @@
 
 import asyncio
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import pybreaker
 import tenacity
 from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from pydantic import BaseModel, validate_call
-from timing import microseconds, verdict
+from timing import microseconds, repeating, verdict
 
 import agentguard as ag
 
@@ -18,6 +21,7 @@ class Order(BaseModel):
     total: float
 
 
+TARGETS = {"sync": 1 / 4, "async": 1 / 6, "sync, tracing SDK": 0.85, "async, tracing SDK": 0.85}
 PAGE = "x" * 100_000
 ROWS = [{"order_id": n, "status": "shipped", "total": n + 0.5} for n in range(1800)]
 
@@ -46,9 +50,9 @@ def as_async(function):
     return twin
 
 
-def stacked(function, is_async):
+def stacked(function, is_async, provider):
     """validate_call, tenacity, pybreaker and one span."""
-    tracer, breaker = trace.get_tracer("peer"), pybreaker.CircuitBreaker()
+    tracer, breaker = trace.get_tracer("peer", tracer_provider=provider), pybreaker.CircuitBreaker()
     validated = validate_call(validate_return=True)(function)
     retry = tenacity.retry(stop=tenacity.stop_after_attempt(3), reraise=True)
 
@@ -72,9 +76,30 @@ def stacked(function, is_async):
     return call_async if is_async else call
 
 
-def compare(function, is_async, calls):
+class Discard(SpanExporter):
+    def export(self, spans):
+        return SpanExportResult.SUCCESS
+
+
+def with_sdk():
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(Discard(), max_queue_size=100_000))
+    return provider
+
+
+def time_out_costs():
+    """What each adds to a call: the guard's time-out, and a reused executor."""
+    guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9), loops=False)
+    plain, timed = (guard.tool(small, effect="read", timeout=limit) for limit in (None, 5))
+    with guard.run(), ThreadPoolExecutor(1) as pool:
+        contenders = (plain, timed, small, lambda number: pool.submit(small, number).result(5))
+        times = microseconds({n: repeating(each, 1) for n, each in enumerate(contenders)}, 1000)
+    return times[1] - times[0], times[3] - times[2]
+
+
+def compare(function, is_async, calls, provider=None):
     function = as_async(function) if is_async else function
-    guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9))
+    guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9), tracer_provider=provider)
 
     def loop(tool):
         async def repeat_async(count):
@@ -94,7 +119,7 @@ def compare(function, is_async, calls):
 
     tools = {
         "validate_call": validate_call(validate_return=True)(function),
-        "stack": stacked(function, is_async),
+        "stack": stacked(function, is_async, provider),
         "agentguard": guard.tool(function, effect="read", retry=2, breaker=True),
     }
     return microseconds({name: loop(tool) for name, tool in tools.items()}, calls)
@@ -104,6 +129,8 @@ def main():
     cases = {
         "sync": (small, False, 3000),
         "async": (small, True, 3000),
+        "sync, tracing SDK": (small, False, 1000, with_sdk()),
+        "async, tracing SDK": (small, True, 1000, with_sdk()),
         "sync, dict to model": (as_dict, False, 3000),
         "100 kB of text": (text, False, 3000),
         "100 kB of rows": (rows, False, 20),
@@ -114,8 +141,14 @@ def main():
         alone, stack, ours = compare(*case).values()
         ratios[name] = ours / stack
         print(f"{name:22}{alone:14.1f}{stack:9.1f}{ours:12.1f}{ratios[name]:10.2f}")
+    ours, executor = time_out_costs()
+    print(f"a sync time-out adds {ours:.1f} µs, and a reused executor {executor:.1f}")
     verdict(
-        {f"{name}: at most half of the stack": ratios[name] <= 0.5 for name in ("sync", "async")}
+        {
+            f"{name}: at most {most:.2f} of the stack": ratios[name] <= most
+            for name, most in TARGETS.items()
+        }
+        | {"a time-out adds no more than an executor": ours <= executor}
     )
 
 
