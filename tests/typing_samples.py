@@ -1,4 +1,6 @@
-"""Never run: mypy checks that guarded functions keep their types."""
+"""Never run: mypy and pyright check that guarded functions keep their types."""
+
+# pyright: reportUnnecessaryTypeIgnoreComment=true
 
 from collections.abc import AsyncIterator, Iterator
 from typing import assert_type
