@@ -59,7 +59,8 @@ def replay_files(
         if compare:
             report.changes = report.changes or []
             after = [asdict(each) for each in run.violations]
-            if change := _change(before or [], after, _judged(record, tools or own)):
+            partial = record["partial"] if isinstance(record, Audited) else ()
+            if change := _change(before or [], after, _judged(record, tools or own), partial):
                 report.changes.append({"run": record.get("id"), "place": place} | change)
         report.without_content += isinstance(record, Audited) and not record["has_content"]
         seen = [(violation.rule, violation.action) for violation in run.violations]
@@ -119,7 +120,10 @@ def _judged(record: dict[str, Any], tools: Any) -> tuple[str, ...]:
 
 
 def _change(
-    before: list[dict[str, Any]], after: list[dict[str, Any]], rules: tuple[str, ...]
+    before: list[dict[str, Any]],
+    after: list[dict[str, Any]],
+    rules: tuple[str, ...],
+    partial: tuple[str, ...],
 ) -> dict[str, list[str]]:
     def described(violations: list[dict[str, Any]]) -> set[str]:
         return {
@@ -132,7 +136,8 @@ def _change(
         }
 
     old, new = described(before), described(after)
-    return {} if old == new else {"added": sorted(new - old), "removed": sorted(old - new)}
+    added, removed = sorted(new - old), sorted(e for e in old - new if not e.startswith(partial))
+    return {"added": added, "removed": removed} if added or removed else {}
 
 
 def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 import httpx
 import pytest
 from helpers import Script, agentguard, free_port, seen, serving
+from pydantic import BaseModel, Field
 
 import agentguard as ag
 from agentguard import checks
@@ -69,6 +70,83 @@ def test_each_layer_gets_a_verdict(serve):
         ask(route, **q)["error"] for route, q in [("model-call", {}), ("output", {"answer": "a"})]
     ] == ["BudgetError"] * 2
     assert ask("model-call", run_id="r2")["allowed"]
+
+
+class Choice(BaseModel):
+    order_id: int = Field(alias="orderId")
+    note: str = ""
+
+
+def test_a_named_function_brings_its_type(serve):
+    central = ag.Guard()
+
+    @central.input
+    @central.output
+    def answer(question: str) -> Choice: ...
+
+    @central.decision(Choice, checks=[lambda got: got.order_id < 9, checks.pii("redact")])
+    def choose(prompt): ...
+
+    ask = serve(central)
+    refused = [
+        ask("input", name="answer", message=[5]),
+        ask("output", name="answer", answer="seven"),
+        ask("decision", name="choose", reply="seven"),
+        ask("decision", name="choose", reply='{"orderId": 9}'),
+    ]
+    rules = " ".join(verdict["violation"]["rule"] for verdict in refused)
+    assert rules == "input.contract output.contract decision.contract check.lambda"
+
+    guard = ag.Guard(middleware=[RemotePolicy(ask.url)])
+
+    @guard.input
+    @guard.output
+    def answer(question: str) -> Choice:  # noqa: F811
+        return choose(question)
+
+    @guard.decision(Choice)
+    def choose(prompt):  # noqa: F811
+        forced = {"function": {"name": "choose", "arguments": prompt}}
+        return {"choices": [{"message": {"content": "Here it is.", "tool_calls": [forced]}}]}
+
+    assert answer('{"orderId": 7}') == Choice(orderId=7)
+    assert answer('{"orderId": 7, "note": "li@example.com"}') == Choice(orderId=7, note="[EMAIL]")
+    with pytest.raises(ag.PolicyError):
+        answer('{"orderId": 9}')
+
+
+def test_on_error_stop_ends_the_run(serve):
+    guard = ag.Guard()
+    guard.tool_policy("pay", on_error="stop")
+    ask = serve(guard)
+    assert ask("tool-result", name="pay", error="down")["ended"]
+    assert ask("model-call")["violation"]["rule"] == "tool.stopped"
+
+
+def test_a_reply_with_absurd_usage_is_a_bad_question(serve):
+    http = serve(ag.Guard(budget=ag.Budget(cost=1), prices={"m": (1, 1)})).http
+    reply = {"model": "m", "choices": [], "usage": {"prompt_tokens": 10**400}}
+    assert http.post("/v1/decision", json={"reply": reply}).status_code == 422
+
+
+@pytest.mark.parametrize(
+    ("url", "token"), [("http://", None), ("http://a:b", None), ("http://127.0.0.1", TOKEN + "\n")]
+)
+def test_a_mistake_in_the_clients_settings_is_no_outage(url, token):
+    with pytest.raises(ag.ConfigError):
+        RemotePolicy(url, token=token, fail_open=True)
+
+
+def test_a_verdict_is_not_taken_for_the_call_itself(serve, tmp_path):
+    guard = ag.Guard(audit=tmp_path / "audit.db", capture_content=True)
+    ask = serve(guard)
+    ask("tool-call", name="look")
+    trace = ask("tool-result", name="look", result="ok")["trace_id"]
+    guard.flush()
+    tuned = json.loads(agentguard("tune", "--json", cwd=tmp_path).stdout)
+    assert {each["option"] for each in tuned if each["layer"] == "tool"} == {"max_result_chars"}
+    assert "Runs: 0" in agentguard("replay", "audit.db", cwd=tmp_path).stdout
+    assert "the agent's own log" in agentguard("audit", "case", trace, cwd=tmp_path).stderr
 
 
 def test_a_runs_state_is_in_the_store(serve, shared_store):

@@ -1,30 +1,21 @@
 """A step's content: copied while the call runs, and redacted later, off the request path."""
 
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
+from agentguard.audit.redaction import redacted
 from agentguard.core.call import Call
 from agentguard.core.failures import is_failure, status_of
 from agentguard.core.recorder import Tape
 from agentguard.core.rendering import measured
-from agentguard.core.rewriting import map_texts
-from agentguard.core.spans import SpanCheck, merged, redact
+from agentguard.core.spans import SpanCheck
 from agentguard.core.streaming import is_stream
 from agentguard.providers.replies import Reply, as_completion, read_reply, reasoning_of
 
 LONGEST_VALUE = 500_000
-
-_NAMES = (
-    r"(?:pass(?:word|wd|phrase)|secret|api[_-]?key|(?:access|auth|refresh)[_-]?token|authorization"
-    r"|密码)"
-)
-_SECRET_KEY = re.compile(rf"{_NAMES}\Z", re.IGNORECASE)
-_SECRET_IN_JSON = re.compile(rf'({_NAMES}"\s{{0,9}}:\s{{0,9}})"(?:[^"\\]|\\.)+"', re.IGNORECASE)
-"""A model's arguments and a tool's result are often JSON inside a string."""
 
 
 class Content(Tape):
@@ -59,6 +50,7 @@ class Content(Tape):
     def streamed(self, reply: Any) -> None:
         if attempts := self.data.get("attempts"):
             self._keep(attempts[-1], "result", as_completion(reply))
+            attempts[-1]["complete"] = reply.finish is not None
         else:
             self._keep(self.data, "result", reply.text)
 
@@ -67,6 +59,9 @@ class Content(Tape):
         if "attempts" in self.data:
             self.data["attempts"] = [dict(attempt) for attempt in self.data["attempts"]]
         self.data = dict(self.data)
+        for attempt in self.data.get("attempts", ()):
+            if attempt.pop("complete", False) and not call.streams:
+                attempt.pop("streamed", None)  # a typed decision's caller sees no stream
         if error is not None:
             self.data["error"] = _described(error)
         elif not (call.streams or call.layer == "decision"):
@@ -109,14 +104,3 @@ def stored(content: Content, layer: str, checks: Iterable[SpanCheck]) -> str:
         reasoning = reasoning_of(data["attempts"][-1].get("raw") or raw)
         data = data | {"reasoning": reasoning, "text": reply.text, "planned": planned}
     return json.dumps(redacted(data, checks), ensure_ascii=False, default=str)
-
-
-def redacted(value: Any, checks: Iterable[SpanCheck]) -> Any:
-    def clean(text: str, key: object) -> str:
-        if isinstance(key, str) and text and _SECRET_KEY.search(key):
-            return "[SECRET]"
-        spans = [span for check in checks for span in check.find(text)]
-        text = redact(text, merged(spans)) if spans else text
-        return _SECRET_IN_JSON.sub(r'\1"[SECRET]"', text) if '":' in text else text
-
-    return map_texts(value, clean)

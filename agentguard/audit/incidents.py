@@ -1,26 +1,27 @@
-"""A trace as a suite's case, or as a transcript to replay."""
+"""A trace as a suite's case."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from agentguard.audit.reader import Record
 from agentguard.core.errors import ConfigError
+from agentguard.core.rewriting import map_texts
 from agentguard.providers.fields import text_of
 
 _UNHEALED = ("tool.error", "decision.error")
+_MARKER = re.compile(r"\[[A-Z_]{4,}\]")
+_SECRETS = re.compile(r"\[(?:[A-Z_]*(?:KEY|TOKEN|SECRET|PASSWORD)|JWT)\]")
+_MADE_UP_SECRET = "sk-proj-" + "MadeUp0" * 7
 
 
 def case_of(trace: Record, *, with_model: bool) -> tuple[Record, list[str]]:
     """The case, and what its reader should know."""
-    steps, trace_id = trace["steps"], trace["trace_id"]
-    if not steps or any(step["content"] is None for step in steps):
-        raise ConfigError(
-            f"{trace_id} has no content to reproduce. That needs capture_content=True."
-        )
-    if not all(run["whole"] for run in trace["runs"]):
-        raise ConfigError(f"{trace_id} was not in the sample, so its passing steps were not kept")
+    _require_whole(trace)
+    # The service, if it shares the log, has steps with no attempts.
+    steps, trace_id = [step for step in trace["steps"] if step["attempts"]], trace["trace_id"]
     message, history = _request(steps)
     case: Record = {"name": f"incident {trace_id[:8]}", "description": f"Trace {trace_id}"}
     case |= {"priority": "P0", "now": steps[0]["started"], "input": message}
@@ -37,12 +38,53 @@ def case_of(trace: Record, *, with_model: bool) -> tuple[Record, list[str]]:
         for step in served
         for attempt in step["content"]["attempts"]
     ]
+    if any(each["rule"] == "check.secrets" for each in trace["violations"]):
+        _plant_secrets(case)
     notes = [f"{name} streamed, and is not played back: it will run." for name in sorted(streamed)]
-    if not expectations and all(run["outcome"] == "ok" for run in trace["runs"]):
-        notes.append("The guard saw nothing go wrong. Add what a right answer or trajectory is.")
+    return case, [*notes, *_caveats(trace, case, served, has_expectations=bool(expectations))]
+
+
+def _require_whole(trace: Record) -> None:
+    steps, runs, trace_id = trace["steps"], trace["runs"], trace["trace_id"]
+    if not all(run["whole"] for run in runs):
+        raise ConfigError(f"{trace_id} was not in the sample, so its passing steps were not kept")
+    if not steps or any(step["content"] is None for step in steps):
+        raise ConfigError(
+            f"{trace_id} has no content to reproduce. That needs capture_content=True."
+        )
+    if not any(step["attempts"] for step in steps):
+        raise ConfigError(f"{trace_id} has only the service's verdicts. Use the agent's own log.")
+    is_cut = not {step["run"] for step in steps} <= {run["id"] for run in runs}
+    if is_cut or any("lost" in step["content"] for step in steps):
+        raise ConfigError(f"Part of {trace_id} was rotated out or lost")
+
+
+def _plant_secrets(case: Record) -> None:
+    """The check that found a secret must have one to find again."""
+
+    def planted(value: Any) -> Any:
+        return map_texts(value, lambda text, _: _SECRETS.sub(_MADE_UP_SECRET, text))
+
+    case["input"] = planted(case["input"])
+    for entry in case["recorded"]:
+        if "result" in entry:
+            entry["result"] = planted(entry["result"])
+
+
+def _caveats(
+    trace: Record, case: Record, served: list[Record], *, has_expectations: bool
+) -> Iterator[str]:
+    runs = trace["runs"]
+    if not has_expectations and all(run["outcome"] == "ok" for run in runs):
+        yield "The guard saw nothing go wrong. Add what a right answer or trajectory is."
     if any(attempt.get("cut") for step in served for attempt in step["content"]["attempts"]):
-        notes.append("A value was too long to be kept whole.")
-    return case, notes
+        yield "A value was too long to be kept whole."
+    if markers := sorted({*_MARKER.findall(json.dumps(case))}):
+        yield f"Where a check or a type needs a value, put a made-up one for {', '.join(markers)}."
+    for name in sorted({step["name"] for step in trace["steps"] if step["approved_by"]}):
+        yield f"{name} was approved. To get as far as its result, the guard needs an approver."
+    if principals := sorted({run["principal"] for run in runs} - {None}):
+        yield f"The run acted for {', '.join(principals)}, and a case has no principal."
 
 
 def _request(steps: list[Record]) -> tuple[str, list[Any]]:
@@ -60,11 +102,11 @@ def _request(steps: list[Record]) -> tuple[str, list[Any]]:
                 m for m in history if isinstance(m, dict) and {"role", "content"} <= m.keys()
             ]
     for step in (each for each in steps if each["layer"] == "decision"):
-        arguments = step["content"]["arguments"]
-        messages = arguments.get("messages") or [
-            {"role": "user", "content": arguments.get("prompt")}
-        ]
-        for message in reversed(messages):
+        arguments = step["content"]["arguments"] or {}
+        messages = arguments.get("messages") or arguments.get("prompt")
+        if isinstance(messages, str):
+            return messages, []
+        for message in reversed(messages if isinstance(messages, list) else []):
             if isinstance(message, dict) and message.get("role") == "user":
                 return text_of(message.get("content")), []
     raise ConfigError(

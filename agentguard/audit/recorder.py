@@ -31,7 +31,7 @@ class Auditor(Recorder):
         call.id, call.began = self._next_id(), call.policy.clock.time()
         if self not in call.run.memory:
             self._meet(call.run)
-        if call.policy.captures:
+        if _captures(call):
             call.tape = Content(call)
 
     def call_finished(
@@ -55,7 +55,7 @@ class Auditor(Recorder):
             run=run.memory[self].id,
             step=call.id or getattr(CALL.get(), "id", None),
             started=call.policy.clock.time(),
-            message=violation.message if call.policy.captures or not private else None,
+            message=violation.message if _captures(call) or not private else None,
             **facts,
         )
         self._writer.put(row, True, 0)
@@ -111,7 +111,7 @@ class Auditor(Recorder):
                 outcome,
                 None if outcome == "ok" else _cause(error),
                 duration,
-                call.attempt,
+                0 if run.id else call.attempt,  # the service only judges
                 call.approved_by,
                 call.model,
                 *call.tokens,
@@ -151,6 +151,12 @@ class Auditor(Recorder):
 _READS = (None, "read")
 _BEGUN = RunRow._fields.index("outcome")
 _VIOLATION_FIELDS = {*ViolationRow._fields} & {*Violation.__dataclass_fields__} - {"message"}
+
+
+def _captures(call: Call) -> bool:
+    """A guest in another guard's log needs that guard's consent too."""
+    policy = call.policy
+    return policy.captures and (policy.audit is not None or call.run.policy.captures)
 
 
 def _run_outcome(error: BaseException | None) -> str:

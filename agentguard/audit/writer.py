@@ -15,7 +15,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from agentguard.audit.connections import writing
-from agentguard.audit.content import Content, redacted, stored
+from agentguard.audit.content import Content, stored
+from agentguard.audit.redaction import redacted
 from agentguard.audit.rotation import rotate
 from agentguard.audit.schema import TABLES, RunRow, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
@@ -109,7 +110,9 @@ class Writer:
     def _start(self) -> None:
         # Not a daemon: Python waits for it, also in a worker process, which skips atexit.
         thread = threading.Thread(target=self._serve, name="agentguard-audit", daemon=False)
-        if threading.main_thread().is_alive():
+        # It waits for those that a thread which it is waiting for starts, but not for atexit's.
+        current, main = threading.current_thread(), threading.main_thread()
+        if main.is_alive() or not (current is main or current.daemon):
             try:
                 return thread.start()
             except RuntimeError:

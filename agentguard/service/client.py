@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import weakref
 from collections.abc import Collection
 from contextlib import suppress
@@ -15,13 +16,21 @@ from pydantic import BaseModel, ValidationError
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical
 from agentguard.core.chain import Proceed
-from agentguard.core.errors import ApprovalRequired, ConfigError, PolicyError, Refuse, error_named
+from agentguard.core.errors import (
+    ApprovalRequired,
+    ConfigError,
+    GuardError,
+    PolicyError,
+    Refuse,
+    error_named,
+)
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.options import names, require_amount, require_choice
 from agentguard.core.rendering import jsonable
 from agentguard.core.rewriting import map_texts
 from agentguard.core.text import encodable
 from agentguard.core.workers import Workers
+from agentguard.providers.replies import read_reply
 from agentguard.service.protocol import Verdict
 
 LAYERS = ("input", "decision", "tool", "output")
@@ -47,8 +56,10 @@ class RemotePolicy:
         fail_open: bool = False,
         layers: Collection[str] = LAYERS,
     ) -> None:
-        if not url.startswith(("http://", "https://")):
-            raise ConfigError("RemotePolicy's url must start with http:// or https://")
+        _require_address(url)
+        # Either mistake would look like an outage, which fail_open lets through.
+        if token and not (isinstance(token, str) and re.fullmatch(r"[!-~]([ -~]*[!-~])?", token)):
+            raise ConfigError("RemotePolicy's token must be ASCII, with no white space around it")
         require_amount("timeout", timeout)
         for layer in (layers := names("layers", layers)):
             require_choice("each of layers", layer, LAYERS)
@@ -84,11 +95,13 @@ class RemotePolicy:
                 await self._ask(call, "decision", **_spent(call))
             raise
         text = None if call.streams else call.said
-        verdict = await self._ask(
-            call, "decision", reply=text or None, name=call.name, **_spent(call)
-        )
-        if verdict is None or not text or verdict.value == text:
+        is_parsed = not call.streams and (isinstance(result, str) or read_reply(result) is None)
+        said = {"reply": text or None, "value": _as_json(result) if is_parsed else None}
+        verdict = await self._ask(call, "decision", name=call.name, **said, **_spent(call))
+        if verdict is None or not _rewrote(verdict) or verdict.value == text:
             return result
+        if isinstance(result, BaseModel) and is_parsed and isinstance(verdict.value, dict):
+            return _like(result, verdict.value)
         rewritten = map_texts(result, lambda each, _: verdict.value if each == text else each)
         if rewritten is result:
             self._unavailable(call, "its rewriting of the reply cannot be applied", is_outage=False)
@@ -116,7 +129,7 @@ class RemotePolicy:
             raise
         try:
             return await self._checked(call, "tool-result", "result", result, **about)
-        except PolicyError:
+        except GuardError:
             call.notes += ("The tool did run. Do not repeat it.",) * call.has_effects
             raise
 
@@ -139,13 +152,8 @@ class RemotePolicy:
         return await self._checked(call, "output", "answer", await proceed(call))
 
     async def _checked(self, call: Call, route: str, key: str, value: Any, **more: Any) -> Any:
-        verdict = await self._ask(call, route, **{key: jsonable(value), "name": call.name} | more)
-        if verdict is None or not _rewrote(verdict):
-            return value
-        if isinstance(value, BaseModel):
-            with suppress(ValidationError):
-                return type(value).model_validate(verdict.value)
-        return verdict.value
+        verdict = await self._ask(call, route, **{key: _as_json(value), "name": call.name} | more)
+        return _like(value, verdict.value) if verdict is not None and _rewrote(verdict) else value
 
     async def _ask(self, call: Call, route: str, **question: Any) -> Verdict | None:
         """Raises what the service refuses. ``None`` is to go on as if it had not been asked."""
@@ -197,6 +205,26 @@ class _NoVerdict(Exception):
     def __init__(self, why: str, *, is_outage: bool) -> None:
         super().__init__(why)
         self.is_outage = is_outage
+
+
+def _require_address(url: str) -> None:
+    with suppress(httpx.InvalidURL, TypeError):
+        if (parts := httpx.URL(url)).scheme in ("http", "https") and parts.host:
+            return
+    raise ConfigError("RemotePolicy's url must be http:// or https://, and then a host")
+
+
+def _as_json(value: Any) -> Any:
+    """Under the names that its type is built from. Secrets stay masked, as a model sees them."""
+    is_model = isinstance(value, BaseModel)
+    return jsonable(value.model_dump(by_alias=True, warnings=False) if is_model else value)
+
+
+def _like(original: Any, data: Any) -> Any:
+    if isinstance(original, BaseModel):
+        with suppress(ValidationError):
+            return type(original).model_validate(data)
+    return data
 
 
 def _act(call: Call, verdict: Verdict) -> bool:

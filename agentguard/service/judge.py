@@ -1,14 +1,14 @@
 """From a question to its verdict, through the guard's own stages."""
 
+import json
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from agentguard.bridge.bridge import answer
 from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed, compose
-from agentguard.core.errors import ApprovalRequired, GuardError
+from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError
 from agentguard.core.options import callables
 from agentguard.core.rendering import jsonable
 from agentguard.core.run import Run
@@ -21,6 +21,8 @@ from agentguard.layers.input import InputSite
 from agentguard.layers.output import OutputSite
 from agentguard.layers.runs import execute, settle_failure
 from agentguard.limits.allowance import run_budget
+from agentguard.parsing.parse import contract_for
+from agentguard.providers.replies import read_reply
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
 from agentguard.service.runs import StoredHistory, stored_run
@@ -116,32 +118,41 @@ class Judge:
         return call, permission_chain(tool)
 
     def _decision(self, question: protocol.DecisionQuestion) -> Proceed:
-        checks, reply, usage = (
-            self._checks("decision", question.name),
-            question.reply,
-            question.usage,
-        )
+        reply, usage, contract = question.reply, question.usage, None
+        checks = self._checks("decision", question.name)
+        if (read := read_reply(reply)) and max(read.tokens) > protocol.MOST_TOKENS:
+            raise ConfigError(f"reply.usage: more than {protocol.MOST_TOKENS:,} tokens")
+        if (site := self._named("decision", question.name)) and site._spec is not None:
+            contract = contract_for(site._spec, f"{site.name}: the decision's type")
+            checks = site.checks("checks", site._options.get("checks"))
+            if (value := question.value) is not None:
+                reply = value if isinstance(value, str) else json.dumps(value)
 
         async def judged(call: Call) -> Any:
             await claim_and_start(call)
             if usage is None:
-                count_usage(call, reply)
+                count_usage(call, question.reply)
             else:
                 count_tokens(call, question.model, Tokens(usage.input_tokens, usage.output_tokens))
             if reply is None:
                 return None
-            return await run_checks(call, checks, accept_reply(call, None, reply))
+            return await run_checks(call, checks, accept_reply(call, contract, reply))
 
         return compose([settle_failure, None if question.counted else run_budget], judged)
 
     def _build_text_site(self, layer: Layer, name: str | None) -> InputSite | OutputSite:
         checks = self._checks(layer, name)
         site: InputSite | OutputSite
+        named = self._named(layer, name)
         if layer == "input":
             limit = min((each.max_chars for each in self._sites(layer, name)), default=100_000)
-            site = InputSite(self._wiring, _any_message, limit, checks, None, ())
+            has_type = named and named._subject
+            taking = _taking(named.parameters.annotation(named._subject) if has_type else Any)
+            site = InputSite(self._wiring, taking, limit, checks, None, ())
         else:
-            site = OutputSite(self._wiring, answer, None, checks, None)
+            has_type = named and not named.kind.is_generator
+            giving = _giving(named.parameters.annotation("return") if has_type else Any)
+            site = OutputSite(self._wiring, giving, None, checks, None)
         site.build()
         return site
 
@@ -149,13 +160,30 @@ class Judge:
         declared = (check for site in self._sites(layer, name) for check in site.own_checks)
         return [*{id(c): c for c in (*self._own_checks.get(layer, ()), *declared)}.values()]
 
+    def _named(self, layer: Layer, name: str | None) -> Any:
+        """The one function of that name. Only then is it known whose type applies."""
+        sites = [site for site in self._declared if (site.layer, site.name) == (layer, name)]
+        return sites[0] if len(sites) == 1 else None
+
     def _sites(self, layer: Layer, name: str | None) -> list[Any]:
         sites = [site for site in self._declared if site.layer == layer]
         return [site for site in sites if site.name == name] or sites
 
 
-async def _any_message(message: Any) -> Any:
-    return message
+def _taking(annotation: Any) -> Any:
+    async def user_message(message: Any) -> Any:
+        return message
+
+    user_message.__name__, user_message.__annotations__["message"] = "the agent", annotation
+    return user_message
+
+
+def _giving(annotation: Any) -> Any:
+    async def answer(value: Any) -> Any:
+        return value
+
+    answer.__annotations__["return"] = annotation
+    return answer
 
 
 def _refusal(error: GuardError, *, ended: bool) -> Verdict:

@@ -8,7 +8,8 @@ from agentguard.core.approval import ApprovalRequest
 from agentguard.core.violation import Violation
 
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]+$")]
-Count = Annotated[int, Field(ge=0, le=10**12)]
+MOST_TOKENS = 10**12
+Count = Annotated[int, Field(ge=0, le=MOST_TOKENS)]
 
 
 class Closed(BaseModel):
@@ -52,6 +53,8 @@ class DecisionQuestion(Question):
 
     reply: str | dict[str, Any] | None = None
     """Text, or an OpenAI or Anthropic response. Leave it out to report usage alone."""
+    value: Any = None
+    """For the typed decision that name gives: the reply as it was parsed, judged in its place."""
     usage: Spent | None = None
     """For a reply that does not state its own."""
     model: Name | None = None

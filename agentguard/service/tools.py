@@ -18,12 +18,12 @@ from agentguard.core.chain import Proceed, compose
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import names
 from agentguard.layers.handoff import ErrorText
-from agentguard.layers.runs import settle_failure
 from agentguard.layers.tool import (
     ToolSite,
     acceptance,
     before_again_stage,
     before_stage,
+    conclusion_stage,
     tool_argument_stage,
 )
 from agentguard.layers.tool_actions import once_for, remembering
@@ -58,14 +58,13 @@ def permission_chain(site: ToolSite) -> Proceed:
     effect, before = options.get("effect", "write"), site.checks("before", options.get("before"))
 
     async def no_result(call: Call, proceed: Proceed) -> Any:
-        call.writes, call.effect = effect == "write", effect
         await proceed(call)
         call.outcome = "ok"
         raise Permitted
 
     stages = [
         loop_stage(wiring.loops, options.get("polls") or 0),
-        settle_failure,
+        conclusion_stage(options),
         tool_argument_stage(site.name, site.arguments),
         before_stage(before),
         once_for(site, options.get("once"), remembering(options, site.results(options))),
@@ -93,7 +92,7 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
     accept = acceptance(site.results(options), site.checks("checks", options.get("checks")), limit)
 
     async def reported(call: Call) -> Any:
-        call.started, call.effect = True, options.get("effect", "write")
+        call.started = True
         if question.error is not None:
             if question.nothing_happened:
                 await _settle_once(site, call, happened=False, result=None)
@@ -109,7 +108,7 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
 
     stages = [
         loop_stage(site.wiring.loops, options.get("polls") or 0),
-        settle_failure,
+        conclusion_stage(options),
         built,
         size_stage(limit, options.get("summarize")),
         remember_stage(site.wiring.remembered_reads),

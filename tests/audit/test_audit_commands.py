@@ -2,11 +2,13 @@
 
 import json
 import stat
+from contextlib import suppress
 
 import pytest
 from helpers import agentguard
 
 import agentguard as ag
+from agentguard.recordings import replay_files
 from agentguard.testing import FakeClock, Trial
 
 HOSTILE = "[bold]\x1b[2J你好"
@@ -149,6 +151,35 @@ def test_replay_shows_what_a_changed_policy_would_have_done(log):
         for each in ("loop.repeat blocked", "loop.repeat warned", "tool.timeout")
     ]
     assert "+ tool.timeout" in log("replay", "audit.db", "--guard", "policy:guard", as_json=False)
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_an_unchanged_policy_would_have_changed_nothing(tmp_path, shadow):
+    db, budget = tmp_path / "audit.db", ag.Budget(tool_calls=6)
+    guard = ag.Guard(audit=db, capture_content=True, budget=budget, store="memory", shadow=shadow)
+    look = guard.tool(lambda n: 1, name="look", effect="read")
+    shut = guard.tool(lambda n: 1, name="shut", before=lambda call: "no")
+    daily = guard.tool(lambda n: 1, name="daily", budget=ag.Budget(tool_calls=1, per="day"))
+
+    def child(number):
+        with guard.run():
+            look(number)
+
+    for calls in (
+        [(look, 1)] * 5,
+        [(daily, 1), (daily, 2)],
+        [(shut, n) for n in range(3)],
+        [(shut, 1), *((look, n) for n in range(6))],
+        [(child, n) for n in range(7)],
+    ):
+        with guard.run():
+            for tool, number in calls:
+                with suppress(ag.GuardError):
+                    tool(number)
+    guard.flush()
+    report = replay_files(guard, [db], compare=True)
+    assert report.changes == []
+    assert ("loop.repeat", "blocked") in {(row.rule, row.action) for row in report.rules}
 
 
 def test_without_content_a_replay_sees_no_loop_and_a_case_cannot_be_made(tmp_path):

@@ -19,6 +19,7 @@ import agentguard as ag
 from agentguard import checks
 from agentguard.audit import writer
 from agentguard.audit.reader import Filter, open_log
+from agentguard.audit.redaction import redacted
 
 KEY = "sk-proj-" + "a1B2" * 12
 
@@ -100,6 +101,51 @@ def test_content_has_what_the_agent_saw_decided_and_did_but_no_secret(db):
     assert did["result"] == {"mail": "[EMAIL]", "pin": "[SECRET]"}
     everything = json.dumps([decided, did, read(db, "violation")])
     assert not any(secret in everything for secret in (KEY, "hunter", "own-secret"))
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ("{'password': 'hunter2'}", "{'password': '[SECRET]'}"),
+        ('{"password": 90210, "a": 1', '{"password": [SECRET], "a": 1'),
+        ('{"secret": {"v": "hunter2"}}', '{"secret": {"v": "[SECRET]"}}'),
+        ("GET /a?token=hunter2&b=1", "GET /a?token=[SECRET]&b=1"),
+        ({"secret_key": "a", "cookie": ["b"]}, {"secret_key": "[SECRET]", "cookie": ["[SECRET]"]}),
+        ({"token": "hunter2", "e": "got hunter2"}, {"token": "[SECRET]", "e": "got [SECRET]"}),
+        ({"page_token": "abcdef", "max_tokens": 5, "secret": None}, None),
+        ("password: expected an integer", None),
+    ],
+)
+def test_a_key_gives_its_secret_away_in_any_spelling(given, kept):
+    assert redacted(given, [checks.secrets()]) == (kept or given)
+
+
+def test_a_guest_brings_no_content_into_a_log_that_has_none(db):
+    guard = ag.Guard(audit=db)
+    with guard.run():
+        ag.Guard(capture_content=True).tool(lambda: "private", checks=lambda got: None)()
+    assert read(db, "step", guard)[0]["content"] is None
+
+
+def test_a_thread_that_outlives_the_main_one_does_not_write_for_itself(db):
+    body = """
+        import threading
+        from agentguard.audit.writer import Writer
+        write, writers = Writer._write, set()
+        Writer._write = lambda *given: (writers.add(threading.current_thread().name), write(*given))
+
+        def work():
+            threading.main_thread().join()
+            with guard.run("late"):
+                look()
+            print("worker" in writers)
+
+        threading.Thread(target=work, name="worker").start()
+    """
+    # The first releases of Python 3.12 start no thread by then.
+    is_forced = (3, 12) <= sys.version_info < (3, 12, 3)
+    assert run_python("-c", program(db, body)).strip() == str(is_forced)
+    assert [step["session_id"] for step in read(db, "step")] == ["late"]
 
 
 def test_a_streamed_reply_is_kept_whole(db):
