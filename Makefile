@@ -27,6 +27,7 @@ lint: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai $(VENV)/has-lin
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --python-executable $(CREW)/bin/python agentguard/integrations/crewai/*.py examples/frameworks/with_crewai.py
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python tests/typing_samples.py
 	$(BIN)/lint-imports
 
 bench-setup: $(VENV)/has-bench

@@ -6,7 +6,7 @@ import os
 import traceback
 
 import pytest
-from helpers import Script, seen
+from helpers import Script, run_python, seen
 
 import agentguard as ag
 
@@ -132,3 +132,37 @@ def test_children_do_not_repeat_each_others_ids(guard):
             return run.trace_id, key()
 
     assert len({*ids(), *in_child(ids), *in_child(ids), *ids()}) == 8
+
+
+DAEMON = """
+import os, sys, agentguard as ag
+guard = ag.Guard(store="sqlite:///guard.db")
+
+@guard.tool(once=True)
+def pay(order: int) -> None:
+    print("paid", order, flush=True)
+
+def request(order):
+    with guard.run("s"):
+        pay(order)
+
+if sys.argv[1] == "again":
+    request(3)
+    sys.exit()
+request(1)
+(ready, tell), (gone, alive) = os.pipe(), os.pipe()
+if os.fork():
+    os.read(ready, 1)
+    sys.exit()  # the parent leaves, as a daemon's does
+os.close(alive)
+request(2)
+os.write(tell, b"x")
+os.read(gone, 1)
+request(3)
+os._exit(0)  # as a multiprocessing worker does
+"""
+
+
+def test_a_childs_writes_to_sqlite_outlive_its_parent(tmp_path):
+    assert run_python("-c", DAEMON, "first", cwd=tmp_path) == "paid 1\npaid 2\npaid 3\n"
+    assert run_python("-c", DAEMON, "again", cwd=tmp_path) == ""

@@ -358,3 +358,41 @@ def test_a_yes_covers_as_many_calls_as_the_reference_says(store, clock, covers):
             left[key] = 1000 if covers == "session" else covers
         assert (approver.count - before, result.ok) == (must_ask, left[key] > 0), f"call {amount}"
         left[key] -= result.ok
+
+
+@pytest.fixture
+def start(store, clock):
+    guard = ag.Guard(store=store, clock=clock)
+
+    @guard.tool(effect="read", breaker=ag.Breaker(2, 60))
+    async def tool(call):
+        return await call.stay()
+
+    async def start(ending=None):
+        call = Held()
+        if not await call.start(guard, tool):
+            return None
+        if ending:
+            await call.end(ending)
+        return call
+
+    return start
+
+
+async def test_a_late_fault_does_not_lengthen_the_cooldown(start, clock):
+    early = await start()
+    await start("fault"), await start("fault")
+    clock.advance(59)
+    await early.end("fault")
+    clock.advance(1)
+    assert await start("ok")
+
+
+async def test_an_expired_probes_success_does_not_close_the_circuit(start, clock):
+    await start("fault"), await start("fault")
+    clock.advance(60)
+    stuck = await start()
+    clock.advance(60)
+    await start("fault")
+    await stuck.end("ok")
+    assert not await start("ok")

@@ -11,7 +11,7 @@ from typing import Any
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.ledger import Claim
-from agentguard.core.store import Add, Delete, Expect, Put, digest
+from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
 from agentguard.resilience.breaker import (
     Breaker,
     fault_test,
@@ -37,17 +37,18 @@ def shared_breaker_stage(
         paused, probe = f"{failures}:paused", os.urandom(8).hex()
         is_closed = Add(failures, 0, 0, breaker.failures - 1)
 
-        def count_failure() -> None:
+        def count_failure(condition: Operation) -> None:
             until = now() + breaker.cooldown
             forgotten = (until // 3600 + 1) * 3600 + _FAILURES_FORGOTTEN_AFTER
-            ledger.defer(store, [Add(failures, 1, forgotten), Put(paused, str(until), until)])
+            counted = Add(failures, 1, forgotten), Put(paused, str(until), until)
+            ledger.defer(store, [condition, *counted])
 
         with ledger.claim(store, [is_closed], None) as claim:
             try:
                 result = await proceed(call)
             except BaseException as error:
                 if claim.found is not None and is_fault(error):
-                    count_failure()
+                    count_failure(is_closed)  # a late fault does not lengthen the cool-down
                     if _count(claim) + 1 >= breaker.failures:
                         report_opened(call)
                 raise
@@ -57,7 +58,10 @@ def shared_breaker_stage(
 
         if _reached_store(claim):
             take = Put(paused, probe, now() + probe_seconds(breaker, timeout))
-            with ledger.claim(store, [Expect(paused, None), take], None) as claim:
+            # Only the latest probe's result counts, however late it is.
+            sign = Put(f"{failures}:probe", probe, take.until + _FAILURES_FORGOTTEN_AFTER)
+            is_latest = Expect(sign.key, probe)
+            with ledger.claim(store, [Expect(paused, None), take, sign], None) as claim:
                 claim.on_commit = lambda _: call.policy.observer.breaker_changed(
                     call.name, "half_open"
                 )
@@ -65,12 +69,12 @@ def shared_breaker_stage(
                     result = await proceed(call)
                 except BaseException as error:
                     if claim.found is not None and is_fault(error):
-                        count_failure()
+                        count_failure(is_latest)
                         report_opened(call)
                     elif claim.found is not None:
                         ledger.defer(store, [Expect(paused, probe), Delete(paused)])
                     raise
-                ledger.defer(store, [Delete(failures), Delete(paused)])
+                ledger.defer(store, [is_latest, *map(Delete, (failures, paused, sign.key))])
                 call.policy.observer.breaker_changed(call.name, "closed")
                 return result
 

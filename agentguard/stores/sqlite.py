@@ -4,12 +4,12 @@ import os
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from agentguard.core.errors import StoreError
 from agentguard.core.store import FORMAT, Operation, Outcome, Store
+from agentguard.stores.forks import NO_FORK, Kept
 from agentguard.stores.table import apply
 
 BUSY_SECONDS = 10.0
@@ -28,10 +28,9 @@ COMMIT;
 class SqliteStore(Store):
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
-        self._connections: dict[int, tuple[threading.Lock, list[sqlite3.Connection]]] = {}
-        """By process: a connection must be neither used nor closed across a fork."""
+        self._connections: dict[int, tuple[threading.Lock, Kept]] = {}
+        """By process, since a fork may find the lock held."""
         self._transactions = 0
-        weakref.finalize(self, _close_own, self._connections)
 
     def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
         with self._connection() as connection, connection:
@@ -52,13 +51,15 @@ class SqliteStore(Store):
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        lock, opened = self._connections.setdefault(os.getpid(), (threading.Lock(), []))
+        lock, kept = self._connections.setdefault(os.getpid(), (threading.Lock(), Kept()))
         if not lock.acquire(timeout=BUSY_SECONDS):
             raise StoreError(f"{self.path}: database is locked")
         try:
-            if not opened:
-                opened.append(self._open())
-            yield opened[0]
+            with NO_FORK:
+                if kept.connection is None:
+                    kept.connection = self._open()
+                    NO_FORK.kept.add(kept)
+                yield kept.connection
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"{self.path}: {getattr(error, 'strerror', error)}") from error
         finally:
@@ -112,8 +113,3 @@ def use_write_ahead_log(connection: sqlite3.Connection, seconds: float) -> None:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.005)
-
-
-def _close_own(connections: dict[int, tuple[threading.Lock, list[sqlite3.Connection]]]) -> None:
-    for connection in connections.get(os.getpid(), (None, []))[1]:
-        connection.close()
