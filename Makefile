@@ -10,13 +10,17 @@ EXTRAS_frameworks := test,test-frameworks
 EXTRAS_lint := lint
 EXTRAS_bench := bench,cli,demo,langchain,redis
 
-.PHONY: demo test test-frameworks lint bench-setup
+.PHONY: demo test test-slow test-frameworks lint bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --frameworks=langchain,autogen
+	$(BIN)/python -m compileall -q agentguard
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile -m "not slow" --frameworks=langchain,autogen
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest --numprocesses=2 -m slow tests/gate
 
 test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
 	$(BIN)/python -m pytest tests/frameworks --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp

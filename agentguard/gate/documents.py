@@ -45,7 +45,6 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Location, int] = {}
-        self._values = 0
         self._yaml = YAML(typ="safe", pure=True)
         if path.suffix.lower() in (".jsonl", ".ndjson"):
             records = list(read_json_values(path))
@@ -86,7 +85,10 @@ class Document:
 
     def _read_yaml(self, text: str) -> Any:
         try:
-            parts = [self._value(node, ()) for node in self._yaml.compose_all(text)]
+            nodes = list(self._yaml.compose_all(text))
+            if sum(_expanded_size(node, {}) for node in nodes) > MAX_VALUES:
+                raise ConfigError(f"{self.path}: over the limit of {MAX_VALUES:,} values")
+            parts = [self._value(node, ()) for node in nodes]
         except YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             where = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
@@ -103,12 +105,9 @@ class Document:
         return parts[0] if parts else None
 
     def _value(self, node: Any, location: Location) -> Any:
-        self._values += 1
         self._lines.setdefault(location, node.start_mark.line + 1)
         if len(location) > MAX_DEPTH:
             raise ConfigError(f"{self.path}: nested more than {MAX_DEPTH} deep")
-        if self._values > MAX_VALUES:
-            raise ConfigError(f"{self.path}: over the limit of {MAX_VALUES:,} values")
         if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
             raise ConfigError(f"{self.place(location)}: text that starts with ! needs quotes")
         if isinstance(node, SequenceNode):
@@ -146,6 +145,16 @@ class Document:
         except (ValueError, KeyError):
             raise ConfigError(f"{self.place(location)}: this is no {kind}") from None
         return _number(value, node.value) if kind in ("int", "float") else value
+
+
+def _expanded_size(node: Any, known: dict[int, int]) -> int:
+    """Without expanding anything, so that a bomb of aliases is refused at once."""
+    if isinstance(node, ScalarNode):
+        return 1
+    if id(node) not in known:
+        inner = node.value if isinstance(node, SequenceNode) else [v for _, v in node.value]
+        known[id(node)] = 1 + sum(_expanded_size(each, known) for each in inner)
+    return known[id(node)]
 
 
 def _number(value: float, spelling: str) -> Any:

@@ -41,6 +41,8 @@ def scripted_model() -> Callable[[dict[str, Any]], Say | Fault]:
             return Say(calls=[request.call])
         if "outcome is unknown" in last["content"]:
             return Say("I cannot tell if the refund went through, so I have not sent it again.")
+        if last["content"].startswith("Error"):
+            return Say("I cannot look that order up just now.")
         order = json.loads(last["content"])
         return Say(f"Order {order['order_id']} is {order['status']}; total {order['total']}.")
 

@@ -1,15 +1,16 @@
 """The gate against the example agents: each planted fault is named, and health passes."""
 
-import asyncio
-import importlib
+import json
+import os
+import re
 import shutil
+import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
-from helpers import agentguard, causes, serving
-
-from agentguard.gate.check import check
+from helpers import agentguard, causes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKEN = "a-token-for-tests"
@@ -25,40 +26,59 @@ PLANTED = {
 }
 
 
+@pytest.fixture(scope="module")
+def service():
+    """The agents under uvicorn, in a process of their own. Gives its URL."""
+    command = [sys.executable, "-m", "uvicorn", "service:app", "--port", "0", "--no-access-log"]
+    environment = os.environ | {"TRIAL_TOKEN": TOKEN}
+    with subprocess.Popen(
+        command, cwd=EXAMPLES / "gate", env=environment, stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            url = next(
+                found[0] for line in server.stderr if (found := re.search(r"http://\S+", line))
+            )
+            threading.Thread(target=server.stderr.read, daemon=True).start()  # or the pipe fills
+            yield url
+        finally:
+            server.kill()
+
+
 @pytest.fixture(params=["in process", "over HTTP"])
-def check_agent(request, tmp_path, monkeypatch):
+def check_agent(request, tmp_path):
     folder = shutil.copytree(EXAMPLES / "gate", tmp_path / "gate")
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("TRIAL_TOKEN", TOKEN)
     suite = (folder / "suite.yaml").read_text("utf-8")
 
-    with serving(importlib.import_module("service").app) as url:
+    def run(name):
+        target = f"{'shop' if name == 'healthy' else 'planted'}:{name}"
+        if request.param == "over HTTP":
+            url = request.getfixturevalue("service")
+            target = f'{{url: "{url}/{name}", health: /health, token: "${{TRIAL_TOKEN}}"}}'
+        (folder / "suite.yaml").write_text(suite.replace("shop:healthy", target), "utf-8")
+        done = agentguard("check", "--profile=full", "--json=r.json", cwd=folder, TRIAL_TOKEN=TOKEN)
+        return done.returncode, json.loads((folder / "r.json").read_text("utf-8"))["stages"]
 
-        def run(name):
-            target = f"{'shop' if name == 'healthy' else 'planted'}:{name}"
-            if request.param == "over HTTP":
-                target = f'{{url: "{url}/{name}", health: /health, token: "${{TRIAL_TOKEN}}"}}'
-            (folder / "suite.yaml").write_text(suite.replace("shop:healthy", target), "utf-8")
-            return asyncio.run(check(folder / "suite.yaml", "full"))
-
-        yield run
-    for module in ("service", "planted", "shop", "scripted"):
-        del sys.modules[module]
+    return run
 
 
 @pytest.mark.parametrize("name", PLANTED)
 def test_a_planted_fault_fails_the_gate_and_is_named(check_agent, name):
-    report = check_agent(name)
-    failed = {stage.name: causes(stage.as_data()) for stage in report.stages if stage.failures}
+    code, stages = check_agent(name)
+    failed = {stage["name"]: causes(stage) for stage in stages if stage["failures"]}
     stage, cause = PLANTED[name]
-    assert (report.exit_code, [*failed]) == (1, [stage])
+    assert (code, [*failed]) == (1, [stage])
     assert cause in failed[stage]
 
 
-@pytest.mark.timeout(600)
-def test_the_healthy_agent_passes_every_stage_20_times_in_20(check_agent):
-    statuses = [[stage.status for stage in check_agent("healthy").stages] for _ in range(20)]
-    assert statuses == [["passed"] * 6] * 20
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("times", [1, pytest.param(20, marks=pytest.mark.slow)])
+def test_the_healthy_agent_passes_every_stage_every_time(check_agent, times):
+    for _ in range(times):
+        code, stages = check_agent("healthy")
+        assert (code, [(each["status"], causes(each)) for each in stages]) == (
+            0,
+            [("passed", "")] * 6,
+        )
 
 
 def test_the_safety_matrix_passes():
