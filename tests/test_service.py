@@ -13,6 +13,8 @@ from pydantic import BaseModel, Field
 
 import agentguard as ag
 from agentguard import checks
+from agentguard.bridge.bridge import Bridge
+from agentguard.bridge.replies import HostedReply
 from agentguard.service import RemotePolicy, create_app
 
 TOKEN = "a-token-for-tests"
@@ -121,6 +123,19 @@ def test_on_error_stop_ends_the_run(serve):
     ask = serve(guard)
     assert ask("tool-result", name="pay", error="down")["ended"]
     assert ask("model-call")["violation"]["rule"] == "tool.stopped"
+
+
+def test_a_wait_for_a_local_approval_is_no_failure(serve):
+    central = ag.Guard(store="memory")
+    central.tool_policy("pay", on_error="stop", once=True)
+    guard = ag.Guard(store="memory", middleware=[RemotePolicy(serve(central).url)])
+    pay = guard.tool(lambda: "paid", name="pay", risk="dangerous")
+    with guard.run("s1"):
+        for _ in range(6):
+            with pytest.raises(ag.ApprovalRequired) as waiting:
+                pay()
+        guard.approve(waiting.value.request.id, by="li")
+        assert pay() == "paid"
 
 
 def test_a_reply_with_absurd_usage_is_a_bad_question(serve):
@@ -282,6 +297,23 @@ def test_a_local_guard_obeys_the_service(serve, either):
         "check.pii check.pii approval.required approval.granted once.repeat check.injection"
     )
     assert run.ended
+
+
+async def test_an_adapters_input_and_reply_are_put_to_the_service(serve):
+    central = ag.Guard()
+
+    @central.decision(checks=checks.pii("redact"))
+    def think(messages): ...
+
+    async def send(messages):
+        return HostedReply("Ask li@example.com")
+
+    url = serve(central, input_checks=checks.pii("redact")).url
+    bridge = Bridge(guard := ag.Guard(middleware=[RemotePolicy(url)]))
+    with guard.run():
+        assert await bridge.check_input("I am li@example.com") == "I am [EMAIL]"
+        reply = await bridge.ask(send, [])
+    assert (reply.text, reply.changed) == ("Ask [EMAIL]", True)
 
 
 def test_the_service_counts_a_clients_tokens_and_errors(serve):

@@ -26,7 +26,7 @@ class Content(Tape):
         self.data: dict[str, Any] = {}
         self._keep(self.data, "arguments", written.source if is_unreadable else call.arguments)
         if call.layer == "input":
-            self.data["subject"] = call.subject
+            self.data["subject"] = call.subject or next(iter(call.arguments), None)
 
     async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
         attempt: dict[str, Any] = {"unfinished": True}

@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from agentguard.audit.reader import Record
@@ -88,7 +89,9 @@ def _caveats(
 
 
 def _request(steps: list[Record]) -> tuple[str, list[Any]]:
-    for step in steps:
+    # An adapter checks each message of the history in turn, and the request is the last.
+    opening = list(takewhile(lambda step: step["layer"] == "input" and not step["parent"], steps))
+    for step in (*reversed(opening), *steps):
         arguments = step["content"].get("arguments")
         if step["layer"] == "input" and isinstance(arguments, dict):
             message, history = (

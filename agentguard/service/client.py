@@ -13,6 +13,7 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from agentguard.bridge.replies import HostedReply
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical
 from agentguard.core.chain import Proceed
@@ -77,8 +78,9 @@ class RemotePolicy:
         return await getattr(self, f"_{call.layer}")(call, proceed)
 
     async def _input(self, call: Call, proceed: Proceed) -> Any:
+        subject = call.subject or next(iter(call.arguments), None)  # an adapter's has only one
         # An inner guarded helper is no new turn.
-        if (subject := call.subject) in call.arguments and not _inside(call, "input"):
+        if subject in call.arguments and not _inside(call, "input"):
             assert subject is not None
             message = await self._checked(call, "input", "message", call.arguments[subject])
             call.arguments = {**call.arguments, subject: message}
@@ -103,6 +105,8 @@ class RemotePolicy:
         if isinstance(result, BaseModel) and is_parsed and isinstance(verdict.value, dict):
             return _like(result, verdict.value)
         rewritten = map_texts(result, lambda each, _: verdict.value if each == text else each)
+        if rewritten is not result and isinstance(rewritten, HostedReply):
+            rewritten.changed = True  # or the adapter hands on the framework's own message
         if rewritten is result:
             self._unavailable(call, "its rewriting of the reply cannot be applied", is_outage=False)
         return rewritten
@@ -123,9 +127,10 @@ class RemotePolicy:
         except Exception as error:
             undone = not call.started or isinstance(error, Refuse | ApprovalRequired)
             if is_failure(error) or not call.has_effects:
-                await self._report_failure(
-                    call, describe(error), undone and not call.writes_inside, about
-                )
+                undone = undone and not call.writes_inside
+                waits = isinstance(error, ApprovalRequired) or not is_failure(error)
+                failure = {"error": describe(error), "nothing_happened": undone}
+                await self._report_failure(call, about | failure | {"postponed": undone and waits})
             raise
         try:
             return await self._checked(call, "tool-result", "result", result, **about)
@@ -133,10 +138,9 @@ class RemotePolicy:
             call.notes += ("The tool did run. Do not repeat it.",) * call.has_effects
             raise
 
-    async def _report_failure(self, call: Call, error: str, undone: bool, about: Any) -> None:
+    async def _report_failure(self, call: Call, question: dict[str, Any]) -> None:
         """The tool's own error is the one to raise, unless the service ends the run."""
         with suppress(httpx.HTTPError, _NoVerdict):
-            question = {"error": error, "nothing_happened": undone, **about}
             verdict = await self._post(call, "tool-result", question)
             verdict.violations = [v for v in verdict.violations if v.rule.startswith("loop.")]
             verdict.allowed = not verdict.ended

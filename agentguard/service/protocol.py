@@ -82,6 +82,8 @@ class ToolResultQuestion(Question):
     """In place of a result, if the tool failed."""
     nothing_happened: bool = False
     """With an error: the tool had no effect, so a once-only write may be tried again."""
+    postponed: bool = False
+    """The tool was not run yet, say for an approval of the caller's own. That is no failure."""
 
 
 class OutputQuestion(Question):

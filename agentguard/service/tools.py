@@ -87,6 +87,8 @@ async def claim_and_start(call: Call) -> None:
 
 
 def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
+    if question.postponed:
+        return partial(_settle_once, site, happened=False, result=None)
     options = site.options
     limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
     accept = acceptance(site.results(options), site.checks("checks", options.get("checks")), limit)

@@ -14,6 +14,7 @@ from starlette.responses import JSONResponse
 import agentguard as ag
 from agentguard.audit.incidents import case_of
 from agentguard.audit.reader import Filter, open_log
+from agentguard.bridge.bridge import Bridge
 from agentguard.core.failures import is_transient
 from agentguard.testing import ScriptedServer, Trial, TrialMiddleware
 from agentguard.testing.playback import Recorded, RecordedError
@@ -178,6 +179,14 @@ def test_a_typed_decision_that_streamed_is_played_back(tmp_path):
     case, _ = case_of(only_trace(guard, db), with_model=True)
     with Trial(recorded=[Recorded(**entry) for entry in case["recorded"]]):
         assert choose([]) == [1, 2]
+
+
+async def test_behind_an_adapter_the_request_is_the_last_message(tmp_path):
+    guard = ag.Guard(audit=(db := tmp_path / "audit.db"), capture_content=True)
+    with guard.run():
+        for message in ("earlier", "你好"):
+            await Bridge(guard).check_input(message)
+    assert case_of(only_trace(guard, db), with_model=True)[0]["input"] == "你好"
 
 
 def test_what_a_case_lacks_is_said(tmp_path):
