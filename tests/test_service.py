@@ -408,3 +408,18 @@ def test_serve_refuses_what_is_unsafe(tmp_path, options, complaint):
     (tmp_path / "policy.py").write_text("import agentguard\nguard = agentguard.Guard()")
     done = agentguard("serve", "policy:guard", *options.split(), cwd=tmp_path)
     assert (done.returncode, complaint in done.stderr) == (2, True)
+
+
+def test_drifted_arguments_are_no_way_past_the_services_policy(serve):
+    central = ag.Guard(store="memory")
+    central.tool_policy("refund", once="order_id")
+    guard, paid = ag.Guard(middleware=[RemotePolicy(serve(central).url)]), Script("paid")
+
+    def refund(order_id: int) -> str:
+        return paid(order_id)
+
+    tools = guard.toolset([refund])
+    with guard.run("s1"):
+        for written in ({"order_id": 7}, {"order_id": "7"}, {"orderId": 7}):
+            assert tools.dispatch("refund", written).ok
+    assert paid.calls == [(7,)]

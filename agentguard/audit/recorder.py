@@ -10,7 +10,6 @@ from agentguard.audit.schema import RunRow, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.audit.writer import Log, Writer
 from agentguard.core.call import CALL, Call
-from agentguard.core.chain import Proceed
 from agentguard.core.errors import ApprovalRequired, GuardError, PolicyError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.recorder import Recorder
@@ -73,10 +72,7 @@ class Auditor(Recorder):
     def flush(self, seconds: float) -> bool:
         return self._writer.flush(seconds)
 
-    async def intent_stage(self, call: Call, proceed: Proceed) -> Any:
-        """A call that needs approval is on disk before it runs, or it does not run."""
-        if not call.is_grave:
-            return await proceed(call)
+    async def record_intent(self, call: Call) -> None:
         await call.open_ledger().commit()  # which is when a waiting approval is used
         rows = [call.run.memory[self], self._row(call, "started", None, None)]
         if call.is_async:
@@ -89,7 +85,6 @@ class Auditor(Recorder):
                 PolicyError, "audit.unavailable", f"{message} ({problem})", f"{message}."
             )
             call.refuse(error)
-        return await proceed(call)
 
     def _row(
         self, call: Call, outcome: str, error: BaseException | None, duration: float | None

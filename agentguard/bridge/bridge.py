@@ -193,6 +193,7 @@ class Bridge:
     ) -> Any:
         call = self._call(site.layer, site.name, is_async)
         call.arguments, call.function = arguments, function
+        site.describe(call)
         return await execute(call, site.handler or site.build())
 
 

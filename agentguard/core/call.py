@@ -107,6 +107,8 @@ class Call:
     must_check_again: bool = False
     is_grave: bool = False
     """Whether it needs approval."""
+    contract: Any = None
+    """A tool's ``Arguments``, for middleware that must see them as the function will."""
     said: str | None = None
     """The text of the latest model reply."""
     stream_refusal: str | None = None

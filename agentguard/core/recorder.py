@@ -23,7 +23,7 @@ class Tape:
 
 
 class Recorder:
-    """An audit log, as the chain sees it. Nothing here may raise."""
+    """An audit log, as the chain sees it. Only ``record_intent`` may raise."""
 
     def call_started(self, call: "Call") -> None:
         pass
@@ -35,6 +35,9 @@ class Recorder:
 
     def violation(self, call: "Call", violation: Violation, private: bool) -> None:
         pass
+
+    async def record_intent(self, call: "Call") -> None:
+        """Through to the disk, or else it refuses the call."""
 
     def run_finished(self, run: "Run", error: BaseException | None) -> None:
         pass

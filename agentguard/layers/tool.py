@@ -76,7 +76,7 @@ class ToolSite(Site):
         own_budget = tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name))
         # A write's fallback moves the same money, so it spends from the same budgets.
         paying = [] if options.get("effect") == "read" else [own_budget, _guards_budgets]
-        intent = getattr(self.policy.audit, "intent_stage", None)
+        intent = intent_stage if self.policy.audit or options.get("risk") else None
         attempts = [
             self.slow(options.get("slow")),
             self.fallback(
@@ -97,7 +97,12 @@ class ToolSite(Site):
             before_stage(before),
             size_stage(limit, options.get("summarize")),
         ]
-        return self.around(stages, with_actions(self, options, results, rest))
+        chain = self.around(stages, with_actions(self, options, results, rest))
+        return compose([self._show_contract if self.wiring.middleware else None], chain)
+
+    async def _show_contract(self, call: Call, proceed: Proceed) -> Any:
+        call.contract = self.arguments
+        return await proceed(call)
 
     def new_run(self, arguments: dict[str, Any]) -> Run:
         warn_of_no_run(self.wiring, self.name)
@@ -174,6 +179,13 @@ def _stop_run(call: Call, error: Exception) -> None:
     stop = call.make_error(GuardError, "tool.stopped", message)
     stop.__cause__ = error
     call.refuse(stop, ends=call.run)
+
+
+async def intent_stage(call: Call, proceed: Proceed) -> Any:
+    """A call that needs approval is in the audit log before it runs, or it does not run."""
+    if call.is_grave and (audit := call.policy.audit or call.run.policy.audit) is not None:
+        await audit.record_intent(call)
+    return await proceed(call)
 
 
 async def _guards_budgets(call: Call, proceed: Proceed) -> Any:

@@ -31,6 +31,8 @@ from agentguard.core.rendering import jsonable
 from agentguard.core.rewriting import map_texts
 from agentguard.core.text import encodable
 from agentguard.core.workers import Workers
+from agentguard.parsing.conform import ARGUMENT, MODEL
+from agentguard.parsing.findings import Mismatch
 from agentguard.providers.replies import read_reply
 from agentguard.service.protocol import Verdict
 
@@ -78,7 +80,7 @@ class RemotePolicy:
         return await getattr(self, f"_{call.layer}")(call, proceed)
 
     async def _input(self, call: Call, proceed: Proceed) -> Any:
-        subject = call.subject or next(iter(call.arguments), None)  # an adapter's has only one
+        subject = call.subject
         # An inner guarded helper is no new turn.
         if subject in call.arguments and not _inside(call, "input"):
             assert subject is not None
@@ -114,7 +116,7 @@ class RemotePolicy:
     async def _tool(self, call: Call, proceed: Proceed) -> Any:
         if call.unknown or (call.written is not None and call.written.mismatch is not None):
             return await proceed(call)  # which refuses it
-        given = _as_data(call.arguments)
+        given = _as_they_will_run(call)
         verdict = await self._ask(call, "tool-call", name=call.name, arguments=given)
         if verdict is not None and verdict.already_done:
             call.outcome = "repeated"
@@ -264,6 +266,14 @@ def _rewrote(verdict: Verdict) -> bool:
 def _spent(call: Call) -> dict[str, Any]:
     usage = {"input_tokens": call.tokens[0], "output_tokens": call.tokens[1]}
     return {"usage": usage, "model": call.model, "counted": True}
+
+
+def _as_they_will_run(call: Call) -> Any:
+    """Or ``"7"`` for ``7`` would be a way past the service's ``once`` and ``before``."""
+    with suppress(Mismatch, NotData):  # the local contract has the word on those
+        checked, _ = call.contract.check(call.arguments, MODEL if call.dispatched else ARGUMENT)
+        return canonical(checked)
+    return _as_data(call.arguments)
 
 
 def _as_data(arguments: dict[str, Any]) -> Any:

@@ -24,6 +24,7 @@ from agentguard.layers.tool import (
     before_again_stage,
     before_stage,
     conclusion_stage,
+    intent_stage,
     tool_argument_stage,
 )
 from agentguard.layers.tool_actions import once_for, remembering
@@ -76,7 +77,7 @@ def permission_chain(site: ToolSite) -> Proceed:
         before_again_stage(before),
         tool_budget_stage(site.policy, tool_meters(options.get("budget"), site.name)),
         run_budget,
-        getattr(site.policy.audit, "intent_stage", None),
+        intent_stage,
     ]
     return site.around(stages, claim_and_start)
 

@@ -324,3 +324,12 @@ def test_a_log_of_format_1_opens_whole(db):
     assert [run["session_id"] for run in read(db, "run", guard)] == ["old", "new"]
     assert read(db, "step")[0]["content"]["result"] == "已退款"
     assert read(db, "violation")[0]["rule"] == "approval.granted"
+
+
+def test_the_intent_of_another_guards_tool_is_in_the_runs_log(db):
+    @ag.Guard("tools", approver=lambda request: "li").tool(risk="dangerous")
+    def wipe():
+        return [step["outcome"] for step in read(db, "step")]
+
+    with ag.Guard("agent", audit=db).run():
+        assert wipe() == ["started"]

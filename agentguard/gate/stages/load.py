@@ -16,7 +16,10 @@ _ALONE_REQUESTS = 12
 async def check_load(bench: Bench, *, full: bool) -> Stage:
     settings = bench.suite.load
     if not (fit := [case for case in bench.suite.named(settings.cases) if _is_fit(bench, case)]):
-        reason = "each case has hooks or a recording, expects a rejection, timed out, or is a known failure"
+        reason = (
+            "each case has hooks or a recording, expects a rejection, timed out, or is a known "
+            "failure"
+        )
         return Stage.skipped("load", reason)
     ramp, stage = settings.concurrency, Stage("load", details={"steps": []})
     cases = [Sender(case, await bears_marker(bench, case)) for case in fit]
