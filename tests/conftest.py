@@ -84,6 +84,12 @@ def shared_store(request):
 
 
 @pytest.fixture
+def serve(scripted_model):
+    """Starts a model that says the given lines."""
+    return lambda *lines: scripted_model(lines)
+
+
+@pytest.fixture
 def hang():
     """Blocks until the test is over."""
     over = threading.Event()

@@ -134,10 +134,7 @@ class ApprovalStage:
                 raise NotApproved("its arguments were changed while the approver was deciding")
         except NotApproved as denial:
             raise _denied(call, str(denial)) from denial.__cause__
-        call.run.raise_if_ended()
-        self._approved(call, by, covers)
-        call.must_check_again = True
-        return await proceed(call)
+        return await self._after_yes(call, proceed, by, covers)
 
     async def _paused(
         self, call: Call, proceed: Proceed, reason: Any, covers: Covers, pause: Approver
@@ -154,8 +151,13 @@ class ApprovalStage:
             raise
         if verdict is not True and not (isinstance(verdict, str) and verdict.strip()):
             raise _denied(call, "the answer was no")
+        by = "whoever resumed the run" if verdict is True else verdict
+        return await self._after_yes(call, proceed, by, covers)
+
+    async def _after_yes(self, call: Call, proceed: Proceed, by: str, covers: Covers) -> Any:
+        """While someone decided, the run may have ended or a permission been revoked."""
         call.run.raise_if_ended()
-        self._approved(call, "whoever resumed the run" if verdict is True else verdict, covers)
+        self._approved(call, by, covers)
         call.must_check_again = True
         return await proceed(call)
 

@@ -41,6 +41,7 @@ _HAS_HAPPENED = (
 class ToolSite(Site):
     layer = "tool"
     arguments: Arguments
+    returns: Results
     options: ToolOptions
 
     def __init__(
@@ -61,7 +62,7 @@ class ToolSite(Site):
         self.parameters.ignore_if_present(names("ignore", options.get("ignore")))
         self.arguments = self.contract(options)
         limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        results = self.results(options)
+        self.returns = results = self.results(options)
         accept = acceptance(results, self.checks("checks", options.get("checks")), limit)
         before = self.checks("before", options.get("before"))
 

@@ -32,7 +32,8 @@ def size_stage(limit: int, summarize: Callable[[Any], Any] | None) -> Middleware
             call.report(RULE, f"the result of {call.name} is over {limit:,} characters", "degraded")
             return result
         summary = await _summary(call, summarize, result) if summarize else None
-        call.shortened, how = True, "cut" if summary is None else "summarised"
+        call.shortened = True
+        how = "cut" if summary is None else "summarised"
         call.report(
             RULE, f"the result of {call.name} was {how} to {limit:,} characters", "degraded"
         )

@@ -68,7 +68,7 @@ def permission_chain(site: ToolSite) -> Proceed:
         conclusion_stage(options),
         tool_argument_stage(site.name, site.arguments),
         before_stage(before),
-        once_for(site, options.get("once"), remembering(options, site.results(options))),
+        once_for(site, options.get("once"), remembering(options, site.returns)),
         no_result,
         ApprovalStage(
             wiring.approvals, options.get("risk"), options.get("approve_for") or 1, effect != "read"
@@ -92,7 +92,7 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
         return partial(_settle_once, site, happened=False, result=None)
     options = site.options
     limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-    accept = acceptance(site.results(options), site.checks("checks", options.get("checks")), limit)
+    accept = acceptance(site.returns, site.checks("checks", options.get("checks")), limit)
 
     async def reported(call: Call) -> Any:
         call.started = True

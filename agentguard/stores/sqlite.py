@@ -66,10 +66,7 @@ class SqliteStore(Store):
             lock.release()
 
     def _open(self) -> sqlite3.Connection:
-        # It holds arguments and results, so only its owner may read it. An existing file is not
-        # opened here: closing any descriptor would drop this process's SQLite locks on it.
-        with suppress(FileExistsError):
-            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+        create_private(self.path)  # it holds arguments and results
         connection = sqlite3.connect(
             self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -100,6 +97,12 @@ class _Rows:
 
     def delete(self, key: str) -> None:
         self._execute("DELETE FROM agentguard_entries WHERE key = ?", [key])
+
+
+def create_private(path: str) -> None:
+    # An existing file is not opened: closing any descriptor would drop SQLite's locks on it.
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
 
 
 def use_write_ahead_log(connection: sqlite3.Connection, seconds: float) -> None:

@@ -1,6 +1,5 @@
 import asyncio
 import json
-from contextlib import ExitStack
 from datetime import date
 
 import crewai
@@ -28,12 +27,6 @@ REDACT = {"output_checks": [checks.pii("redact")]}
 class Order(BaseModel):
     id: int
     contact: str
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-        yield lambda *script: stack.enter_context(ScriptedServer(script))
 
 
 @pytest.fixture

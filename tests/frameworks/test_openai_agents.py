@@ -3,7 +3,6 @@
 import asyncio
 import json
 import sys
-from contextlib import ExitStack
 from datetime import date
 
 import agents
@@ -16,7 +15,7 @@ from pydantic import BaseModel, Field
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations.openai_agents import GuardedRunner
-from agentguard.testing import Say, ScriptedServer
+from agentguard.testing import Say
 
 REDACT = [checks.pii("redact")]
 REFUND = Say(calls=[("refund", {"order_id": 7})])
@@ -39,12 +38,6 @@ def seen():
 @pytest.fixture
 def guard(seen):
     return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-        yield lambda *script: stack.enter_context(ScriptedServer(script))
 
 
 @pytest.fixture

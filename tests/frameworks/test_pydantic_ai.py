@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-from contextlib import ExitStack
 from datetime import date
 
 import pytest
@@ -26,7 +25,7 @@ from pydantic_ai.messages import ModelRequest, UserPromptPart
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations.pydantic_ai import GuardCapability
-from agentguard.testing import Say, ScriptedServer
+from agentguard.testing import Say
 
 REDACT = [checks.pii("redact")]
 REFUND = Say(calls=[("refund", {"order_id": 7})])
@@ -49,12 +48,6 @@ def seen():
 @pytest.fixture
 def guard(seen):
     return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as stack:
-        yield lambda *script: stack.enter_context(ScriptedServer(script))
 
 
 @pytest.fixture
