@@ -18,7 +18,7 @@ from agentguard.audit.connections import writing
 from agentguard.audit.content import Content, stored
 from agentguard.audit.redaction import redacted
 from agentguard.audit.rotation import rotate
-from agentguard.audit.schema import TABLES, RunRow, StepRow, ViolationRow
+from agentguard.audit.schema import TABLES, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.checks import secrets
 from agentguard.core.errors import ConfigError
@@ -170,16 +170,12 @@ class Writer:
                     connection.execute("INSERT INTO losses VALUES (?, ?, ?)", loss)
 
     def _insert(self, connection: sqlite3.Connection, rows: Sequence[Any]) -> None:
-        ready = {kind: [row for row in rows if type(row) is kind] for kind in TABLES}
-        # A run's first row must not replace its last, which another process may have written.
-        begun = [row for row in ready[RunRow] if row.outcome == "unfinished"]
-        ready[RunRow] = [row for row in ready[RunRow] if row.outcome != "unfinished"]
         connection.execute("BEGIN IMMEDIATE")
         for kind, table in TABLES.items():
+            own = [row for row in rows if type(row) is kind]
             values = f"INTO {table} VALUES ({', '.join('?' * len(kind._fields))})"
-            _execute_many(connection, f"REPLACE {values}", ready[kind])
-            if kind is RunRow:
-                _execute_many(connection, f"INSERT OR IGNORE {values}", begun)
+            _execute_many(connection, f"REPLACE {values}", [r for r in own if not _opens(r)])
+            _execute_many(connection, f"INSERT OR IGNORE {values}", [r for r in own if _opens(r)])
         # It is deleted once the queue is empty, so one that stays marks a process that was killed.
         writer = self._id, socket.gethostname(), self._process, time.time()
         connection.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", writer)
@@ -207,6 +203,11 @@ class Writer:
             self._queue.clear()
             self._chars, self._dropped, self._is_running = 0, 0, False
         self._log(logging.ERROR, "agentguard.audit_lost", records=lost, error=self._trouble)
+
+
+def _opens(row: Any) -> bool:
+    """A run's first row, or an intent. It may come after the outcome, and must not replace that."""
+    return getattr(row, "outcome", None) in ("unfinished", "started")
 
 
 def _execute_many(connection: sqlite3.Connection, statement: str, rows: list[Any]) -> None:

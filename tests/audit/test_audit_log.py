@@ -1,5 +1,6 @@
 """What is written, and what happens when it cannot be."""
 
+import asyncio
 import json
 import logging
 import multiprocessing
@@ -8,6 +9,7 @@ import stat
 import subprocess
 import sys
 import textwrap
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -333,3 +335,32 @@ def test_the_intent_of_another_guards_tool_is_in_the_runs_log(db):
 
     with ag.Guard("agent", audit=db).run():
         assert wipe() == ["started"]
+
+
+async def test_an_intent_that_lands_after_its_cancelled_call_does_not_replace_the_outcome(
+    db, monkeypatch
+):
+    guard = ag.Guard(audit=db, approver=lambda request: "li")
+    begun, go_on, written = threading.Event(), threading.Event(), threading.Event()
+    write_now = writer.Writer.write_now
+
+    def held_back(self, rows):
+        begun.set()
+        go_on.wait()
+        write_now(self, rows)
+        written.set()
+
+    monkeypatch.setattr(writer.Writer, "write_now", held_back)
+
+    @guard.tool(risk="dangerous")
+    async def wipe(): ...
+
+    with guard.run():
+        task = asyncio.create_task(wipe())
+        await asyncio.to_thread(begun.wait)
+        task.cancel()
+        await asyncio.wait([task])
+    assert guard.flush()
+    go_on.set()
+    written.wait()
+    assert [step["outcome"] for step in read(db, "step")] == ["interrupted"]
