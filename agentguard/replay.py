@@ -15,13 +15,11 @@ from agentguard.core.errors import ContractError
 from agentguard.core.policy import Observer
 from agentguard.core.run import Run
 from agentguard.layers.runs import execute
-from agentguard.layers.tool import tool_argument_stage
+from agentguard.layers.tool_frame import frame, tool_admission
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.limits.loops import loop_stage
-from agentguard.limits.size import size_stage
 from agentguard.providers.replies import tokens_of
 from agentguard.providers.transcripts import RecordedCall, Turn, read_definitions, read_transcript
 from agentguard.resilience.timeout import timed_out
@@ -101,14 +99,8 @@ class _Replay:
                 call.fault(reported_error(call, recorded.result, limit))
             return object() if recorded.result is None else recorded.result
 
-        stages = [
-            loop_stage(loops, options.get("polls") or 0),
-            tool_argument_stage(call.name, arguments),
-            size_stage(limit, None),
-            tool_budget_stage(self._policy, meters),
-            run_budget,
-        ]
-        return compose(stages, recorded_result)
+        rest = compose([tool_budget_stage(self._policy, meters), run_budget], recorded_result)
+        return frame(loops, options, tool_admission(call.name, arguments), rest, runs=False)
 
 
 async def _nothing(call: Call) -> None:

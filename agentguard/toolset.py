@@ -21,8 +21,8 @@ from agentguard.core.violation import Violation
 from agentguard.layers.bodies import kind_of
 from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.tool import ToolSite, warn_of_no_run
+from agentguard.layers.tool_frame import frame
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.loops import loop_stage
 from agentguard.parsing.findings import Mismatch
 
 _UNLIMITED = 2**62
@@ -167,7 +167,8 @@ def unknown_tool(wiring: Wiring, call: Call, written: Any, known: Iterable[str])
         call.refuse(error)
         raise error  # shadowed, but there is still nothing to run
 
-    return compose([*wiring.middleware, loop_stage(wiring.loops)], refuse)
+    framed = frame(wiring.loops, {}, lambda call: None, refuse, runs=False)
+    return compose(wiring.middleware, framed)
 
 
 def _member(wiring: Wiring, function: Any) -> Member:

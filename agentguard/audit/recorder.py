@@ -34,7 +34,7 @@ class Auditor(Recorder):
             call.tape = Content(call)
 
     def call_finished(
-        self, call: Call, step: Step, result: object, error: BaseException | None
+        self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
     ) -> None:
         matters = step.outcome != "ok" or call.violation is not None or call.effect not in _READS
         if not (matters or call.run.memory[self].whole):

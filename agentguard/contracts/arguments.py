@@ -2,7 +2,7 @@
 
 import dataclasses
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from typing import Annotated, Any, NamedTuple, NotRequired
 
@@ -11,7 +11,6 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation
@@ -24,6 +23,8 @@ from agentguard.parsing.reporting import contract_error, report_repairs
 from agentguard.parsing.type_contract import TypeContract, portable
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
+
+Admit = Callable[[Call], None]
 
 
 class Written(NamedTuple):
@@ -94,10 +95,18 @@ class Arguments:
             value, repairs = self._with_extras(arguments, value, repairs, mode)
         if mode.from_model:
             self._refuse_injected(value)
+        return self.with_defaults(value), repairs
+
+    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for key, default in self._defaults.items():
-            if key not in value:
-                value = {**value, key: default}
-        return value, repairs
+            if key not in arguments:
+                arguments = {**arguments, key: default}
+        return arguments
+
+    def quick_test(self) -> Callable[[Any], bool] | None:
+        """Passes a program's arguments if they lack nothing but defaults, and need no building."""
+        is_enough = self._from_annotations and self.contract.screen_suffices
+        return self.contract.screen(ARGUMENT) if is_enough else None
 
     def json_schema(self) -> dict[str, Any]:
         schema = self.contract.json_schema()
@@ -134,17 +143,22 @@ class Arguments:
         return {**value, **extras}, [*repairs, *more]
 
 
-def argument_stage(arguments: Arguments, rule: str, lead: str, advice: str = "") -> Middleware:
-    contract = arguments.contract
+def admission(arguments: Arguments, rule: str, lead: str, advice: str = "") -> Admit:
+    """Holds a call's arguments to the contract, and puts the validated ones in their place."""
+    contract, is_valid = arguments.contract, arguments.quick_test()
+    count = len(contract.shape.fields)
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
+    def admit(call: Call) -> None:
+        given = call.arguments
+        if is_valid and not call.dispatched and is_valid(given):
+            if len(given) < count and call.policy.enforces(rule):
+                call.arguments = arguments.with_defaults(given)
+            return
         written: Written | None = call.written
         try:
             if written is not None and written.mismatch is not None:
                 raise Mismatch(written.mismatch.problems)
-            checked, repairs = arguments.check(
-                call.arguments, MODEL if call.dispatched else ARGUMENT
-            )
+            checked, repairs = arguments.check(given, MODEL if call.dispatched else ARGUMENT)
         except Mismatch as mismatch:
             error = contract_error(call, rule, contract, mismatch, lead, advice)
         else:
@@ -153,15 +167,14 @@ def argument_stage(arguments: Arguments, rule: str, lead: str, advice: str = "")
                     call, rule, contract, [*(written.repairs if written else ()), *repairs]
                 )
             # Shadow mode leaves a program's arguments alone, but a model's must be built anyhow.
-            if not call.policy.shadow or call.dispatched or call.policy.enforces(rule):
+            if call.dispatched or call.policy.enforces(rule):
                 call.arguments = checked
-            return await proceed(call)
+            return
         call.refuse(error)
         if written is not None and written.mismatch is not None and call.function is not None:
             raise error  # shadowed, but there is nothing to call the function with
-        return await proceed(call)
 
-    return stage
+    return admit
 
 
 def _from_annotations(parameters: Parameters) -> TypeContract:

@@ -41,6 +41,8 @@ class Results:
         is_model = isinstance(spec, type) and issubclass(spec, BaseModel)
         trusted = is_model and spec.model_config.get("revalidate_instances", "never") == "never"
         self._trusted = spec if trusted or any(spec is each for each in (str, int, bool)) else None
+        self.beyond_doubt = None if self._trusted and _possible_flags(spec) else self._trusted
+        """The type, if any, whose every instance is valid and reports no error."""
         if spec is not Any:
             try:
                 self._contract = contract_for(spec, place)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from agentguard.core.abandonment import raise_if_abandoned
@@ -30,7 +30,6 @@ def current_call() -> Call | None:
     return CALL.get()
 
 
-@dataclass(slots=True, eq=False, repr=False)
 class Call:
     """One call of a guarded function, as middleware, checks and fallbacks see it.
 
@@ -38,12 +37,7 @@ class Call:
     ``idempotency_key``. The rest is how the library's own stages talk to each other.
     """
 
-    policy: Policy
-    layer: Layer
-    name: str
-    arguments: dict[str, Any]
-    run: Run
-    is_async: bool = False
+    # Defaults live on the class: most calls set only a few, and pay for no others.
     attempt: int = 1
     """Counts from 1, and goes up with each retry and re-ask."""
     error: Exception | None = None
@@ -91,6 +85,9 @@ class Call:
     """Whether the consumer of a stream has been handed an item."""
     inner_retries_spent: bool = False
     loop_history: Any = None
+    loop_entry: tuple[Any, Any] | None = None
+    """This and the next are what the express lane hands to the chain."""
+    first_outcome: tuple[Any, BaseException | None] | None = None
     model: str | None = None
     provider: str | None = None
     tokens: tuple[int, int] = (0, 0)
@@ -122,6 +119,22 @@ class Call:
     """This and the next two are the audit log's."""
     began: float = 0.0
     tape: Tape | None = None
+
+    def __init__(
+        self,
+        policy: Policy,
+        layer: Layer,
+        name: str,
+        arguments: dict[str, Any],
+        run: Run,
+        is_async: bool = False,
+    ) -> None:
+        self.policy = policy
+        self.layer = layer
+        self.name = name
+        self.arguments = arguments
+        self.run = run
+        self.is_async = is_async
 
     def __repr__(self) -> str:
         return f"<Call {self.layer} {self.name} attempt={self.attempt}>"

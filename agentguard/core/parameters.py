@@ -116,17 +116,23 @@ class Parameters:
         """Name the values of a call. Returns the arguments, and the injected values if any."""
         arguments = kwargs
         if args:
-            arguments = dict(zip(self._by_position, args))  # noqa: B905 - strict= is slow
+            arguments, count, given = {}, 0, len(args)
+            for name in self._by_position:  # dict(zip()) takes twice as long
+                if count == given:
+                    break
+                arguments[name] = args[count]
+                count += 1
             if self.star_args:
-                arguments[self.star_args] = args[len(self._by_position) :]
-            elif len(arguments) < len(args):
-                raise TypeError(f"{self.place} takes at most {len(arguments)} positional arguments")
+                arguments[self.star_args] = args[count:]
+            elif count < given:
+                raise TypeError(f"{self.place} takes at most {count} positional arguments")
             if kwargs:
                 if twice := arguments.keys() & kwargs.keys():
                     raise TypeError(f"{self.place} got multiple values for {min(twice)!r}")
                 arguments.update(kwargs)
         if not self.injected:
             return arguments, None
+        arguments = arguments.copy()
         return arguments, {n: arguments.pop(n) for n in self.injected if n in arguments}
 
     def unbind(

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from agentguard.core.clock import Clock
 from agentguard.core.recorder import Recorder
@@ -17,6 +17,17 @@ if TYPE_CHECKING:
     from agentguard.core.call import Call
     from agentguard.core.run import Run, Step
     from agentguard.core.violation import Violation
+
+
+class Watcher(Protocol):
+    """Hears of each call: telemetry, the audit log, or a test's harness."""
+
+    def call_started(self, call: Call) -> object:
+        """Returns a handle for ``call_finished``."""
+
+    def call_finished(
+        self, call: Call, handle: Any, step: Step, result: object, error: BaseException | None
+    ) -> None: ...
 
 
 class Observer:
@@ -39,7 +50,6 @@ class Observer:
         """The block is over and so is every stream that it started."""
 
     def call_started(self, call: Call) -> object:
-        """Returns a handle for ``call_finished``."""
         return None
 
     def call_finished(

@@ -29,7 +29,12 @@ class Recorder:
         pass
 
     def call_finished(
-        self, call: "Call", step: "Step", result: object, error: BaseException | None
+        self,
+        call: "Call",
+        handle: object,
+        step: "Step",
+        result: object,
+        error: BaseException | None,
     ) -> None:
         pass
 

@@ -262,6 +262,11 @@ class Run:
             if run.error is not None:
                 raise run.error.with_traceback(None)
 
+    def add_step(self, step: Step) -> None:
+        self.steps.append(step)
+        if len(self.steps) > MAX_RECORDS:
+            self.trim(self.steps)
+
     def trim(self, records: list[Any]) -> None:
         """Bound ``steps`` or ``violations``."""
         with self.lock:

@@ -30,9 +30,15 @@ class _Same:
 
 def snapshot(value: Any) -> object:
     """Equal for values with equal contents. Copies no text and consumes no iterator."""
-    if type(value) is dict and _IMMUTABLE.issuperset(map(type, value.values())):
-        return value.copy()
-    return _picture(value, {}, 0)
+    if type(value) is dict:  # every call's arguments come this way, and most need only the copy
+        copy = value.copy()
+        for item in copy.values():
+            if type(item) not in _IMMUTABLE and not (type(item) is float and item == item):
+                break
+        else:
+            return copy
+    picture = _picture(value, {}, 0)
+    return dict(picture) if type(picture) is frozenset and isinstance(value, Mapping) else picture
 
 
 def _picture(value: Any, seen: dict[int, tuple[Any, Hashable]], depth: int) -> Hashable:

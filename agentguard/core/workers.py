@@ -41,7 +41,7 @@ class Workers:
     @property
     def abandoned(self) -> int:
         """How many jobs are still running with no one waiting for them."""
-        return self._abandoned if self._process == os.getpid() else 0
+        return self._abandoned if self._abandoned and self._process == os.getpid() else 0
 
     def run(self, work: Callable[[], Any], seconds: float) -> Job:
         """Wait for ``work`` at most ``seconds``. The job says whether it was abandoned."""

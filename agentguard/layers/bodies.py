@@ -106,8 +106,7 @@ class Body:
         if type(result) is not self._guardable and not self.is_generator:
             if self._is_fallback and call.is_async and isinstance(result, Awaitable):
                 result = await result
-            if type(result) not in _ORDINARY:
-                _require_guardable(call, function, result)
+            require_guardable(function, result)
             self._guardable = type(result)
         if not (self._is_fallback or self.is_generator):
             call.returned = True
@@ -147,9 +146,11 @@ def _carry_stop(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         raise CarriedStop(stop) from None
 
 
-def _require_guardable(call: Call, function: Any, result: Any) -> None:
+def require_guardable(function: Any, result: Any) -> None:
     """Work that a function only hands back would happen after the guard has stopped looking."""
     kind = type(result)
+    if kind in _ORDINARY:
+        return
     if hasattr(kind, "__await__"):
         if inspect.iscoroutine(result):
             result.close()

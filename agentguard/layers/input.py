@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentguard.contracts.arguments import Arguments, argument_stage
+from agentguard.contracts.arguments import Arguments, admission
 from agentguard.contracts.inputs import session_stage, text_stage
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
@@ -40,12 +40,18 @@ class InputSite(Site):
         wiring.others.add(self)
 
     def chain(self) -> Proceed:
-        arguments = Arguments(self.name, self.parameters)
+        lead = f"The input to {self.name} is not valid"
+        admit = admission(Arguments(self.name, self.parameters), "input.contract", lead)
+
+        async def contract_stage(call: Call, proceed: Proceed) -> Any:
+            admit(call)
+            return await proceed(call)
+
         stages = [
             settle_failure,
             session_stage,
             text_stage(self._subject, self.max_chars),
-            argument_stage(arguments, "input.contract", f"The input to {self.name} is not valid"),
+            contract_stage,
             self._check_stage(self._subject) if self.own_checks and self._subject else None,
             _new_turn,
         ]

@@ -1,5 +1,6 @@
 """Opening a run, and carrying one call through it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from agentguard.contracts.inputs import check_session, session_id_of
@@ -9,11 +10,14 @@ from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import is_failure
-from agentguard.core.policy import Policy
+from agentguard.core.policy import Policy, Watcher
 from agentguard.core.principal import Principal
-from agentguard.core.run import MAX_RECORDS, Outcome, Run, Step
+from agentguard.core.run import Outcome, Run, Step
 from agentguard.core.usage import Tokens
 from agentguard.limits.allowance import warn_if_unmetered
+
+Watchers = Sequence[tuple[Watcher, object]]
+"""Each with its handle, innermost first."""
 
 
 class GuardedRun(Run):
@@ -75,20 +79,23 @@ class GuardedRun(Run):
             super().__exit__(type_, error, traceback)
 
 
-async def execute(call: Call, handler: Proceed) -> Any:
-    run = call.run
-    if run.error is not None or len(run.lineage) > 1:
-        run.raise_if_ended()
-    if call.parent is not None:
-        raise_if_abandoned()
-    harness = run.harness
-    watched = None if harness is None else harness.call_started(call)
-    if (audit := call.policy.audit or run.policy.audit) is not None:
-        audit.call_started(call)
+async def execute(
+    call: Call, handler: Proceed, under_way: tuple[float, Watchers] | None = None
+) -> Any:
+    """For a call that is ``under_way``, give when it began and who was told."""
+    run, clock = call.run, call.policy.clock
+    if under_way is None:
+        if run.error is not None or run.eventful:
+            run.raise_if_ended()
+        if call.parent is not None:
+            raise_if_abandoned()
+        is_watched = run.observed or run.harness or run.audits or call.policy.audit
+        watchers = tell_of_start(call) if is_watched else ()
+        started = clock.now()
+    else:
+        started, watchers = under_way
     token = CALL.set(call)
-    handle = run.policy.observer.call_started(call) if run.observed else None
-    now = call.policy.clock.now
-    started, result, failure = now(), None, None
+    result = failure = None
     try:
         try:
             result = await handler(call)
@@ -107,22 +114,27 @@ async def execute(call: Call, handler: Proceed) -> Any:
         raise
     finally:
         outcome = call.outcome or ("ok" if failure is None else _outcome(call, failure))
-        step = Step(call.layer, call.name, outcome, now() - started, call.attempt, call.approved_by)
+        took = clock.now() - started
+        step = Step(call.layer, call.name, outcome, took, call.attempt, call.approved_by)
         for each in run.lineage:
-            each.steps.append(step)
-            if len(each.steps) > MAX_RECORDS:
-                each.trim(each.steps)
-        if run.observed:
-            run.policy.observer.call_finished(call, handle, step, result, failure)
-        if harness is not None:
-            harness.call_finished(call, watched, step, result, failure)
-        if audit is not None:
-            audit.call_finished(call, step, result, failure)
+            each.add_step(step)
+        for watcher, handle in watchers:
+            watcher.call_finished(call, handle, step, result, failure)
         failure = None  # its traceback holds this frame
         try:  # noqa: SIM105 - suppress() is slow for this path
             CALL.reset(token)
         except ValueError:  # the garbage collector closed a coroutine, in some other context
             pass
+
+
+def tell_of_start(call: Call) -> Watchers:
+    run = call.run
+    told: list[tuple[Watcher, object]] = []
+    audit = call.policy.audit or run.policy.audit
+    for watcher in (run.harness, audit, run.policy.observer if run.observed else None):
+        if watcher is not None:
+            told.insert(0, (watcher, watcher.call_started(call)))
+    return told
 
 
 async def execute_in_own_run(call: Call, handler: Proceed) -> Any:

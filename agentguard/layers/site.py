@@ -28,8 +28,6 @@ class Site:
     layer: ClassVar[Layer]
     takes_session: ClassVar[bool] = False
     wrapper: Any = None
-    is_wrapped = False
-    """Whether a toolset or an adapter reaches the function by way of its decorator."""
 
     def __init__(
         self,
@@ -51,6 +49,10 @@ class Site:
         self.key = ":".join((self.layer, owner, self.name))
         self.workers = wiring.shared(Workers, self.key)
         self.handler: Proceed | None = None
+        self.express: Callable[[Any, Any], Coroutine[Any, Any, Any]] | None = None
+        """Stands in for ``enter``, at less cost."""
+        self.is_wrapped = False
+        """Whether a toolset or an adapter reaches the function by way of its decorator."""
 
     def chain(self) -> Proceed:
         raise NotImplementedError
@@ -60,7 +62,7 @@ class Site:
         try:
             self.build()
         except UnresolvedAnnotation:
-            self.handler = None
+            self.handler = self.express = None
 
     def build(self) -> Proceed:
         try:
@@ -74,19 +76,22 @@ class Site:
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
         handler = self.handler or self.build()
         arguments, injected = self.parameters.bind(args, kwargs)
-        run = RUN.get()
-        own_run = run is None or (self.takes_session and self._needs_own_run(run, arguments))
-        if run is None or own_run:
+        run = outer = RUN.get()
+        if run is None or (self.takes_session and self._needs_own_run(run, arguments)):
             run = self.new_run(arguments)
-        call = Call(self.policy, self.layer, self.name, arguments, run, self.kind.is_async)
-        call.parent, call.injected, call.positional = CALL.get(), injected, len(args)
-        if own_run and call.parent is not None and call.parent.run.closed:
-            call.parent = None  # or a task that reschedules itself would keep every earlier call
-        if self.kind.is_generator:
-            call.streams = True
+        is_async, is_generator = self.kind
+        call = Call(self.policy, self.layer, self.name, arguments, run, is_async)
+        call.parent = CALL.get()
+        call.injected = injected
+        call.positional = len(args)
+        call.streams = is_generator
         if self.takes_session:
             self.describe(call)
-        return execute_in_own_run(call, handler) if own_run else execute(call, handler)
+        if run is outer:
+            return execute(call, handler)
+        if call.parent is not None and call.parent.run.closed:
+            call.parent = None  # or a task that reschedules itself would keep every earlier call
+        return execute_in_own_run(call, handler)
 
     def describe(self, call: Call) -> None:
         """Note on a new call what middleware and the audit log want to know of it."""

@@ -3,39 +3,27 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from agentguard.contracts.arguments import Arguments, argument_stage
+from agentguard.contracts.arguments import Arguments
 from agentguard.contracts.results import Results, item_type, reported_error, reports_error
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
-from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
-from agentguard.core.failures import describe, is_failure
 from agentguard.core.options import names, require_type, warn_user
 from agentguard.core.rendering import render
 from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of, run_checks
 from agentguard.layers.bodies import Body
+from agentguard.layers.express import Express, is_ordinary
 from agentguard.layers.flows import Accept, accepting
-from agentguard.layers.runs import record_failure
 from agentguard.layers.site import Site
 from agentguard.layers.tool_actions import with_actions
+from agentguard.layers.tool_frame import frame, tool_admission
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions, validate
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.limits.loops import loop_stage
 from agentguard.limits.meters import through_meters
-from agentguard.limits.size import size_stage
 from agentguard.resilience.retry import as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline
-
-_MAY_HAVE_HAPPENED = (
-    "The outcome is unknown: the action may or may not have taken effect. Do not repeat it "
-    "without checking first."
-)
-_HAS_HAPPENED = (
-    "The tool did run, but its outcome is unknown because the result could not be used. Do not "
-    "repeat it without checking first."
-)
 
 
 class ToolSite(Site):
@@ -78,27 +66,29 @@ class ToolSite(Site):
         # A write's fallback moves the same money, so it spends from the same budgets.
         paying = [] if options.get("effect") == "read" else [own_budget, _guards_budgets]
         intent = intent_stage if self.policy.audit or options.get("risk") else None
-        attempts = [
-            self.slow(options.get("slow")),
-            self.fallback(
-                options.get("fallback"), lambda body: compose([*paying, intent], handler_for(body))
-            ),
-            retry_stage(as_retry(options.get("retry"))),
+        attempt = [
             before_again_stage(before),
             own_budget,
             run_budget,
             self.breaker(options.get("breaker"), options.get("timeout")),
             intent,
         ]
-        rest = compose(attempts, handler_for(self.body(), self.deadline(options.get("timeout"))))
-        stages = [
-            loop_stage(self.wiring.loops, options.get("polls") or 0),
-            conclusion_stage(options),
-            tool_argument_stage(self.name, self.arguments),
-            before_stage(before),
-            size_stage(limit, options.get("summarize")),
+        recovery = [
+            self.slow(options.get("slow")),
+            self.fallback(
+                options.get("fallback"), lambda body: compose([*paying, intent], handler_for(body))
+            ),
+            retry_stage(as_retry(options.get("retry"))),
         ]
-        chain = self.around(stages, with_actions(self, options, results, rest))
+        handler = handler_for(self.body(), self.deadline(options.get("timeout")))
+        attempts = compose(attempt, handler)
+        self.express = None
+        if is_ordinary(self):
+            self.express = Express(self, recovery, attempts, handler, accept).carry
+        rest = with_actions(self, options, results, compose(recovery, attempts))
+        admit = tool_admission(self.name, self.arguments)
+        chain = frame(self.wiring.loops, options, admit, compose([before_stage(before)], rest))
+        chain = compose(self.wiring.middleware, chain)
         return compose([self._show_contract if self.wiring.middleware else None], chain)
 
     async def _show_contract(self, call: Call, proceed: Proceed) -> Any:
@@ -134,52 +124,6 @@ def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
         return result
 
     return accept
-
-
-def tool_argument_stage(name: str, arguments: Arguments) -> Middleware:
-    advice = "The tool was not run. Call it again with corrected arguments."
-    return argument_stage(arguments, "tool.arguments", f"Invalid arguments for {name}", advice)
-
-
-def conclusion_stage(options: ToolOptions) -> Middleware:
-    """Record a failure that was not recovered, and say what it means for the world and the run."""
-    effect, stops = options.get("effect", "write"), options.get("on_error") == "stop"
-    writes = effect == "write"
-
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        call.writes, call.effect = writes, effect
-        try:
-            return await proceed(call)
-        except Exception as error:
-            if not is_failure(error):
-                raise
-            record_failure(call, error)
-            if call.wrote and isinstance(error, Refuse | ApprovalRequired):
-                call.wrote = False
-                call.tell_enclosing_of_write(-1)
-            if call.has_effects:
-                _report_unknown_outcome(call)
-            if stops and not (call.run.ended or isinstance(error, ApprovalRequired)):
-                _stop_run(call, error)
-            raise
-
-    return stage
-
-
-def _report_unknown_outcome(call: Call) -> None:
-    cause, call.outcome = call.violation, "unknown"
-    call.notes += (_HAS_HAPPENED if call.returned else _MAY_HAVE_HAPPENED,)
-    if not call.returned:
-        message = f"{call.name} failed part way through a write, so its outcome is unknown"
-        call.report("tool.outcome_unknown", message)
-        call.violation = cause or call.violation
-
-
-def _stop_run(call: Call, error: Exception) -> None:
-    message = f'{call.name} failed with {describe(error)}, and has on_error="stop"'
-    stop = call.make_error(GuardError, "tool.stopped", message)
-    stop.__cause__ = error
-    call.refuse(stop, ends=call.run)
 
 
 async def intent_stage(call: Call, proceed: Proceed) -> Any:

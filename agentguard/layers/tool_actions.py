@@ -19,6 +19,7 @@ from agentguard.core.options import names
 from agentguard.core.verdicts import name_of
 from agentguard.layers.site import Site
 from agentguard.layers.tool_options import ToolOptions
+from agentguard.layers.wiring import Wiring
 from agentguard.resilience.retry import as_retry
 
 _ALWAYS_ACTIVE = ("risk", "once", "untrusted")
@@ -39,9 +40,7 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
         None if effect == "read" else rehearsal_stage(site.stand_in(options.get("dry_run"))),
     ]
     guarded = compose(stages, rest)
-    if wiring.approvals.require_risk or any(
-        options.get(n) not in (None, False) for n in _ALWAYS_ACTIVE
-    ):
+    if always_acts(wiring, options):
         return guarded
     store, policy = site.policy.store, site.policy
 
@@ -52,6 +51,11 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
         return rest(call)
 
     return choose
+
+
+def always_acts(wiring: Wiring, options: ToolOptions) -> bool:
+    declared = (options.get(name) not in (None, False) for name in _ALWAYS_ACTIVE)
+    return wiring.approvals.require_risk or any(declared)
 
 
 def remembering(options: ToolOptions, results: Results) -> Remembering:

@@ -60,7 +60,7 @@ def wrap(site: Site) -> Any:
         if site.is_wrapped and (handoff := handoff_for(site)):
             return handoff.through(function, args, kwargs)
         try:
-            return finish(enter(args, kwargs))
+            return finish((site.express or enter)(args, kwargs))
         except CarriedStop as carried:
             stop = carried.stop
         raise stop
@@ -70,7 +70,7 @@ def wrap(site: Site) -> Any:
             return await function(*args, **kwargs)
         if site.is_wrapped and (handoff := handoff_for(site)):
             return await handoff.athrough(function, args, kwargs)
-        chain = enter(args, kwargs)
+        chain = (site.express or enter)(args, kwargs)
         return await (aresult_or_stream(chain) if may_stream else chain)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:

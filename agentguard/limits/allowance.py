@@ -30,10 +30,26 @@ async def run_budget(call: Call, proceed: Proceed) -> Any:
             return await through_meters(call.meters(), call, proceed)
         return await proceed(call)
     except BaseException as error:
-        if is_uncounted(call, error) or (isinstance(error, BudgetError) and not call.started):
-            with run.lock:
-                _count(run, is_tool, -1)
+        refund_if_due(call, error)
         raise
+
+
+def count_tool_call(run: Run) -> bool:
+    """For a run with none around it. Says no, and counts nothing, if its allowance is spent."""
+    run.lock.acquire()  # half the cost of a with block
+    try:
+        if _spent(run, run.policy.allowance, True):
+            return False
+        run.usage.tool_calls += 1
+        return True
+    finally:
+        run.lock.release()
+
+
+def refund_if_due(call: Call, error: BaseException) -> None:
+    if is_uncounted(call, error) or (isinstance(error, BudgetError) and not call.started):
+        with call.run.lock:
+            _count(call.run, call.layer == "tool", -1)
 
 
 def warn_if_unmetered(run: Run) -> None:

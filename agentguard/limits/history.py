@@ -7,6 +7,7 @@ from agentguard.core.snapshot import snapshot
 
 LONGEST_CYCLE = 4
 
+_KEPT = LONGEST_CYCLE - 1
 _NO_ECHOES = (0,) * LONGEST_CYCLE
 
 
@@ -41,23 +42,27 @@ class History:
     def add(self, key: Any, result: Any, error: object, polls: int) -> bool:
         """Returns whether the call is like one of the last few."""
         keys, entries, entry = self.keys, self._entries, [result, error, polls, False]
-        if keys and keys[0][0] == key[0]:
-            self.same_tools += 1
-            self.same_errors = self.same_errors + 1 if error and error == entries[0][1] else 1
-        else:
-            self.same_tools = self.same_errors = 1
+        echoes, same_errors = [*_NO_ECHOES], 1
+        if error and keys and keys[0][0] == key[0] and error == entries[0][1]:
+            same_errors += self.same_errors
         if seen := key in keys:
-            echoes = list(_NO_ECHOES)
             for back, earlier in enumerate(keys):
                 if earlier == key and _outcome(entries[back]) == _outcome(entry):
                     echoes[back] = self.echoes[back] + 1
-            self.echoes = tuple(echoes)
-        else:
-            self.echoes = _NO_ECHOES
-        self.keys = (key,) + keys[: LONGEST_CYCLE - 1]  # noqa: RUF005 - unpacking is slower
-        entries.insert(0, entry)
-        del entries[LONGEST_CYCLE:]
+        self.add_novel(key, result, polls)
+        entries[0], self.echoes, self.same_errors = entry, tuple(echoes), same_errors
         return seen
+
+    def add_novel(self, key: Any, result: Any, polls: int) -> None:
+        """A success whose key is not among ``keys``."""
+        keys, entries = self.keys, self._entries
+        self.same_tools = self.same_tools + 1 if keys and keys[0][0] == key[0] else 1
+        self.same_errors = 1
+        self.echoes = _NO_ECHOES
+        self.keys = (key,) + keys[:_KEPT]  # noqa: RUF005 - unpacking is slower
+        if len(entries) == LONGEST_CYCLE:
+            entries.pop()
+        entries.insert(0, [result, None, polls, False])
 
 
 def _outcome(entry: list[Any]) -> list[Any]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError, LoopError
 from agentguard.core.failures import is_failure
 from agentguard.core.options import require_count
@@ -57,41 +56,47 @@ class Finding(NamedTuple):
     """False while a streak that was reported already goes on."""
 
 
-def loop_stage(loops: Loops | None, polls: int = 0) -> Middleware | None:
-    if loops is None:
-        return None
-    counts_tools = loops.same_tool is not None
+class LoopGuard:
+    """One tool's part in the history. ``enter`` gives what ``returned`` or ``failed`` is handed."""
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        run, written = call.run, call.written
-        unreadable = written is not None and written.mismatch is not None
-        owner = run if call.parent is None else _owner(call)
-        history = owner.loop_history or _new_history(call, owner)
-        key = call.name, history.picture(written.source if unreadable else call.arguments)
+    def __init__(self, loops: Loops, polls: int = 0) -> None:
+        self._loops, self._polls = loops, polls
+        self._counts_tools = loops.same_tool is not None
+
+    def enter(self, call: Call) -> tuple[History, Any]:
+        history, written = history_of(call), call.written
+        is_read = written is None or written.mismatch is None
+        key = call.name, history.picture(call.arguments if is_read else written.source)
         if key in history.keys:
-            _before_repeat(call, history, key, polls)
-        try:
-            result = await proceed(call)
-        except Exception as error:
-            if is_failure(error) and not (run.ended or isinstance(error, ApprovalRequired)):
-                note(call, history, key, None, _signature(error))
-            raise
+            _before_repeat(call, history, key, self._polls)
+        return history, key
+
+    def returned(self, call: Call, history: History, key: Any, result: Any) -> None:
         if call.excused is not None:
-            note(call, history, key, None, _signature(call.excused))
+            self._note(call, history, key, None, _signature(call.excused))
         else:
             # A stream's items are gone, so it cannot be said to equal another.
-            note(call, history, key, object() if call.streams else result, None)
-        return result
+            self._note(call, history, key, object() if call.streams else result, None)
 
-    def note(call: Call, history: History, key: Any, result: Any, error: object) -> None:
+    def failed(self, call: Call, history: History, key: Any, error: Exception) -> None:
+        if is_failure(error) and not (call.run.ended or isinstance(error, ApprovalRequired)):
+            self._note(call, history, key, None, _signature(error))
+
+    def _note(self, call: Call, history: History, key: Any, result: Any, error: object) -> None:
         with call.run.lock:
-            if not (history.add(key, result, error, polls) or error or counts_tools):
+            if not (history.add(key, result, error, self._polls) or error or self._counts_tools):
                 return
-            findings = _judge(history, loops, polls)
+            findings = _judge(history, self._loops, self._polls)
         for finding in findings:
             _act(call, finding)
 
-    return stage
+
+def history_of(call: Call) -> History:
+    owner = _owner(call)
+    if (history := owner.loop_history) is None:
+        with call.run.lock:
+            history = owner.loop_history = owner.loop_history or History()
+    return history  # type: ignore[no-any-return]
 
 
 def start_turn(call: Call) -> None:
@@ -107,12 +112,6 @@ def _owner(call: Call) -> Any:
             return outer
         outer = outer.parent
     return call.run
-
-
-def _new_history(call: Call, owner: Any) -> Any:
-    with call.run.lock:
-        owner.loop_history = owner.loop_history or History()
-        return owner.loop_history
 
 
 def _before_repeat(call: Call, history: History, key: Any, polls: int) -> None:

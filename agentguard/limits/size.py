@@ -4,53 +4,51 @@ from collections.abc import Callable
 from typing import Any
 
 from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed, resolve
+from agentguard.core.chain import resolve
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.rendering import render
 
 RULE = "tool.oversized"
 
+Summarize = Callable[[Any], Any]
 
-def size_stage(limit: int, summarize: Callable[[Any], Any] | None) -> Middleware:
-    """Text is shortened itself. Any other value stays whole, but the model is shown less."""
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        result = await proceed(call)
-        is_text = type(result) is str
-        if is_text:
-            call.size = len(result)
-            if call.size <= limit:
-                return result
-        if not (is_text or call.dispatched):
-            return result
-        text = result if is_text else render(result, limit)
+def fits(call: Call, result: Any, limit: int) -> bool:
+    """Text is measured always, and any other value when a model is to be shown it."""
+    if type(result) is str:
+        call.size = len(result)
+    elif call.dispatched:
+        call.rendered = _, text = result, render(result, limit)
         call.size = len(text)
-        if call.size <= limit:
-            call.rendered = result, text
-            return result
-        if not call.policy.enforces(RULE):
-            call.report(RULE, f"the result of {call.name} is over {limit:,} characters", "degraded")
-            return result
-        summary = await _summary(call, summarize, result) if summarize else None
-        call.shortened = True
-        how = "cut" if summary is None else "summarised"
-        call.report(
-            RULE, f"the result of {call.name} was {how} to {limit:,} characters", "degraded"
-        )
-        if summary is None:
-            content = _cut(text, limit, whole=is_text)
-        else:
-            summary = f"[Summary of a result that was too long to show in full]\n{summary}"
-            content = summary if len(summary) <= limit else _cut(summary, limit, whole=True)
-        if is_text:
-            return content
-        call.rendered = result, content
+    else:
+        return True
+    return call.size <= limit
+
+
+async def shorten(call: Call, result: Any, limit: int, summarize: Summarize | None) -> Any:
+    """After ``fits`` said no. Text is cut; any other value stays whole, but less is shown."""
+    is_text = type(result) is str
+    text = result if is_text or call.rendered is None else call.rendered[1]
+    call.rendered = None
+    if not call.policy.enforces(RULE):
+        call.report(RULE, f"the result of {call.name} is over {limit:,} characters", "degraded")
         return result
+    summary = await _summary(call, summarize, result) if summarize else None
+    call.shortened = True
+    how = "cut" if summary is None else "summarised"
+    call.report(RULE, f"the result of {call.name} was {how} to {limit:,} characters", "degraded")
+    if summary is None:
+        content = _cut(text, limit, whole=is_text)
+    else:
+        summary = f"[Summary of a result that was too long to show in full]\n{summary}"
+        content = summary if len(summary) <= limit else _cut(summary, limit, whole=True)
+    if is_text:
+        return content
+    call.rendered = result, content
+    return result
 
-    return stage
 
-
-async def _summary(call: Call, summarize: Callable[[Any], Any], result: Any) -> str | None:
+async def _summary(call: Call, summarize: Summarize, result: Any) -> str | None:
     try:
         summary = await resolve(call, summarize(result))
         if not isinstance(summary, str):

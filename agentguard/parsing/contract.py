@@ -54,11 +54,13 @@ class Contract:
         value, repairs = self.check(data, MODEL)
         return value, [*decoding, *repairs] if decoding else repairs
 
+    def screen(self, mode: Mode) -> Callable[[Any], bool]:
+        if mode not in self._screens:
+            self._screens[mode] = compile_screen(self.shape, mode)
+        return self._screens[mode]
+
     def check(self, value: Any, mode: Mode) -> Checked:
-        screen = self._screens.get(mode)
-        if screen is None:
-            screen = self._screens[mode] = compile_screen(self.shape, mode)
-        if screen(value):
+        if (self._screens.get(mode) or self.screen(mode))(value):
             if self.screen_suffices and not mode.from_model:
                 return value, ()
             return self.validate(value, mode)

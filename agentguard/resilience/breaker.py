@@ -99,7 +99,7 @@ class Circuit:
 
 
 def breaker_stage(breaker: Breaker, shared: Circuit, timeout: float | None) -> Middleware:
-    is_fault, probe_expiry = fault_test(breaker), probe_seconds(breaker, timeout)
+    probe_expiry = probe_seconds(breaker, timeout)
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         circuit = shared if call.run.harness is None else call.run.harness.own(shared, Circuit)
@@ -114,17 +114,22 @@ def breaker_stage(breaker: Breaker, shared: Circuit, timeout: float | None) -> M
         try:
             result = await proceed(call)
         except BaseException as error:
-            if is_fault(error):
-                if circuit.failed(permit, call.policy.clock.now(), breaker):
-                    report_opened(call)
-            else:
-                circuit.hand_back(permit)
+            count_failure(call, breaker, circuit, permit, error)
             raise
         if circuit.failures and circuit.succeeded(permit):
             call.policy.observer.breaker_changed(call.name, "closed")
         return result
 
     return stage
+
+
+def count_failure(
+    call: Call, breaker: Breaker, circuit: Circuit, permit: int, error: BaseException
+) -> None:
+    if not fault_test(breaker)(error):
+        circuit.hand_back(permit)
+    elif circuit.failed(permit, call.policy.clock.now(), breaker):
+        report_opened(call)
 
 
 def fault_test(breaker: Breaker) -> Callable[[Any], bool]:

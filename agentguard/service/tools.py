@@ -23,17 +23,14 @@ from agentguard.layers.tool import (
     acceptance,
     before_again_stage,
     before_stage,
-    conclusion_stage,
     intent_stage,
-    tool_argument_stage,
 )
 from agentguard.layers.tool_actions import once_for, remembering
+from agentguard.layers.tool_frame import frame, tool_admission
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.limits.loops import loop_stage
-from agentguard.limits.size import size_stage
 from agentguard.parsing.conform import MODEL
 from agentguard.parsing.findings import Mismatch
 from agentguard.service.protocol import ToolResultQuestion
@@ -64,9 +61,6 @@ def permission_chain(site: ToolSite) -> Proceed:
         raise Permitted
 
     stages = [
-        loop_stage(wiring.loops, options.get("polls") or 0),
-        conclusion_stage(options),
-        tool_argument_stage(site.name, site.arguments),
         before_stage(before),
         once_for(site, options.get("once"), remembering(options, site.returns)),
         no_result,
@@ -79,7 +73,8 @@ def permission_chain(site: ToolSite) -> Proceed:
         run_budget,
         intent_stage,
     ]
-    return site.around(stages, claim_and_start)
+    admit = tool_admission(site.name, site.arguments)
+    return site.around([], frame(wiring.loops, options, admit, compose(stages, claim_and_start)))
 
 
 async def claim_and_start(call: Call) -> None:
@@ -104,19 +99,12 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
         await _settle_once(site, call, happened=True, result=result)
         return result
 
-    async def built(call: Call, proceed: Proceed) -> Any:
+    def build_arguments(call: Call) -> None:
         with suppress(Mismatch):  # the first half has said so already
             call.arguments, _ = site.arguments.check(call.arguments, MODEL)
-        return await proceed(call)
 
-    stages = [
-        loop_stage(site.wiring.loops, options.get("polls") or 0),
-        conclusion_stage(options),
-        built,
-        size_stage(limit, options.get("summarize")),
-        remember_stage(site.wiring.remembered_reads),
-    ]
-    return compose(stages, reported)
+    rest = compose([remember_stage(site.wiring.remembered_reads)], reported)
+    return frame(site.wiring.loops, options, build_arguments, rest)
 
 
 async def _settle_once(site: ToolSite, call: Call, *, happened: bool, result: Any) -> None:
