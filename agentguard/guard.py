@@ -1,16 +1,17 @@
-"""``Guard``: the settings of one agent, and a decorator for each of its five layers."""
+"""``Guard``: the settings of one agent, and a decorator for each of its five layers.
+
+A method imports what only it needs, so that a process pays for the layers that it uses.
+"""
+
+from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
-from agentguard.actions.approval import Approvals
-from agentguard.actions.approvers import Approver
 from agentguard.actions.desk import Desk
-from agentguard.actions.transaction import Transaction
-from agentguard.audit.settings import Audit
-from agentguard.contracts.states import Watch
+from agentguard.actions.risks import Approvals
 from agentguard.core.chain import Middleware, users_middleware
 from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
@@ -22,12 +23,7 @@ from agentguard.core.rules import require_known_rules
 from agentguard.core.run import Run
 from agentguard.core.verdicts import Check, name_of
 from agentguard.core.violation import Violation
-from agentguard.layers.decision import DecisionOptions, DecisionSite
-from agentguard.layers.input import InputSite
-from agentguard.layers.output import OutputSite
 from agentguard.layers.runs import GuardedRun
-from agentguard.layers.signatures import Decorator, TypedDecision
-from agentguard.layers.state import StateSite
 from agentguard.layers.tool import ToolSite
 from agentguard.layers.tool_options import ToolOptions, matches, validate
 from agentguard.layers.wiring import Wiring
@@ -36,13 +32,19 @@ from agentguard.limits.budget import Budget, guard_limits
 from agentguard.limits.loops import Loops, as_loops
 from agentguard.limits.prices import Prices
 from agentguard.limits.spending import charge
-from agentguard.limits.window import Window
-from agentguard.replay import replay
 from agentguard.stores.memory import MemoryStore
 from agentguard.stores.urls import open_store
 from agentguard.telemetry.logs import log
 from agentguard.telemetry.observer import Telemetry
-from agentguard.toolset import Toolset
+
+if TYPE_CHECKING:
+    from agentguard.actions.approvers import Approver
+    from agentguard.actions.transaction import Transaction
+    from agentguard.audit.settings import Audit
+    from agentguard.layers.decision import DecisionOptions
+    from agentguard.layers.signatures import Decorator, TypedDecision
+    from agentguard.limits.window import Window
+    from agentguard.toolset import Toolset
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -113,7 +115,10 @@ class Guard(Desk):
         require_amount("session_ttl", session_ttl)
         require_amount("approval_timeout", approval_timeout)
         require_amount("approval_ttl", approval_ttl)
-        require_type("window", window, Window | None, "a Window")
+        if window is not None:
+            from agentguard.limits.window import Window
+
+            require_type("window", window, Window, "a Window")
         require_type("clock", clock, Clock | None, "a Clock")
         for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
             if provider is not None and not hasattr(provider, method):
@@ -175,7 +180,11 @@ class Guard(Desk):
         """
         require_type("principal", principal, Principal | None, "a Principal")
         require_type("traceparent", traceparent, str | None, "a string")
-        watching = None if watch is None else Watch(watch)
+        watching = None
+        if watch is not None:
+            from agentguard.contracts.states import Watch
+
+            watching = Watch(watch)
         run = GuardedRun(self._wiring.policy, session_id, principal, traceparent, watching)
         if checkpoint is not None:
             require_type("checkpoint", checkpoint or None, str, "a name for the request")
@@ -189,6 +198,8 @@ class Guard(Desk):
 
     def transaction(self) -> Transaction:
         """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
+        from agentguard.actions.transaction import Transaction
+
         return Transaction()
 
     @overload
@@ -218,6 +229,8 @@ class Guard(Desk):
         The first parameter, or the one that ``param`` names, is the request: it may not be blank,
         and ``checks`` see it. Text that is too long or holds control characters is refused.
         """
+        from agentguard.layers.input import InputSite
+
         wiring = self._wiring
         return decorate(function, lambda f: InputSite(wiring, f, max_chars, checks, param, ignore))
 
@@ -244,6 +257,8 @@ class Guard(Desk):
         the response, its tool calls repaired. A reply that cannot be used is asked for again, at
         most ``reasks`` times, with feedback added to a copy of ``messages`` or ``prompt``.
         """
+        from agentguard.layers.decision import DecisionSite
+
         function, spec = _function_or_contract(contract)
         return decorate(function, lambda f: DecisionSite(self._wiring, f, spec, options))
 
@@ -291,6 +306,8 @@ class Guard(Desk):
         The type defaults to the state parameter's annotation. The step may change neither the
         ``frozen`` fields nor the shared objects in ``watch``.
         """
+        from agentguard.layers.state import StateSite
+
         wiring, (function, spec) = self._wiring, _function_or_contract(contract)
         return decorate(
             function, lambda f: StateSite(wiring, f, spec, frozen, watch, checks, param)
@@ -312,10 +329,14 @@ class Guard(Desk):
         timeout: float | None = None,
     ) -> Any:
         """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
+        from agentguard.layers.output import OutputSite
+
         return decorate(function, lambda f: OutputSite(self._wiring, f, fallback, checks, timeout))
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
         """Gather functions and bound methods, decorated or not, for a model to call."""
+        from agentguard.toolset import Toolset
+
         return Toolset(self._wiring, functions)
 
     def tool_policy(self, pattern: str, **options: Unpack[ToolOptions]) -> None:
@@ -347,13 +368,16 @@ class Guard(Desk):
         Nothing is run, enforced or reported elsewhere. With ``tools``, a toolset or a list of
         definitions, the calls' names and arguments are checked too.
         """
+        from agentguard.replay import replay
+
         return replay(self._wiring, messages, tools)
 
 
 def _open_audit(option: str | PathLike[str] | Audit | None) -> Recorder | None:
     if option is None:
         return None
-    from agentguard.audit.recorder import Auditor  # most processes never need SQLite
+    from agentguard.audit.recorder import Auditor
+    from agentguard.audit.settings import Audit
 
     return Auditor(option if isinstance(option, Audit) else Audit(option), log)
 

@@ -64,5 +64,6 @@ def test_every_rule_is_in_the_reference():
 
 
 def test_no_name_goes_public_by_accident():
-    exposed = {n for n, v in vars(ag).items() if not n.startswith("_") and not inspect.ismodule(v)}
+    members = inspect.getmembers(ag)
+    exposed = {n for n, v in members if not n.startswith("_") and not inspect.ismodule(v)}
     assert exposed | {"checks"} == set(ag.__all__)

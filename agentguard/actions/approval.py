@@ -1,14 +1,13 @@
-"""Risk levels, and the approval that the higher ones need."""
+"""The approval that a call of high risk needs."""
 
 import os
-from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from agentguard.actions.approvers import Approver, NotApproved, ask
 from agentguard.actions.requests import Filed, key_of
+from agentguard.actions.risks import LEVELS, Approvals, Covers, Risk
 from agentguard.actions.untrusted import expect_unmarked, run_is_marked
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import Call
@@ -20,27 +19,8 @@ from agentguard.core.sessions import arguments_as_data, required_session, sessio
 from agentguard.core.signals import is_control_flow
 from agentguard.core.snapshot import snapshot
 from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
-from agentguard.core.workers import Workers
 
 RULE = "approval.required"
-LEVELS = ("safe", "warning", "dangerous", "critical")
-
-Level = Literal["safe", "warning", "dangerous", "critical"]
-Risk = Level | Callable[[Call], Any]
-Covers = int | Literal["session"]
-
-
-@dataclass
-class Approvals:
-    """A guard's settings for approval."""
-
-    approver: Approver | None
-    timeout: float
-    ttl: float
-    require_risk: bool
-    reads_untrusted: bool = False
-    """Whether any of the guard's tools does, so that a session may have been marked."""
-    workers: Workers = field(default_factory=Workers)
 
 
 class ApprovalStage:

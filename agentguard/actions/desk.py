@@ -1,13 +1,16 @@
 """What a person does for an agent: answering requests, and settling unknown outcomes."""
 
-from functools import partial
-from typing import Any
+from __future__ import annotations
 
-from agentguard.actions.requests import answer, pending_requests
-from agentguard.actions.unknown import NO_RESULT, UnknownWrite, resolve_write, unknown_writes
-from agentguard.core.approval import ApprovalRequest
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
 from agentguard.core.clock import Clock
 from agentguard.core.store import Store
+
+if TYPE_CHECKING:
+    from agentguard.actions.unknown import UnknownWrite
+    from agentguard.core.approval import ApprovalRequest
 
 
 class Desk:
@@ -18,15 +21,17 @@ class Desk:
 
     def pending_approvals(self) -> list[ApprovalRequest]:
         """The requests in the store that wait for an answer, soonest to expire first."""
+        from agentguard.actions.requests import pending_requests
+
         return pending_requests(self._store, self._clock)
 
     def approve(self, *ids: str, by: str) -> None:
         """Let each request's call pass once. If any id is not open, none is approved."""
-        answer(self._store, self._clock, ids, "approved", by)
+        self._answer(ids, "approved", by)
 
     def deny(self, *ids: str, by: str) -> None:
         """Refuse each request's call, until the request would have expired."""
-        answer(self._store, self._clock, ids, "denied", by)
+        self._answer(ids, "denied", by)
 
     async def aapprove(self, *ids: str, by: str) -> None:
         await self._store.off_loop(partial(self.approve, *ids, by=by))
@@ -36,11 +41,20 @@ class Desk:
 
     def unknown_writes(self) -> list[UnknownWrite]:
         """The ``once`` or checkpointed writes that may or may not have happened, oldest first."""
+        from agentguard.actions.unknown import unknown_writes
+
         return unknown_writes(self._store, self._clock)
 
-    def resolve(self, id: str, *, happened: bool, result: Any = NO_RESULT) -> None:
+    def resolve(self, id: str, *, happened: bool, result: Any = ...) -> None:
         """Say what became of an unknown write. If it did not happen, it may be tried again.
 
         If it did, a repeat gets ``result``; with none given, it is told that it is already done.
         """
+        from agentguard.actions.unknown import resolve_write
+
         resolve_write(self._store, self._clock, id, happened, result)
+
+    def _answer(self, ids: tuple[str, ...], state: str, by: str) -> None:
+        from agentguard.actions.requests import answer
+
+        answer(self._store, self._clock, ids, state, by)

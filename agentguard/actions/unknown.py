@@ -12,8 +12,6 @@ from agentguard.core.options import require_type
 from agentguard.core.principal import Principal
 from agentguard.core.store import Delete, Expect, Get, Put, Store
 
-NO_RESULT: Any = object()
-
 
 @dataclass(frozen=True, slots=True)
 class UnknownWrite:
@@ -46,7 +44,7 @@ def resolve_write(store: Store, clock: Clock, write_id: str, happened: bool, res
     key = PREFIX + write_id
     (text,) = store.transact([[Get(key)]], clock.time())[0].found
     if text is not None and (record := _if_unknown(text, clock)) is not None:
-        if result is not NO_RESULT:
+        if result is not ...:
             try:
                 record["result"] = {"data": canonical(result), "exact": True}
             except NotData as error:

@@ -15,9 +15,9 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation
 from agentguard.core.rendering import jsonable
-from agentguard.parsing.conform import ARGUMENT, MODEL, Mode
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import Mismatch, Problem, Repair
+from agentguard.parsing.modes import ARGUMENT, MODEL, Mode
 from agentguard.parsing.parse import contract_for
 from agentguard.parsing.reporting import contract_error, report_repairs
 from agentguard.parsing.type_contract import TypeContract, portable

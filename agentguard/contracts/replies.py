@@ -9,9 +9,9 @@ from agentguard.core.call import Call
 from agentguard.core.errors import ContractError
 from agentguard.core.streaming import is_stream
 from agentguard.core.usage import Tokens
-from agentguard.parsing.conform import MODEL
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch, Repair
+from agentguard.parsing.modes import MODEL
 from agentguard.parsing.reporting import contract_error, report_repairs
 from agentguard.parsing.type_contract import TypeContract
 from agentguard.providers.replies import Reply, read_reply

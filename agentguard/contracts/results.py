@@ -14,9 +14,9 @@ from agentguard.core.errors import ContractError
 from agentguard.core.rendering import jsonable, render
 from agentguard.core.snapshot import snapshot
 from agentguard.core.text import clip
-from agentguard.parsing.conform import RESULT
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import RESULT
 from agentguard.parsing.parse import contract_for
 from agentguard.parsing.reporting import contract_error, report_repairs
 from agentguard.parsing.type_contract import NoSchema

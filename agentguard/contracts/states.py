@@ -11,9 +11,9 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ConfigError, ContractError
 from agentguard.core.snapshot import snapshot
-from agentguard.parsing.conform import STATE
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import NOTHING, Mismatch
+from agentguard.parsing.modes import STATE
 from agentguard.parsing.reporting import contract_error
 
 

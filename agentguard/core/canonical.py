@@ -11,7 +11,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 
@@ -34,9 +34,9 @@ def canonical(value: Any) -> Any:
     if isinstance(value, Decimal):
         text = format(value, "f") if abs(value.adjusted()) < 100 else str(value)
         return text.rstrip("0").rstrip(".") if "." in text and "E" not in text else text
-    if isinstance(value, RootModel):
-        return canonical(value.root)
     if isinstance(value, BaseModel):
+        if value.__pydantic_root_model__:  # importing RootModel builds a model, which is slow
+            return canonical(vars(value)["root"])
         aliases = {name: field.validation_alias for name, field in type(value).model_fields.items()}
         keys = {name: alias for name, alias in aliases.items() if isinstance(alias, str)}
         return {keys.get(name, name): canonical(item) for name, item in value}

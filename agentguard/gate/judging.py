@@ -9,9 +9,9 @@ from agentguard.actions.rehearsal import RULE as TEST_MODE_RULE
 from agentguard.core.text import clip, is_blank
 from agentguard.gate.cases import Expectations
 from agentguard.gate.exchanges import Exchange
-from agentguard.parsing.conform import EXACT
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import EXACT
 from agentguard.testing.trajectory import Failure, Trajectory
 
 REJECTIONS = ("rejected", "refused", "blocked", "invalid")

@@ -18,9 +18,8 @@ from agentguard.core.snapshot import snapshot
 from agentguard.layers.bodies import require_guardable
 from agentguard.layers.flows import Accept
 from agentguard.layers.runs import execute, tell_of_start
-from agentguard.layers.tool_actions import always_acts
 from agentguard.layers.tool_frame import frame
-from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS
+from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, always_acts
 from agentguard.limits.allowance import count_tool_call, refund_if_due
 from agentguard.limits.loops import history_of
 from agentguard.limits.size import fits
@@ -37,7 +36,8 @@ def is_ordinary(site: "ToolSite") -> bool:
     wiring, policy = site.wiring, site.policy
     return not (
         any(map(site.options.get, _NEED_THE_CHAIN))
-        or always_acts(wiring, site.options)
+        or always_acts(site.options)
+        or wiring.approvals.require_risk
         or site.kind.is_generator
         or site.arguments.quick_test() is None
         or wiring.middleware

@@ -1,10 +1,11 @@
 """Opening a run, and carrying one call through it."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from agentguard.contracts.inputs import check_session, session_id_of
-from agentguard.contracts.states import Watch
 from agentguard.core.abandonment import raise_if_abandoned
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed
@@ -15,6 +16,9 @@ from agentguard.core.principal import Principal
 from agentguard.core.run import Outcome, Run, Step
 from agentguard.core.usage import Tokens
 from agentguard.limits.allowance import warn_if_unmetered
+
+if TYPE_CHECKING:
+    from agentguard.contracts.states import Watch
 
 Watchers = Sequence[tuple[Watcher, object]]
 """Each with its handle, innermost first."""
@@ -53,7 +57,7 @@ class GuardedRun(Run):
         warn_if_unmetered(self)
         self.release()
 
-    def __enter__(self) -> "GuardedRun":
+    def __enter__(self) -> GuardedRun:
         self._before = self._watch.picture() if self._watch else {}
         super().__enter__()
         if self._bad_session is not None:

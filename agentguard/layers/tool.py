@@ -1,6 +1,7 @@
 """The tool layer: a function that a model may call."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 from agentguard.contracts.arguments import Arguments
@@ -15,9 +16,13 @@ from agentguard.layers.bodies import Body
 from agentguard.layers.express import Express, is_ordinary
 from agentguard.layers.flows import Accept, accepting
 from agentguard.layers.site import Site
-from agentguard.layers.tool_actions import with_actions
 from agentguard.layers.tool_frame import frame, tool_admission
-from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions, validate
+from agentguard.layers.tool_options import (
+    DEFAULT_MAX_RESULT_CHARS,
+    ToolOptions,
+    always_acts,
+    validate,
+)
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
@@ -85,11 +90,31 @@ class ToolSite(Site):
         self.express = None
         if is_ordinary(self):
             self.express = Express(self, recovery, attempts, handler, accept).carry
-        rest = with_actions(self, options, results, compose(recovery, attempts))
+        rest = self._with_actions_if_needed(compose(recovery, attempts))
         admit = tool_admission(self.name, self.arguments)
         chain = frame(self.wiring.loops, options, admit, compose([before_stage(before)], rest))
         chain = compose(self.wiring.middleware, chain)
         return compose([self._show_contract if self.wiring.middleware else None], chain)
+
+    def _with_actions_if_needed(self, rest: Proceed) -> Proceed:
+        options, results, policy = self.options, self.returns, self.policy
+
+        @cache
+        def acting() -> Proceed:
+            from agentguard.layers.tool_actions import with_actions  # many agents never need it
+
+            return with_actions(self, options, results, rest)
+
+        def choose(call: Call) -> Any:
+            if policy.store.in_use or call.run.eventful or call.run.policy is not policy:
+                return acting()(call)
+            return rest(call)
+
+        if always_acts(options) or self.wiring.approvals.require_risk:
+            return acting()
+        if options.get("undo") or options.get("dry_run"):
+            acting()  # so that one with the wrong signature is refused now
+        return choose
 
     async def _show_contract(self, call: Call, proceed: Proceed) -> Any:
         call.contract = self.arguments

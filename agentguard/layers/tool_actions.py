@@ -19,14 +19,10 @@ from agentguard.core.options import names
 from agentguard.core.verdicts import name_of
 from agentguard.layers.site import Site
 from agentguard.layers.tool_options import ToolOptions
-from agentguard.layers.wiring import Wiring
 from agentguard.resilience.retry import as_retry
-
-_ALWAYS_ACTIVE = ("risk", "once", "untrusted")
 
 
 def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proceed) -> Proceed:
-    """``rest`` inside the action stages, which an ordinary call to an ordinary tool goes round."""
     wiring, effect = site.wiring, options.get("effect", "write")
     wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
     how = remembering(options, results)
@@ -39,23 +35,7 @@ def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proce
         transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),
         None if effect == "read" else rehearsal_stage(site.stand_in(options.get("dry_run"))),
     ]
-    guarded = compose(stages, rest)
-    if always_acts(wiring, options):
-        return guarded
-    store, policy = site.policy.store, site.policy
-
-    def choose(call: Call) -> Any:
-        run = call.run
-        if store.in_use or run.eventful or run.policy is not policy:
-            return guarded(call)
-        return rest(call)
-
-    return choose
-
-
-def always_acts(wiring: Wiring, options: ToolOptions) -> bool:
-    declared = (options.get(name) not in (None, False) for name in _ALWAYS_ACTIVE)
-    return wiring.approvals.require_risk or any(declared)
+    return compose(stages, rest)
 
 
 def remembering(options: ToolOptions, results: Results) -> Remembering:

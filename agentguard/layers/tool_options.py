@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, cast
 
-from agentguard.actions.approval import LEVELS, Covers, Risk
+from agentguard.actions.risks import LEVELS, Covers, Risk
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import (
     callables,
@@ -123,6 +123,11 @@ class ToolPolicies:
         if merged.get("polls") is True:
             merged["polls"] = DEFAULT_POLLS
         return cast("ToolOptions", merged)
+
+
+def always_acts(options: ToolOptions) -> bool:
+    """Whether every call of the tool needs the action stages."""
+    return any(options.get(name) not in (None, False) for name in ("risk", "once", "untrusted"))
 
 
 def matches(pattern: str, names: Sequence[str]) -> bool:

@@ -1,17 +1,21 @@
 """What a guard hands to each function that it guards."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from agentguard.actions.approval import Approvals
+from agentguard.actions.risks import Approvals
 from agentguard.core.chain import Middleware
 from agentguard.core.policy import Policy
 from agentguard.core.verdicts import Check, built_ins
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.limits.loops import Loops
-from agentguard.limits.window import Window
+
+if TYPE_CHECKING:
+    from agentguard.limits.window import Window
 
 T = TypeVar("T")
 

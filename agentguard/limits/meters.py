@@ -15,7 +15,6 @@ from agentguard.core.run import Run
 from agentguard.core.sessions import required_session, session_key
 from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Add, Store, digest
-from agentguard.core.tokens import estimate_tokens
 
 RESERVATION_SECONDS = 600.0
 """How long a worker that died keeps the tokens or money that it had reserved."""
@@ -150,6 +149,8 @@ class Meter:
             return 0
         if self._largest_recent:
             return self._largest_recent
+        from agentguard.core.tokens import estimate_tokens
+
         most = call.arguments.get("max_tokens")
         tokens = estimate_tokens(call.arguments) + (
             most if type(most) is int and most > 0 else _GUESSED_OUTPUT_TOKENS

@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from agentguard.parsing.findings import NOTHING, Path, Problem, Repair
+from agentguard.parsing.modes import EXACT, STATE, Mode
 from agentguard.parsing.scalars import fit_scalar, same
 from agentguard.parsing.shape import ANY, Shape
 from agentguard.parsing.spelling import fold
@@ -25,26 +26,6 @@ _MAY_BE_SEVERAL = re.compile(r"[,;|\n，；、]|\A\s*+(?:null|none|n/a)?\s*+\Z",
 _NOT_WRAPPERS = {"not", "exclude", "except", "error", "errors", "draft", "thinking", "reasoning"}
 _NUMERIC = re.compile(r"\s*+[+-]?[\d._]++(?:e[+-]?\d++)?\s*+", re.IGNORECASE)
 _NOT_FINITE = re.compile(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Mode:
-    """Where a value comes from, which decides how far it may be repaired."""
-
-    from_model: bool = False
-    """Structure drifts too. A program that sends one item for a list has a bug."""
-    extras_pass: bool = False
-    exact: bool = False
-    """Nothing is repaired."""
-    afresh: bool = False
-    """Instances are taken apart, so that the validator does not trust them."""
-
-
-MODEL = Mode(from_model=True)
-ARGUMENT = Mode()
-RESULT = Mode(extras_pass=True)
-EXACT = Mode(extras_pass=True, exact=True)
-STATE = Mode(extras_pass=True, exact=True, afresh=True)
 
 RecordRule = Callable[["Walk", Mapping[Any, Any], Shape, Path], Any]
 

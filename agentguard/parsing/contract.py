@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jiter import from_json
 
-from agentguard.parsing.conform import MODEL, Mode, Walk
 from agentguard.parsing.findings import Mismatch, Repair, masked
+from agentguard.parsing.modes import MODEL, Mode
 from agentguard.parsing.placeholders import find_placeholders
-from agentguard.parsing.records import fit_record
-from agentguard.parsing.scalars import same
 from agentguard.parsing.screen import compile_screen
 from agentguard.parsing.shape import Shape
 from agentguard.parsing.spelling import fold
+
+if TYPE_CHECKING:
+    from agentguard.parsing.conform import Walk
 
 MAX_CHARS = 4_000_000
 
@@ -117,6 +118,9 @@ class Contract:
         return frozenset(name for field in fields for name in (field.name, *field.keys))
 
     def _walk(self, value: Any, mode: Mode, *, defer: bool = False) -> Walk:
+        from agentguard.parsing.conform import Walk  # a value that passes the screen needs neither
+        from agentguard.parsing.records import fit_record
+
         walk = Walk(mode, fit_record, defer=defer)
         walk.tool_name = self.tool_name
         try:
@@ -165,6 +169,8 @@ class Contract:
         self, candidates: Sequence[tuple[Any, frozenset[str]]]
     ) -> tuple[Any, frozenset[str]]:
         """Of several values in one reply, all that are meant as the answer must agree."""
+        from agentguard.parsing.scalars import same
+
         if len(candidates) > _MOST_CANDIDATES:
             raise Mismatch.of("it holds many JSON values; send exactly one")
         walks = [(self._walk(data, MODEL), data, kinds) for data, kinds in candidates]

@@ -5,10 +5,6 @@ from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from agentguard.parsing.numbers import NARROW, read_digits
 
-_ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_ISO_TIME = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]+)?)?(?:[Zz]|[+-][0-9]{2}:[0-9]{2})?"
-ISO_FORMS = {"date": _ISO_DATE, "time": _ISO_TIME, "datetime": f"{_ISO_DATE}[Tt]{_ISO_TIME}"}
-
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 CHINESE_WEEKDAYS = dict(zip("一二三四五六日天", (0, 1, 2, 3, 4, 5, 6, 6), strict=True))
 NUMERAL = "[0-9〇○零一二两三四五六七八九十]{1,4}"

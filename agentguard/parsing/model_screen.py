@@ -5,8 +5,7 @@ from typing import Any
 
 from jsonschema_rs import Draft4Validator  # in later drafts, 1.0 is an integer
 
-from agentguard.parsing.dates import ISO_FORMS
-from agentguard.parsing.numbers import PLAIN_NUMBER
+from agentguard.parsing.forms import ISO_FORMS, PLAIN_NUMBER
 from agentguard.parsing.shape import ANY, Shape
 
 Schema = dict[str, Any]

@@ -3,8 +3,6 @@
 import re
 from decimal import Decimal
 
-PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?"
-
 NARROW = {0xFF01 + offset: 0x21 + offset for offset in range(94)} | {0x3000: " ", 0x2212: "-"}
 """Full-width ASCII to ASCII. NFKC would also turn ² into 2."""
 

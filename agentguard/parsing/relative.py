@@ -13,8 +13,7 @@ from agentguard.core.harness import HARNESS
 from agentguard.core.run import RUN
 from agentguard.parsing.dates import CHINESE_WEEKDAYS, NUMERAL, read_time, tidy
 from agentguard.parsing.numbers import read_digits
-
-MARKER = "agentguard.relative_time"
+from agentguard.parsing.shape import RELATIVE_TIME
 
 _DAYS = {"大前天": -3, "前天": -2, "昨天": -1, "今天": 0, "明天": 1, "后天": 2, "大后天": 3}
 _DAYS |= {"昨日": -1, "今日": 0, "明日": 1, "後天": 2, "yesterday": -1, "today": 0, "tomorrow": 1}
@@ -85,7 +84,7 @@ class RelativeTime:
             return value
 
         return core_schema.no_info_wrap_validator_function(
-            validate, schema, metadata={MARKER: self}
+            validate, schema, metadata={RELATIVE_TIME: self}
         )
 
     def _zone(self) -> tzinfo:

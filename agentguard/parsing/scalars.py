@@ -7,7 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from agentguard.parsing import dates
-from agentguard.parsing.numbers import PLAIN_NUMBER, WrittenFloat, exact, read_number
+from agentguard.parsing.forms import ISO_FORMS, PLAIN_NUMBER
+from agentguard.parsing.numbers import WrittenFloat, exact, read_number
 from agentguard.parsing.shape import Shape
 from agentguard.parsing.spelling import fold
 
@@ -103,14 +104,14 @@ def _numeric(value: str | float, shape: Shape) -> Fit:
 
 def _temporal(value: str | float, kind: str, from_model: bool) -> Fit:
     if isinstance(value, str):
-        if re.fullmatch(dates.ISO_FORMS[kind], value):
+        if re.fullmatch(ISO_FORMS[kind], value):
             return (value, None) if dates.exists(value, kind) else None
         if (moment := _TEMPORAL_READERS[kind](value)) is not None:
             return moment.isoformat(), "date"
     if from_model or kind != "datetime" or isinstance(value, bool):
         return None
     # Services do send epoch seconds and bare dates for a moment, and pydantic's users expect them.
-    if not isinstance(value, str) or re.fullmatch(dates.ISO_FORMS["date"], value):
+    if not isinstance(value, str) or re.fullmatch(ISO_FORMS["date"], value):
         return value, "date"
     return None
 

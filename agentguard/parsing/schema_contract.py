@@ -11,9 +11,9 @@ import jsonschema_rs
 from agentguard.core.errors import ConfigError
 from agentguard.core.rendering import jsonable
 from agentguard.core.text import clip, suggest
-from agentguard.parsing.conform import EXACT, Mode
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
+from agentguard.parsing.modes import EXACT, Mode
 from agentguard.parsing.schema_shape import SchemaOutline
 
 _MASK = "\x00"

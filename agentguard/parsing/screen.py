@@ -10,9 +10,8 @@ from typing import Any
 from pydantic_core import SchemaValidator
 from pydantic_core import core_schema as cs
 
-from agentguard.parsing.conform import Mode
-from agentguard.parsing.dates import ISO_FORMS
-from agentguard.parsing.numbers import PLAIN_NUMBER
+from agentguard.parsing.forms import ISO_FORMS, PLAIN_NUMBER
+from agentguard.parsing.modes import Mode
 from agentguard.parsing.shape import ANY, Shape
 
 _TEXT = cs.str_schema(strict=True)

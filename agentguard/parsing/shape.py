@@ -31,6 +31,9 @@ ShapeKind = Literal[
     "custom",  # a user's validator sees the value first, and may accept more than `inner`
 ]
 
+RELATIVE_TIME = "agentguard.relative_time"
+"""The key under which a ``RelativeTime`` leaves itself in a schema's metadata."""
+
 _EXPECTED = {
     "any": "a value",
     "null": "null",

@@ -14,9 +14,9 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.failures import is_failure
 from agentguard.core.parameters import UnresolvedAnnotation
 from agentguard.core.text import clip
-from agentguard.parsing.conform import Mode
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
+from agentguard.parsing.modes import Mode
 from agentguard.parsing.type_shape import TypeOutline
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any, Literal
 
-from agentguard.parsing.relative import MARKER
-from agentguard.parsing.shape import ANY, NULL, Field, Shape, ShapeKind
+from agentguard.parsing.shape import ANY, NULL, RELATIVE_TIME, Field, Shape, ShapeKind
 
 _LEAVES: dict[str, ShapeKind] = {
     "none": "null",
@@ -87,7 +86,7 @@ class TypeOutline:
                 return self._referred(schema["schema_ref"], config)
             case "chain":
                 return self._shape(schema["steps"][0], config)
-            case "function-wrap" if relative := schema.get("metadata", {}).get(MARKER):
+            case "function-wrap" if relative := schema.get("metadata", {}).get(RELATIVE_TIME):
                 shape = self._shape(schema["schema"], config)
                 shape.alternatives[-1].relative = relative
                 return shape

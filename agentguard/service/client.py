@@ -31,8 +31,8 @@ from agentguard.core.rendering import jsonable
 from agentguard.core.rewriting import map_texts
 from agentguard.core.text import encodable
 from agentguard.core.workers import Workers
-from agentguard.parsing.conform import ARGUMENT, MODEL
 from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import ARGUMENT, MODEL
 from agentguard.providers.replies import read_reply
 from agentguard.service.protocol import Verdict
 

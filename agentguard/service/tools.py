@@ -31,8 +31,8 @@ from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.parsing.conform import MODEL
 from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import MODEL
 from agentguard.service.protocol import ToolResultQuestion
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
