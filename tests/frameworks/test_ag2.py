@@ -1,7 +1,6 @@
 import asyncio
 import json
 import sys
-from contextlib import ExitStack
 from datetime import date
 from typing import Annotated
 
@@ -18,13 +17,13 @@ from ag2.tools.dynamic import dynamic_agent
 from ag2.tools.subagents import background_agent_tool
 from drivers.ag2 import config_at
 from pydantic import BaseModel, field_validator
+from scenery import REFUND, BaseDesk
 
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations.ag2 import GuardMiddleware
-from agentguard.testing import Say, ScriptedServer
+from agentguard.testing import Say
 
-REFUND = Say(calls=[("refund", {"order_id": 7})])
 DELEGATE = Say(calls=[("task_helper", {"objective": "Refund it"})])
 REDACT = {"output_checks": [checks.pii("redact")]}
 
@@ -39,37 +38,19 @@ class Contact(BaseModel):
         return email
 
 
-class Desk:
-    def __init__(self, stack):
-        self._stack, self.refunds, self.rules = stack, [], []
-        self.guarded()
-
-        def refund(order_id: int) -> str:
-            self.refunds.append(order_id)
-            return "refunded"
-
-        self.refund = refund
-
+class Desk(BaseDesk):
     def guarded(self, options=None, **settings):
-        self.guard = ag.Guard(
-            "desk", store="memory", on_violation=lambda v: self.rules.append(v.rule), **settings
-        )
+        super().guarded(**settings)
         self.middleware = GuardMiddleware(self.guard, **options or {})
 
     def agent(self, *script, name="clerk", client=None, **options):
-        self.server = self._stack.enter_context(ScriptedServer(script))
         options = {"tools": [self.refund], "middleware": [self.middleware]} | options
-        return Agent(name, config=config_at(self.server.url, **client or {}), **options)
-
-    @property
-    def told(self):
-        return self.server.requests[-1]["messages"][-1]["content"]
+        return Agent(name, config=config_at(self.serve(script), **client or {}), **options)
 
 
 @pytest.fixture
-def desk():
-    with ExitStack() as stack:
-        yield Desk(stack)
+def desk(scripted_model):
+    return Desk(scripted_model)
 
 
 @pytest.mark.parametrize("decorated", [True, False])

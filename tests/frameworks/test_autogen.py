@@ -1,7 +1,6 @@
 import asyncio
 import json
 import threading
-from contextlib import ExitStack
 from datetime import date
 
 import pytest
@@ -21,40 +20,21 @@ from autogen_core.tools import (
     Workbench,
 )
 from drivers.autogen import model_at
-from pydantic import BaseModel
+from scenery import REFUND, BaseDesk, Contact
 
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations.autogen import protect
-from agentguard.testing import Say, ScriptedServer
+from agentguard.testing import Say
 
-REFUND = Say(calls=[("refund", {"order_id": 7})])
 REDACT = {"output_checks": [checks.pii("redact")]}
 
 
-class Contact(BaseModel):
-    email: str
-
-
-class Desk:
-    def __init__(self, stack):
-        self._stack, self.refunds, self.rules = stack, [], []
-        self.guarded()
-
-        def refund(order_id: int) -> str:
-            self.refunds.append(order_id)
-            return "refunded, says li@example.com"
-
-        self.refund = refund
-
-    def guarded(self, **options):
-        self.guard = ag.Guard(
-            "desk", store="memory", on_violation=lambda v: self.rules.append(v.rule), **options
-        )
+class Desk(BaseDesk):
+    receipt = "refunded, says li@example.com"
 
     def model(self, *script):
-        self.server = self._stack.enter_context(ScriptedServer(script))
-        return model_at(self.server.url)
+        return model_at(self.serve(script))
 
     def agent(self, *script, name="clerk", **options):
         tools = {} if "workbench" in options else {"tools": [self.refund]}
@@ -64,15 +44,10 @@ class Desk:
     async def answer(self, runner, task="Go", **options):
         return (await protect(self.guard, runner, **options).run(task=task)).messages[-1]
 
-    @property
-    def told(self):
-        return self.server.requests[-1]["messages"][-1]["content"]
-
 
 @pytest.fixture
-def desk():
-    with ExitStack() as stack:
-        yield Desk(stack)
+def desk(scripted_model):
+    return Desk(scripted_model)
 
 
 async def test_a_team_spends_from_one_budget_and_can_run_again(desk):

@@ -1,7 +1,6 @@
 """What is special to the OpenAI Agents SDK."""
 
 import asyncio
-import json
 import sys
 from datetime import date
 
@@ -10,7 +9,7 @@ import pytest
 from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
 from agents.mcp import MCPServerStdio
 from drivers.openai_agents import client_at, model_at
-from pydantic import BaseModel, Field
+from scenery import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 
 import agentguard as ag
 from agentguard import checks
@@ -18,45 +17,16 @@ from agentguard.integrations.openai_agents import GuardedRunner
 from agentguard.testing import Say
 
 REDACT = [checks.pii("redact")]
-REFUND = Say(calls=[("refund", {"order_id": 7})])
-
-
-class Line(BaseModel):
-    sku: str
-    tags: list[str] = Field(default_factory=list)
-
-
-class Contact(BaseModel):
-    email: str
-
-
-@pytest.fixture
-def seen():
-    return []
 
 
 @pytest.fixture
 def guard(seen):
-    return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
-
-
-@pytest.fixture
-def refunds():
-    return []
-
-
-def told(server):
-    return json.dumps(server.requests[-1])
+    return guard_reporting_to(seen)
 
 
 @pytest.fixture
 def refund(refunds):
-    @function_tool
-    def refund(order_id: int) -> str:
-        refunds.append(order_id)
-        return "refunded"
-
-    return refund
+    return function_tool(refund_into(refunds))
 
 
 def agent_at(server, *tools, name="shop", **options):

@@ -6,7 +6,6 @@ from datetime import date
 
 import pytest
 from drivers.pydantic_ai import model_at
-from pydantic import BaseModel, Field
 from pydantic_ai import (
     Agent,
     DeferredToolRequests,
@@ -21,6 +20,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import ModelRequest, UserPromptPart
+from scenery import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 
 import agentguard as ag
 from agentguard import checks
@@ -28,44 +28,16 @@ from agentguard.integrations.pydantic_ai import GuardCapability
 from agentguard.testing import Say
 
 REDACT = [checks.pii("redact")]
-REFUND = Say(calls=[("refund", {"order_id": 7})])
-
-
-class Line(BaseModel):
-    sku: str
-    tags: list[str] = Field(default_factory=list)
-
-
-class Contact(BaseModel):
-    email: str
-
-
-@pytest.fixture
-def seen():
-    return []
 
 
 @pytest.fixture
 def guard(seen):
-    return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
-
-
-@pytest.fixture
-def refunds():
-    return []
-
-
-def told(server):
-    return json.dumps(server.requests[-1])
+    return guard_reporting_to(seen)
 
 
 @pytest.fixture
 def refund(refunds):
-    def refund(order_id: int) -> str:
-        refunds.append(order_id)
-        return "refunded"
-
-    return refund
+    return refund_into(refunds)
 
 
 def agent_at(server, guard, *tools, output_type=str, **options):

@@ -1,0 +1,11 @@
+import pytest
+
+
+@pytest.fixture
+def seen():
+    return []
+
+
+@pytest.fixture
+def refunds():
+    return []
