@@ -7,12 +7,14 @@ from typing import Any
 
 import typer
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 from agentguard.core.errors import ConfigError, StoreError
 from agentguard.core.text import printable
+
+_LONGEST_UNBROKEN = 32
 
 
 def print_line(line: str, *, stderr: bool = False, style: str = "") -> None:
@@ -23,7 +25,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     table, rows = Table(box=box.SIMPLE_HEAD), list(rows)
     for index, heading in enumerate(headings):
         counts = all(isinstance(row[index], int) for row in rows)
-        table.add_column(heading, justify="right" if counts else "left", overflow="fold")
+        # The first column names the row, and a name that is broken in two cannot be copied.
+        whole = index == 0 and all(len(str(row[0])) <= _LONGEST_UNBROKEN for row in rows)
+        justify: JustifyMethod = "right" if counts else "left"
+        table.add_column(heading, justify=justify, overflow="fold", no_wrap=whole)
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console().print(table)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opentelemetry.sdk.trace import ReadableSpan
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 from rich.tree import Tree
 
@@ -18,7 +18,8 @@ def show_comparison(
     guarded: Sequence[str],
     runs: Sequence[ag.Run],
 ) -> None:
-    table = Table("Fault", "Without the guard", "With it", "What it did", show_lines=True)
+    headings = "Fault", "Without the guard", "With it", "What it did"
+    table = Table(*(Column(each, overflow="fold") for each in headings), show_lines=True)
     for request, before, after, run in zip(requests, without, guarded, runs, strict=True):
         did = "\n".join(dict.fromkeys(f"{each.rule} {each.action}" for each in run.violations))
         table.add_row(*map(_plain, (request.fault, before, after, did)))
