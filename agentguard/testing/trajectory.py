@@ -131,6 +131,8 @@ class PathRules(BaseModel):
 
 
 class Trajectory(BaseModel):
+    model_config = ConfigDict(protected_namespaces=())  # before 2.10, pydantic warns of model_calls
+
     tool_calls: list[ToolCall] = []
     model_calls: list[ModelCall] = []
     violations: list[Noticed] = []
