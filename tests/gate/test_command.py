@@ -1,9 +1,13 @@
 import json
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import pytest
 from helpers import agentguard
+
+from agentguard.cli import progress
 
 HOSTILE = "</pre><script>document.title='x'</script><img src=x> ]]> [bold]\x1b[2J\x00\ud800 你好"
 AGENT = f"""
@@ -80,3 +84,50 @@ def test_a_wrong_suite_exits_with_2(tmp_path):
     (tmp_path / "suite.yaml").write_text("target: a:b\ncase: []")
     done = agentguard("check", cwd=tmp_path)
     assert (done.returncode, "Did you mean cases?" in done.stderr) == (2, True)
+
+
+def write_suite(folder, **suite):
+    (folder / "agent.py").write_text("def answer(message): return message")
+    (folder / "suite.yaml").write_text(json.dumps({"target": "agent:answer"} | suite))
+
+
+def test_the_summary_is_short_and_a_terminal_gets_a_bar_and_no_lines(tmp_path):
+    cases = [{"input": f"n{n}", "expected_keywords": "absent", "priority": "P0"} for n in range(23)]
+    cases[0] = {"input": "mended", "known_failure": True, "priority": "P0"}
+    write_suite(tmp_path, cases=cases)
+    terminal = {"FORCE_COLOR": "1", "TERM": "xterm"}
+    done = agentguard("check", "--profile", "smoke", cwd=tmp_path, **terminal)
+    assert "and 2 more failures" in done.stdout
+    assert "note: mended: it passes now" in done.stdout
+    assert ("23/23" in done.stderr, "running" in done.stderr) == (True, False)
+
+
+def test_a_failure_of_the_environment_has_no_session_to_name(tmp_path):
+    write_suite(tmp_path, cases=[{"input": "hi"}], env=["NO_SUCH_VARIABLE"])
+    done = agentguard("check", "--junit", "r.xml", cwd=tmp_path)
+    failure = ElementTree.parse(tmp_path / "r.xml").find(".//failure")
+    assert (done.returncode, failure.text) == (2, "env NO_SUCH_VARIABLE: it is not set")
+    assert "trace" not in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("report", "complaint"), [("suite.yaml", "a file of its own"), ("agent.py/r.json", "exists")]
+)
+def test_a_report_that_cannot_be_written_is_refused_before_the_run(tmp_path, report, complaint):
+    write_suite(tmp_path, cases=[{"input": "hi"}])
+    done = agentguard("check", "--json", report, cwd=tmp_path)
+    assert (done.returncode, complaint in done.stderr, "running" in done.stderr) == (2, True, False)
+
+
+def test_a_log_hears_of_a_long_stage_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", -1)
+    with progress.TerminalProgress() as shown:
+        shown.begin("drift", 40)
+        shown.advance()
+    assert capsys.readouterr().err == "running drift\n  1 of 40 done\n"
+
+
+def test_without_its_extra_the_command_says_how_to_get_it():
+    program = "import sys; sys.modules['typer'] = None; from agentguard.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, 'pip install ".[cli]"' in done.stderr) == (2, True)

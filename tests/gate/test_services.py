@@ -3,7 +3,7 @@ import json
 
 import httpx
 import pytest
-from helpers import causes, serving
+from helpers import causes, free_port, serving
 from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import Route
@@ -157,3 +157,68 @@ def test_a_reply_in_another_charset(gate, charset, encoding):
     headers = {"content-type": f"text/plain; charset={charset}"}
     with serving(app_of(PlainTextResponse("好".encode(encoding), headers=headers))) as url:
         assert smoke(gate, f"{url}/chat", expected_keywords="好")["cases"]["status"] == "passed"
+
+
+def test_a_request_template_may_hold_lists_numbers_and_its_own_content_type(gate, monkeypatch):
+    got = []
+
+    async def chat(request):
+        got.append((await request.json(), request.headers["content-type"]))
+        return JSONResponse({"content": "ok"})
+
+    monkeypatch.setenv("TEAM", "north")
+    request = {"inputs": ["{message}", "${TEAM}"], "top_k": 3}
+    with serving(app_of(chat)) as url:
+        headers = {"Content-Type": "application/vnd.chat+json"}
+        smoke(gate, {"url": f"{url}/chat", "request": request, "headers": headers}, input="hi")
+    assert got == [({"inputs": ["hi", "north"], "top_k": 3}, "application/vnd.chat+json")]
+
+
+@pytest.mark.parametrize("url", ["ftp://127.0.0.1", "http://127.0.0.1:port", "http://127.0.0.1:0"])
+def test_a_target_that_is_no_http_url_fails_the_environment(gate, url):
+    assert "must start with http" in causes(smoke(gate, {"url": url})["environment"])
+
+
+def test_a_key_with_a_line_break_is_refused_and_not_shown(gate, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2\n")
+    target = {"url": f"http://127.0.0.1:{free_port()}", "headers": {"x-key": "${KEY}"}}
+    stages = smoke(gate, target)
+    assert "'x-key' holds a line break" in causes(stages["environment"])
+    assert "hunter2" not in json.dumps(stages)
+
+
+def test_a_service_that_is_down_is_named_without_the_key_in_its_url(gate):
+    address = f"127.0.0.1:{free_port()}"
+    stages = smoke(gate, {"url": f"http://{address}/chat?key=hunter2", "health": "/health"})
+    assert f"cannot connect to {address}" in causes(stages["environment"])
+    assert "hunter2" not in json.dumps(stages)
+
+
+def test_a_plain_service_that_hangs_times_out(gate):
+    async def chat(request):
+        await request.body()
+        await request.receive()  # until the gate hangs up
+        return JSONResponse({"content": "late"})
+
+    with serving(app_of(chat)) as url:
+        assert "within 0.2 s" in causes(smoke(gate, f"{url}/chat", timeout=0.2)["cases"])
+
+
+def test_a_reply_is_not_read_past_the_size_limit(gate, monkeypatch):
+    monkeypatch.setattr("agentguard.gate.services.MAX_REPLY_BYTES", 1000)
+    with serving(app_of(PlainTextResponse("x" * 2000))) as url:
+        assert "over 1,000 bytes" in causes(smoke(gate, f"{url}/chat")["cases"])
+
+
+def test_a_path_past_the_end_of_a_list_finds_no_content(gate):
+    with serving(app_of(JSONResponse({"data": []}))) as url:
+        target = {"url": f"{url}/chat", "reply": {"content": "data.0.text"}}
+        assert "has no data.0.text" in causes(smoke(gate, target)["cases"])
+
+
+def test_a_soak_without_the_middleware_says_what_it_could_not_measure(gate):
+    load = {"concurrency": 1, "requests": 1, "soak": {"requests": 5, "concurrency": 1}}
+    with serving(app_of(JSONResponse({"content": "ok"}))) as url:
+        suite = {"target": f"{url}/chat", "cases": [{"input": "hi"}], "load": load}
+        stage = gate("", suite, "full")["load"]
+    assert (stage["status"], "were not measured" in stage["notes"][0]) == ("passed", True)

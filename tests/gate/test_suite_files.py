@@ -101,6 +101,25 @@ def test_messages_up_to_the_agents_last_are_history(load):
         (HEAD + "cases: []", "no cases does not pass"),
         (HEAD + "cases: missing.yaml", "missing.yaml: No such file"),
         ("", "a suite is a mapping"),
+        ("cases: [{input: a}]", "there is no target"),
+        (HEAD + "cases: [hello]", r"cases\[0\]: it should be a mapping"),
+        (HEAD + "cases: [{input: a, turns: [b]}]", "input or turns, not both"),
+        (HEAD + "cases: [{input: [a]}]", "Put the text in quotes"),
+        (HEAD + "cases: [{input: {{name}}}]", "starts with { needs quotes"),
+        (HEAD + "cases: [{<<: a}]", "only a mapping can be merged"),
+        (SUITE + "    timeout: !!int soon", "line 6.*this is no int"),
+        (SUITE + "    messages: [a]\n    input_session: [a]", "under a second name"),
+        (SUITE + "---\n" + SUITE, "it holds 2 documents"),
+        (SUITE + "similarity: {function: 'a:b', review_at: 0.9}", "not be above pass_at"),
+        (SUITE + "chaos: [error]", r"chaos\[0\]: it should be a mapping"),
+        (SUITE + "chaos: [{tool: a}]", r"chaos\[0\].type: this key is required"),
+        (SUITE + "chaos: [{type: null_field, model: true}]", "cannot strike the model"),
+        (SUITE + "chaos: [{type: delay, delay: [5, 1]}]", "the least seconds, then the most"),
+        (SUITE + "    tool_arguments: {a: {n: {$min: few}}}", r"\$min cannot take"),
+        (SUITE + "    tool_arguments: {a: {n: {$matches: (}}}", "no valid pattern"),
+        (SUITE + "    expected_tool_patterns: get_(", "not a valid pattern"),
+        (SUITE + "    recorded: [{result: 1}]", "either a model call or a tool"),
+        ("".join(" " * depth + "a:\n" for depth in range(60)), "nested more than 50"),
         ("a: " + "[" * 100_000, "nested more than"),
         ("a: &a [*a]", "nested more than"),
         (
@@ -119,3 +138,24 @@ def test_a_mistake_is_named_with_its_place(load, text, complaint):
 def test_a_mistake_in_the_cases_file_names_that_file(load):
     with pytest.raises(ag.ConfigError, match=r"old.yaml, line 2, \[0\].timeot.*timeout\?"):
         load(HEAD + "cases: old.yaml", old_yaml="- input: a\n  timeot: 3")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("more.jsonl", '{"input": "a"}\n\n{"input": "b"}\n'),
+        ("more.yaml", "cases: [{input: a}, {input: b}]"),
+    ],
+)
+def test_a_cases_file_may_be_json_lines_or_have_the_cases_key(load, name, text):
+    suite = load(f"{HEAD}cases: {name}", **{name.replace(".", "_"): text})
+    assert [case.input for case in suite.cases] == ["a", "b"]
+
+
+def test_unnamed_cases_with_one_input_are_numbered(load):
+    suite = load(HEAD + "cases: [{input: a}, {input: a}]")
+    assert [case.title for case in suite.cases] == ["a", "a (2)"]
+
+
+def test_no_is_not_a_reason_for_a_known_failure(load):
+    assert load(SUITE + "    known_failure: no").cases[0].known_failure is False
