@@ -10,6 +10,7 @@ import httpx
 import pytest
 from helpers import Script, agentguard, free_port, seen, serving
 from pydantic import BaseModel, Field
+from starlette.responses import JSONResponse
 
 import agentguard as ag
 from agentguard import checks
@@ -423,3 +424,67 @@ def test_drifted_arguments_are_no_way_past_the_services_policy(serve):
         for written in ({"order_id": 7}, {"order_id": "7"}, {"orderId": 7}):
             assert tools.dispatch("refund", written).ok
     assert paid.calls == [(7,)]
+
+
+def test_a_client_asks_only_about_its_layers_and_its_outermost_calls(serve):
+    central = ag.Guard(budget=ag.Budget(model_calls=1))
+    url = serve(central, output_checks=lambda answer: False).url
+    guard = ag.Guard(middleware=[RemotePolicy(url, layers=["input", "decision"])])
+    think = guard.decision(lambda: guard.decision(lambda: "Hello.")())
+    helper = guard.input(lambda question: guard.output(lambda: think())())
+    assert guard.input(lambda question: helper(question))("hi") == "Hello."
+
+
+def test_the_service_rewrites_a_clients_arguments_and_a_plain_reply(serve):
+    central = ag.Guard()
+    central.tool_policy("mail", before=checks.pii("redact"))
+
+    @central.decision(checks=checks.pii("redact"))
+    def think(messages): ...
+
+    guard = ag.Guard(middleware=[RemotePolicy(serve(central).url)])
+    with guard.run():
+        assert guard.tool(lambda body: len(body), name="mail")("li@example.com") == len("[EMAIL]")
+        assert guard.decision(lambda: "Ask li@example.com")() == "Ask [EMAIL]"
+
+
+def test_what_the_client_refuses_by_itself_needs_no_service():
+    guard = ag.Guard(middleware=[RemotePolicy(f"http://127.0.0.1:{free_port()}")])
+    tools = guard.toolset([guard.tool(lambda order_id: 1, name="look")])
+
+    @guard.output
+    def stream():
+        yield "text"
+
+    with guard.run() as run:
+        assert not any(tools.dispatch(name, '{"order_id": ').ok for name in ("look", "lok"))
+        with pytest.raises(ag.ConfigError, match="cannot check a stream"):
+            list(stream())
+    assert [rule for rule, _ in seen(run)] == ["tool.arguments", "tool.unknown"]
+
+
+def test_a_failed_model_call_is_counted_and_keeps_its_own_error(serve):
+    url = serve(ag.Guard(budget=ag.Budget(model_calls=1))).url
+    guard = ag.Guard(middleware=[RemotePolicy(url)])
+    think = guard.decision(lambda: 1 / 0)
+    with guard.run():
+        with pytest.raises(ZeroDivisionError):
+            think()
+        with pytest.raises(ag.BudgetError):
+            think()
+
+
+def test_an_argument_that_is_no_data_is_not_sent(serve):
+    guard = ag.Guard(middleware=[RemotePolicy(serve(ag.Guard()).url)])
+    with guard.run(), pytest.raises(ag.ConfigError, match="Name it in ignore="):
+        guard.tool(lambda connection: 1, name="query")(object())
+
+
+@pytest.mark.parametrize(
+    ("answer", "complaint"), [({"allowed": False}, "gave no reason"), ([], "is no verdict")]
+)
+def test_an_answer_that_is_no_clear_yes_refuses_the_call(answer, complaint):
+    with serving(JSONResponse(answer)) as url:
+        guard = ag.Guard(middleware=[RemotePolicy(url)])
+        with pytest.raises(ag.PolicyError, match=complaint):
+            guard.input(lambda question: 1 / 0)("hi")

@@ -266,3 +266,22 @@ def test_otlp_goes_where_the_standard_variables_say():
     spans = ExportTraceServiceRequest.FromString(received["/v1/traces"]).resource_spans
     assert spans[0].scope_spans[0].spans[0].name == "invoke_agent sent"
     assert b"gen_ai.invoke_agent.duration" in received["/v1/metrics"]
+
+
+def test_captured_content_includes_results_and_replies():
+    observed = Observed(capture_content=True)
+    with observed.guard.run():
+        observed.guard.tool(lambda: "shipped", name="look")()
+        observed.guard.decision(lambda: REPLY)()
+    spans = observed.spans
+    assert "shipped" in spans["execute_tool look"].attributes["gen_ai.tool.call.result"]
+    assert "hi" in spans["chat small-1"].attributes["gen_ai.output.messages"]
+
+
+def test_with_the_sdk_disabled_a_run_still_has_a_trace_of_its_own(monkeypatch):
+    monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
+    observed = Observed()
+    with observed.guard.run() as run:
+        assert observed.guard.decision(list[int])(lambda prompt: "[1,]")("Count") == [1]
+        assert run.trace_id in run.traceparent
+    assert (int(run.trace_id, 16) > 0, len(run.violations), observed.spans) == (True, 1, {})
