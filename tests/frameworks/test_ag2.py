@@ -8,7 +8,7 @@ import pytest
 from ag2 import Agent, Context, Inject, tool
 from ag2.agent import TaskConfig
 from ag2.config import OpenAIResponsesConfig
-from ag2.events import ModelMessage, ToolResult
+from ag2.events import ImageInput, ModelMessage, ToolResult
 from ag2.exceptions import HumanInputNotProvidedError
 from ag2.middleware import BaseMiddleware, Middleware
 from ag2.stream import MemoryStream
@@ -248,3 +248,30 @@ async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(desk):
     tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", DYING_SERVER]))]
     reply = await desk.agent(REFUND, REFUND, "It is down.", tools=tools).ask("Go")
     assert (reply.body, desk.rules[-1]) == ("It is down.", "breaker.open")
+
+
+async def test_an_image_is_not_blank_input(desk):
+    image = ImageInput(data=b"PNG", media_type="image/png")
+    assert (await desk.agent("A parcel.").ask(image)).body == "A parcel."
+    assert desk.rules == []
+
+
+async def test_misuse_in_a_subagent_is_raised_and_not_told_to_the_model(desk):
+    desk.guard.tool_policy("refund", once=["no_such_argument"])
+    helper = desk.agent(REFUND, name="helper").as_tool(description="Helps.")
+    with pytest.raises(ag.ConfigError, match="no_such_argument"):
+        await desk.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
+
+
+async def test_a_loop_of_unknown_tools_ends_the_run(desk):
+    guess = Say(calls=[("refunds", {})] * 7)
+    with pytest.raises(ag.LoopError):
+        await desk.agent(guess, "Done.").ask("Go")
+
+
+async def test_an_mcp_servers_error_result_is_told_to_the_model(desk):
+    refusing = DYING_SERVER.replace("os._exit(0)", "raise ToolError('no such order')")
+    refusing = "from mcp.server.mcpserver.exceptions import ToolError" + refusing
+    tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", refusing]))]
+    await desk.agent(REFUND, "There is none.", tools=tools).ask("Go")
+    assert "no such order" in desk.told

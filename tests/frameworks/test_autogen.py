@@ -2,14 +2,21 @@ import asyncio
 import json
 import threading
 from datetime import date
+from typing import Annotated
 
+import PIL.Image
 import pytest
 from autogen_agentchat.agents import AssistantAgent, SocietyOfMindAgent, UserProxyAgent
 from autogen_agentchat.conditions import MaxMessageTermination
-from autogen_agentchat.messages import HandoffMessage, TextMessage, ToolCallSummaryMessage
+from autogen_agentchat.messages import (
+    HandoffMessage,
+    MultiModalMessage,
+    TextMessage,
+    ToolCallSummaryMessage,
+)
 from autogen_agentchat.teams import RoundRobinGroupChat, SelectorGroupChat, Swarm
 from autogen_agentchat.tools import AgentTool
-from autogen_core import CancellationToken, SingleThreadedAgentRuntime
+from autogen_core import CancellationToken, Image, SingleThreadedAgentRuntime
 from autogen_core.tools import (
     BaseTool,
     FunctionTool,
@@ -20,6 +27,7 @@ from autogen_core.tools import (
     Workbench,
 )
 from drivers.autogen import model_at
+from pydantic import AfterValidator, BaseModel
 from scenery import REFUND, BaseDesk, Contact
 
 import agentguard as ag
@@ -309,3 +317,55 @@ async def test_a_shared_helper_follows_the_guard_of_the_agent_that_calls_it(desk
     desk.guard.tool_policy("refund", before=lambda call: False)
     await desk.answer(desk.agent(call, "No.", tools=[tool]))
     assert (desk.refunds, desk.rules) == ([], ["check.lambda"])
+
+
+@pytest.mark.parametrize("words", [[], ["I am li@example.com"]])
+async def test_a_message_keeps_its_image_and_has_its_text_checked(desk, words):
+    image = Image.from_pil(PIL.Image.new("RGB", (1, 1)))
+    agent = desk.agent("Noted.")
+    task = MultiModalMessage(content=[*words, image], source="li")
+    await desk.answer(agent, task, input_checks=checks.pii("redact"))
+    heard = (await agent.model_context.get_messages())[0].content
+    assert heard == ["I am [EMAIL]"] * len(words) + [image]
+
+
+@pytest.mark.parametrize(("task", "complaint"), [(7, "not iterable"), ([7], "Invalid message")])
+async def test_autogen_says_what_is_wrong_with_a_task(desk, task, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        await desk.answer(desk.agent("Hello."), task)
+
+
+async def test_a_selector_that_has_been_used_cannot_be_guarded_any_more(desk):
+    team = SelectorGroupChat([desk.agent("", name=name) for name in "ab"], desk.model("a"))
+    await team.reset()
+    with pytest.raises(ag.ConfigError, match="before it is first run"):
+        protect(desk.guard, team)
+
+
+async def test_a_members_own_error_is_raised_as_it_is_unguarded(desk):
+    team = RoundRobinGroupChat([UserProxyAgent("human", input_func=lambda _: 1 / 0)], max_turns=1)
+    with pytest.raises(RuntimeError, match="division by zero"):
+        await desk.answer(team)
+
+
+async def test_what_only_a_validator_refuses_did_not_happen(desk):
+    class Mail(BaseModel):
+        to: Annotated[str, AfterValidator(int)]
+
+    def send(mail: Mail) -> str:
+        raise AssertionError
+
+    await desk.answer(
+        desk.agent(Say(calls=[("send", {"mail": {"to": "li"}})]), "No.", tools=[send])
+    )
+    assert ("invalid literal" in desk.told, "unknown" in desk.told) == (True, False)
+
+
+@pytest.mark.parametrize("stream", [True, False])
+async def test_a_reasoning_models_thoughts_are_redacted_too(desk, stream):
+    said = Say("<think>It is li@example.com.</think>Ask the clerk.", chunk_chars=7)
+    model = desk.model(said)
+    model.model_info["family"] = "r1"
+    agent = AssistantAgent("clerk", model, model_client_stream=stream)
+    events = repr([e async for e in protect(desk.guard, agent, **REDACT).run_stream(task="Who?")])
+    assert ("It is [EMAIL]." in events, "li@" in events) == (True, False)

@@ -309,3 +309,31 @@ def test_a_crew_that_is_restored_can_be_guarded(guard, serve, tmp_path):
     saved = min(tmp_path.rglob("*.json"))
     restored = guard_crew(guard, crewai.Crew.from_checkpoint(CheckpointConfig(restore_from=saved)))
     assert restored.tasks[0].output.raw == "First."
+
+
+def test_each_text_in_a_list_of_inputs_is_checked(guard, serve):
+    server = serve("Noted.")
+    crew = guard_crew(guard, crew_of(clerk(server.url)), input_checks=checks.pii("redact"))
+    crew.kickoff({"question": ["li@example.com", "wu@example.com"]})
+    assert json.dumps(server.requests).count("[EMAIL]") == 2
+
+
+def test_a_lone_agent_has_the_text_blocks_of_a_message_checked(guard, serve):
+    server = serve("Noted.")
+    agent = guard_agent(guard, clerk(server.url), input_checks=checks.pii("redact"))
+    agent.kickoff([{"role": "user", "content": [{"type": "text", "text": "I am li@example.com"}]}])
+    assert ("[EMAIL]" in (sent := json.dumps(server.requests)), "li@" in sent) == (True, False)
+
+
+async def test_kickoff_inside_an_event_loop_gives_a_guarded_coroutine(guard, serve):
+    agent = guard_agent(guard, clerk(serve("Ask li@example.com").url), **REDACT)
+    assert (await agent.kickoff("Who?")).raw == "Ask [EMAIL]"
+
+
+def test_a_middleware_may_answer_in_place_of_the_model(serve):
+    async def cached(call, proceed):
+        return "From the cache." if call.layer == "decision" else await proceed(call)
+
+    server = serve("Live.")
+    crew = guard_crew(ag.Guard(middleware=[cached]), crew_of(clerk(server.url)))
+    assert (crew.kickoff(QUESTION).raw, server.requests) == ("From the cache.", [])

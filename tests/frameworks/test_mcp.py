@@ -19,7 +19,7 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.lowlevel import Server
 from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 from starlette.responses import Response
 
 import agentguard as ag
@@ -493,3 +493,119 @@ def test_a_client_is_guarded_once():
     client = guard_client(guard, Client(serving()))
     with pytest.raises(ag.ConfigError, match="already"):
         guard_client(guard, client)
+
+
+def declaring(*tools, answer):
+    """Someone else's server, which lists one tool to a page and checks nothing."""
+
+    async def list_tools(context, params):
+        page = int((params and params.cursor) or 0)
+        more = str(page + 1) if page + 1 < len(tools) else None
+        return types.ListToolsResult(tools=[tools[page]], next_cursor=more)
+
+    async def call_tool(context, params):
+        return answer(params.name)
+
+    return Server("theirs", on_list_tools=list_tools, on_call_tool=call_tool)
+
+
+def declared(name, **more):
+    return types.Tool(name=name, **{"input_schema": {"type": "object"}} | more)
+
+
+def saying(words, **more):
+    return types.CallToolResult(content=[types.TextContent(text=words)], **more)
+
+
+async def test_a_tool_on_a_later_page_of_the_list_is_found(guard):
+    server = declaring(declared("first"), declared("second"), answer=saying)
+    async with guard_client(guard, Client(server)) as client, guard.run() as run:
+        assert text(await client.call_tool("second")) == "second"
+    assert seen(run) == []
+
+
+async def test_structured_content_is_repaired_to_its_schema(guard):
+    schema = {"type": "object", "properties": {"count": {"type": "integer"}}}
+    answer = Script(saying("7", structured_content={"count": "7"}))
+    server = declaring(declared("count", output_schema=schema), answer=answer)
+    async with guard_client(guard, Client(server)) as client, guard.run():
+        assert (await client.call_tool("count")).structured_content == {"count": 7}
+
+
+async def test_a_result_with_no_schema_is_redacted_and_gains_no_data(guard):
+    guard.tool_policy("*", checks=checks.pii("redact"))
+    link = types.ResourceLink(name="li@example.com", uri="file:///contacts/1")
+    server = declaring(declared("who"), answer=Script(types.CallToolResult(content=[link])))
+    async with guard_client(guard, Client(server)) as client, guard.run():
+        result = await client.call_tool("who")
+    assert ("li@" in result.model_dump_json(), result.structured_content) == (False, None)
+
+
+async def test_a_schema_that_is_broken_is_reported_once_and_refuses_no_call(guard):
+    schema = {"type": "object", "properties": {"order-id": {"type": "whole number"}}}
+    server = declaring(declared("look", input_schema=schema), answer=saying)
+    async with guard_client(guard, Client(server)) as client, guard.run() as run:
+        results = [await client.call_tool("look", {"order-id": number}) for number in (1, 2)]
+    assert ([text(each) for each in results], seen(run)) == (
+        ["look", "look"],
+        [("tool.schema", "warned")],
+    )
+
+
+async def test_invalid_params_are_for_the_model_and_a_missing_capability_for_the_host(guard):
+    errors = Script(
+        MCPError(types.INVALID_PARAMS, "no such order"),
+        MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, "needs sampling"),
+    )
+    server = declaring(declared("look"), answer=errors)
+    async with guard_client(guard, Client(server)) as client, guard.run():
+        assert "no such order" in text(await client.call_tool("look"))
+        with pytest.raises(MCPError, match="needs sampling"):
+            await client.call_tool("look")
+
+
+async def test_the_clients_own_time_out_is_one_that_a_fallback_answers(guard):
+    async def wait() -> str:
+        return await asyncio.sleep(60, "late")
+
+    guard.tool_policy("wait", effect="read", fallback=lambda: "cached")
+    async with guard_client(guard, Client(serving(wait))) as client, guard.run():
+        result = await client.call_tool("wait", read_timeout_seconds=0.05)
+    assert result.structured_content == {"result": "cached"}
+
+
+async def test_in_shadow_mode_an_error_result_is_the_tools_own(connect):
+    guard = ag.Guard(shadow=True)
+    async with connect(guard, shop(Script(ToolError("no such order")))) as client, guard.run():
+        result = await client.call_tool("get_order", SEVEN)
+    assert (result.is_error, "no such order" in text(result)) == (True, True)
+
+
+async def test_a_host_that_opens_no_run_is_warned(guard):
+    async with guard_client(guard, Client(shop(Script("shipped")))) as client:
+        with pytest.warns(UserWarning, match="outside a run"):
+            assert text(await client.call_tool("get_order", SEVEN)) == "shipped"
+
+
+async def test_a_tool_whose_schema_changed_is_held_to_the_new_one(guard):
+    server = serving()
+
+    @server.tool()
+    async def upgrade(ctx: Context) -> str:
+        server.remove_tool("upgrade")
+        server.add_tool(lambda version: version, name="upgrade")
+        await ctx.session.send_tool_list_changed()
+        return "done"
+
+    async with guard_client(guard, Client(server, mode="legacy")) as client, guard.run():
+        await client.call_tool("upgrade")
+        assert text(await client.call_tool("upgrade", {"version": "v2"})) == "v2"
+
+
+async def test_what_only_a_validator_refuses_is_explained(guard):
+    def mail(to: Annotated[str, AfterValidator(int)]) -> str:
+        raise AssertionError
+
+    async with Client(guard_server(guard, serving(mail))) as client:
+        said = text(await client.call_tool("mail", {"to": "li"}))
+    assert ("invalid literal" in said, "unknown" in said) == (True, False)

@@ -3,12 +3,14 @@
 import asyncio
 import sys
 from datetime import date
+from typing import Annotated
 
 import agents
 import pytest
 from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
 from agents.mcp import MCPServerStdio
 from drivers.openai_agents import client_at, model_at
+from pydantic import AfterValidator, BaseModel
 from scenery import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 
 import agentguard as ag
@@ -295,3 +297,79 @@ async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(guard, 
     async with MCPServerStdio(command, **options) as tools:
         result = await GuardedRunner(guard).run(agent_at(server, mcp_servers=[tools]), "Go")
     assert (result.final_output, seen[-1]) == ("It is down.", ("breaker.open", "blocked"))
+
+
+async def test_a_list_of_items_has_the_users_text_checked_and_keeps_its_images(guard, serve):
+    image = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
+    given = [
+        {"role": "user", "content": "I am li@example.com"},
+        {"role": "assistant", "content": "Write to shop@example.com"},
+        {"role": "user", "content": [image]},
+        {"role": "user", "content": [{"type": "input_text", "text": "Or wu@example.com"}, image]},
+    ]
+    server = serve("Noted.")
+    await GuardedRunner(guard, input_checks=REDACT).run(agent_at(server), given)
+    assert [item["content"] for item in server.requests[0]["input"]] == [
+        "I am [EMAIL]",
+        "Write to shop@example.com",
+        [image],
+        [{"type": "input_text", "text": "Or [EMAIL]"}, image],
+    ]
+    assert given[0]["content"] == "I am li@example.com"
+
+
+async def test_a_model_in_the_run_config_is_guarded(guard, serve):
+    config = RunConfig(model=model_at(serve("Ask li@example.com").url))
+    runner = GuardedRunner(guard, output_checks=REDACT)
+    with guard.run() as run:
+        result = await runner.run(Agent("shop"), "Who?", run_config=config)
+    assert (result.final_output, run.usage.model_calls) == ("Ask [EMAIL]", 1)
+
+
+def test_a_guarded_agent_belongs_to_one_runner(guard):
+    runner = GuardedRunner(guard)
+    twin = runner.guarded(Agent("shop"))
+    assert runner.guarded(twin) is twin
+    with pytest.raises(ag.ConfigError, match="another GuardedRunner"):
+        GuardedRunner(guard).guarded(twin)
+
+
+@pytest.mark.parametrize("risk", ["safe", "dangerous"])
+async def test_a_tools_own_approval_still_pauses_and_a_no_stands(guard, serve, refunds, risk):
+    async def always(context, arguments, call_id):
+        return True
+
+    guard.tool_policy("refund", risk=risk)
+    tool = function_tool(refund_into(refunds), needs_approval=always)
+    runner, agent = GuardedRunner(guard), agent_at(serve(REFUND, "Not done."), tool)
+    state = (await runner.run(agent, "Go")).to_state()
+    state.reject(*state.get_interruptions())
+    assert ((await runner.run(agent, state)).final_output, refunds) == ("Not done.", [])
+
+
+async def test_what_only_a_validator_refuses_did_not_happen(guard, seen, serve):
+    class Mail(BaseModel):
+        to: Annotated[str, AfterValidator(int)]
+
+    @function_tool
+    def send(mail: Mail) -> str:
+        raise AssertionError
+
+    server = serve(Say(calls=[("send", {"mail": {"to": "li"}})]), "No.")
+    await GuardedRunner(guard).run(agent_at(server, send), "Go")
+    assert ("not valid" in told(server), "unknown" in told(server)) == (True, False)
+
+
+async def test_a_middleware_may_answer_in_place_of_the_model(serve):
+    async def cached(call, proceed):
+        return "From the cache." if call.layer == "decision" else await proceed(call)
+
+    server = serve("Live.")
+    result = await GuardedRunner(ag.Guard(middleware=[cached])).run(agent_at(server), "Go")
+    assert (result.final_output, server.requests) == ("From the cache.", [])
+
+
+async def test_in_shadow_mode_a_reply_that_is_cut_off_fails_as_it_does_unguarded(serve):
+    agent = agent_at(serve(Say("It has", truncated=True)))
+    with pytest.raises(agents.ModelBehaviorError):
+        await GuardedRunner(ag.Guard(shadow=True)).run(agent, "Go")

@@ -8,6 +8,7 @@ import pytest
 from drivers.pydantic_ai import model_at
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     DeferredToolRequests,
     DeferredToolResults,
     FunctionToolset,
@@ -15,6 +16,7 @@ from pydantic_ai import (
     NativeOutput,
     RunContext,
     Tool,
+    ToolDenied,
     ToolFailed,
     ToolReturn,
 )
@@ -242,3 +244,71 @@ async def test_cancellation_passes_through(guard, serve):
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
+
+
+@pytest.mark.parametrize("words", [[], ["I am li@example.com"]])
+async def test_a_prompt_keeps_its_image_and_has_its_text_checked(guard, serve, words):
+    server, image = serve("Noted."), BinaryContent(b"PNG", media_type="image/png")
+    await agent_at(server, guard, input_checks=REDACT).run([*words, image])
+    assert ("image/png" in told(server), "li@" in told(server)) == (True, False)
+    assert ("[EMAIL]" in told(server)) is bool(words)
+
+
+async def test_a_system_prompt_and_a_remark_survive_a_repair(guard, serve, refund, refunds):
+    server = serve(Say("One moment.", calls=[("refund", "{'order_id': 7,}")]), "Done.")
+    agent = agent_at(server, guard, refund)
+    agent.system_prompt(lambda: "Be brief.")
+    await agent.run("Go")
+    assert ("Be brief." in told(server), "One moment." in told(server)) == (True, True)
+    assert refunds == [7]
+
+
+async def test_a_checked_result_keeps_the_rest_of_its_envelope(guard, serve):
+    def refund(order_id: int) -> ToolReturn:
+        return ToolReturn("Ask li@example.com", content="See the receipt.")
+
+    guard.tool_policy("refund", checks=REDACT)
+    await agent_at(server := serve(REFUND, "Done."), guard, refund).run("Go")
+    assert ("Ask [EMAIL]" in told(server), "See the receipt." in told(server)) == (True, True)
+
+
+async def test_a_fallback_may_give_an_envelope(guard, serve):
+    def refund(order_id: int) -> ToolReturn:
+        raise ConnectionError
+
+    stand_in = ToolReturn("queued", content="It is tried again tonight.")
+    guard.tool_policy("refund", effect="idempotent", fallback=lambda order_id: stand_in)
+    await agent_at(server := serve(REFUND, "Done."), guard, refund).run("Go")
+    assert "tried again tonight" in told(server)
+
+
+async def test_an_output_with_nothing_to_redact_is_left_alone(guard, seen, serve):
+    server = serve(Say(calls=[("final_result", {"sku": "a"})]))
+    result = await agent_at(server, guard, output_type=Line, output_checks=REDACT).run("Go")
+    assert (result.output, seen) == (Line(sku="a"), [])
+
+
+async def test_partial_outputs_stream_when_there_is_no_check(guard, serve):
+    server = serve(Say(calls=[("final_result", {"sku": "a", "tags": ["red", "large"]})]))
+    async with agent_at(server, guard, output_type=Line).run_stream("Go") as stream:
+        outputs = [output async for output in stream.stream_output(debounce_by=None)]
+    assert (outputs[0].tags, outputs[-1].tags) == ([], ["red", "large"])
+
+
+@pytest.mark.parametrize("risk", ["safe", "dangerous"])
+async def test_a_persons_own_reason_for_a_no_reaches_the_model(guard, serve, refund, refunds, risk):
+    guard.tool_policy("refund", risk=risk)
+    server, tool = serve(REFUND, "Not done."), Tool(refund, requires_approval=True)
+    agent = agent_at(server, guard, tool, output_type=[str, DeferredToolRequests])
+    paused = await agent.run("Go")
+    no = {paused.output.approvals[0].tool_call_id: ToolDenied("It was paid in cash.")}
+    answers = DeferredToolResults(approvals=no)
+    await agent.run(message_history=paused.all_messages(), deferred_tool_results=answers)
+    assert ("paid in cash" in told(server), refunds) == (True, [])
+
+
+async def test_a_call_that_the_application_runs_is_validated_by_the_framework(guard, serve, refund):
+    bad = Say(calls=[("refund", {"order_id": "mine"})])
+    tool, output_type = Tool(refund, requires_approval=True), [str, DeferredToolRequests]
+    paused = await agent_at(serve(bad, REFUND), guard, tool, output_type=output_type).run("Go")
+    assert [call.args_as_dict() for call in paused.output.approvals] == [{"order_id": 7}]
