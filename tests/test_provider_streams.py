@@ -162,10 +162,11 @@ def test_the_anthropic_helpers_snapshots_are_redacted_too(guard, run):
 def test_a_stream_that_checks_cannot_follow_is_refused(guard, run):
     with ScriptedServer([LEAKY]) as server:
         client = openai.OpenAI(base_url=server.url, api_key="unused")
+        chat = client.chat if hasattr(client.chat.completions, "stream") else client.beta.chat
 
         @guard.decision(checks=checks.pii("redact"))
         def think(messages):
-            with client.chat.completions.stream(model="m", messages=messages) as stream:
+            with chat.completions.stream(model="m", messages=messages) as stream:
                 yield from stream
 
         with pytest.raises(ag.ConfigError, match=r"create\(stream=True\)"):

@@ -164,6 +164,7 @@ def test_cost_by_the_users_prices(make, per):
 
 
 def test_cost_by_genai_prices_knows_that_cached_tokens_are_cheaper():
+    pytest.importorskip("genai_prices")
     guard, costs = ag.Guard(budget=ag.Budget(cost=100)), []
     for cached in (0, 900):
         with guard.run() as run:
@@ -174,6 +175,7 @@ def test_cost_by_genai_prices_knows_that_cached_tokens_are_cheaper():
 
 
 def test_an_unpriced_model_is_an_error_and_not_free():
+    pytest.importorskip("genai_prices")
     guard = ag.Guard(budget=ag.Budget(cost=100))
     with guard.run() as run, pytest.raises(ag.BudgetError, match="homemade has no known price"):
         guard.decision(fallback=lambda: "hidden")(lambda: reply("homemade"))()

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from helpers import agentguard, causes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKEN = "a-token-for-tests"
+needs_mcp = pytest.mark.skipif(not find_spec("mcp"), reason="its agent has an MCP server")
 PLANTED = {
     "shared_history": ("load", "so it is a leak"),
     "format_drift": ("drift", "Format drift: status 5.0%"),
@@ -81,12 +83,14 @@ def test_the_healthy_agent_passes_every_stage_every_time(check_agent, times):
         )
 
 
+@needs_mcp
 def test_the_safety_matrix_passes():
     done = agentguard("check", EXAMPLES / "safety/suite.yaml", "--profile", "full")
     assert done.returncode == 0, done.stdout
     assert "9 passed" in done.stdout
 
 
+@needs_mcp
 @pytest.mark.parametrize(
     ("defence", "without", "fails"),
     [
