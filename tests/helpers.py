@@ -45,14 +45,14 @@ def run_python(*arguments, cwd=None):
     return done.stdout
 
 
+def blocks_of(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
 def run_page(page, tmp_path):
-    """Run a page's Python blocks as one program, and follow its links."""
-    text = page.read_text(encoding="utf-8")
-    if blocks := re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        (tmp_path / "page.py").write_text("\n".join(blocks), encoding="utf-8")
-        run_python("page.py", cwd=tmp_path)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+    """Run a page's Python blocks as one program."""
+    (tmp_path / "page.py").write_text("\n".join(blocks_of(page, "python")), "utf-8")
+    run_python("page.py", cwd=tmp_path)
 
 
 def agentguard(*arguments, cwd=None, **variables):

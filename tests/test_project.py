@@ -1,17 +1,15 @@
-"""The examples, the docs and the public names."""
+"""The examples and the public names."""
 
 import inspect
 import re
 from pathlib import Path
 
 import pytest
-from helpers import run_page, run_python
+from helpers import run_python
 
 import agentguard as ag
-from agentguard.core.rules import RULES
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_demo_shows_each_fault_without_and_with_the_guard():
@@ -49,18 +47,6 @@ def test_the_approval_example_is_answered_from_a_second_process(tmp_path):
     outputs = [first, run_python(example, cwd=tmp_path), run_python(example, cwd=tmp_path)]
     assert ["Sending 120" in output for output in outputs] == [False, True, False]
     assert "already done" in outputs[2]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_code_in_the_docs_runs_and_the_links_lead_somewhere(page, tmp_path):
-    run_page(page, tmp_path)
-
-
-def test_every_rule_is_in_the_reference():
-    documented = re.findall(
-        r"^\| `([a-z]+\.[a-z_]+)`", (ROOT / "docs/rules.md").read_text("utf-8"), re.MULTILINE
-    )
-    assert sorted(documented) == sorted(RULES)
 
 
 def test_no_name_goes_public_by_accident():

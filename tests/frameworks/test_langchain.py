@@ -6,12 +6,13 @@ import gc
 import json
 from contextlib import ExitStack
 from contextvars import copy_context
+from pathlib import Path
 from typing import Annotated
 
 import pytest
 from deepagents import create_deep_agent
 from drivers.langchain import model_at
-from helpers import Script, seen
+from helpers import Script, blocks_of, seen
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -647,3 +648,82 @@ def test_the_history_that_starts_a_thread_is_checked(guard, serve):
     ]
     agent.invoke({"messages": history}, THREAD)
     assert [m["content"] for m in server.requests[0]["messages"]] == ["[EMAIL]", "Yes?", "[EMAIL]"]
+
+
+def test_the_line_in_the_readme_guards_an_agent(serve, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    server = serve(Say(calls=[("get_order", {"orderId": "7"})]), "It has shipped.")
+    readme = {"model": model_at(server.url)}
+    exec("\n".join(blocks_of(Path(__file__).parents[2] / "README.md", "python")[1:]), readme)
+    assert readme["agent"].invoke(ASK)["messages"][-2].content == '{"status": "shipped"}'
+
+
+def test_a_fallback_may_update_the_state(guard, one_call):
+    cached = Command(update={"messages": [ToolMessage("cached", tool_call_id="call_1_0")]})
+
+    @tool
+    @guard.tool(effect="read", fallback=lambda: cached)
+    def look() -> Command:
+        """Look."""
+        raise ConnectionError
+
+    assert one_call(look, "look", {})[0].content == "cached"
+
+
+def test_a_policy_may_hold_a_result_to_a_type(guard, one_call):
+    guard.tool_policy("look", returns=Order)
+    message, run = one_call(
+        tool("look", description="Look.")(lambda: {"status": "sent"}), "look", {}
+    )
+    assert (message.status, run.violations[0].rule) == ("error", "tool.result")
+
+
+def test_a_tools_own_question_is_no_approval(guard, serve, invoke):
+    @tool
+    def confirm() -> str:
+        """Ask the user."""
+        return f"They said {interrupt('Sure?')}"
+
+    model = model_at(serve(Say(calls=[("confirm", {})]), "Done.").url)
+    agent = create_agent(
+        model, [confirm], middleware=[GuardMiddleware(guard)], checkpointer=InMemorySaver()
+    )
+    assert invoke(agent, ASK, THREAD)["__interrupt__"][0].value == "Sure?"
+    assert invoke(agent, Command(resume="yes"), THREAD)["messages"][2].content == "They said yes"
+
+
+def test_only_the_calls_that_were_left_open_get_an_error(guard, serve, invoke, refund):
+    calls = [{"name": "refund", "args": {"order_id": n}, "id": f"c{n}"} for n in (1, 2)]
+    history = [
+        HumanMessage("Refund both"),
+        AIMessage("", tool_calls=calls),
+        ToolMessage("refunded 1", tool_call_id="c1"),
+    ]
+    server, guarded = serve("One is done."), [GuardMiddleware(guard)]
+    agent = create_agent(
+        model_at(server.url), [refund], middleware=guarded, checkpointer=InMemorySaver()
+    )
+    agent.update_state(THREAD, {"messages": history}, as_node="tools")
+    invoke(agent, ASK, THREAD)
+    results = [m for m in server.requests[0]["messages"] if m["role"] == "tool"]
+    assert [(m["tool_call_id"], "refunded" in m["content"]) for m in results] == [
+        ("c1", True),
+        ("c2", False),
+    ]
+
+
+def test_prose_in_place_of_a_structured_response_meets_the_output_checks(guard, serve, invoke):
+    guarded = GuardMiddleware(guard, output_checks=lambda answer: "li@" not in str(answer))
+    model = model_at(serve("Ask li@example.com").url)
+    agent = create_agent(model, [], response_format=ToolStrategy(Order), middleware=[guarded])
+    with pytest.raises(ag.PolicyError):
+        invoke(agent, ASK)
+
+
+def test_a_middleware_that_gives_no_reply_in_place_of_the_models_is_misuse(serve, invoke):
+    async def broken(call, proceed):
+        return 7 if call.layer == "decision" else await proceed(call)
+
+    guarded = GuardMiddleware(ag.Guard(middleware=[broken]))
+    with pytest.raises(ag.ConfigError, match="text or a response"):
+        invoke(create_agent(model_at(serve("Live.").url), middleware=[guarded]), ASK)
