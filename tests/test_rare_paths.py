@@ -3,12 +3,16 @@
 import asyncio
 import functools
 import logging
+import sqlite3
+import threading
 
+import openai
 import pytest
 from helpers import Script, seen
 
 import agentguard as ag
 from agentguard import checks
+from agentguard.testing import Fault, ScriptedServer
 
 
 def logged(function):
@@ -202,3 +206,73 @@ def test_a_full_memory_store_says_once_that_it_forgets(monkeypatch, caplog):
         for number in range(6):
             pay(number)
     assert caplog.text.count("The memory store is full") == 1
+
+
+async def test_a_task_that_reschedules_itself_does_not_keep_its_earlier_calls(guard):
+    tasks, parents = [], []
+
+    @guard.input
+    async def tick(left: int):
+        parents.append(ag.current_call().parent)
+        if left:
+            tasks.append(asyncio.create_task(tick(left - 1)))
+
+    await tick(2)
+    for task in tasks:
+        await task
+    assert parents == [None] * 3
+
+
+async def test_an_async_iterator_needs_no_close(guard, run):
+    class Words:
+        def __init__(self):
+            self.left = ["shipped", "It "]
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if not self.left:
+                raise StopAsyncIteration
+            return self.left.pop()
+
+    @guard.decision
+    async def think():
+        return Words()
+
+    assert [word async for word in await think()] == ["It ", "shipped"]
+
+
+def test_without_a_loop_guard_a_stream_may_repeat_itself():
+    think = ag.Guard(loops=False).decision(lambda: iter(["again and again. "] * 2000))
+    assert len(list(think())) == 2000
+
+
+def test_your_own_check_sees_each_object_of_a_stream_with_no_text(guard, run):
+    @guard.output(checks=lambda item: ag.Replace(item | {"seen": True}))
+    def answer():
+        yield {"progress": 1}
+
+    assert list(answer()) == [{"progress": 1, "seen": True}]
+
+
+def test_a_context_overflow_with_nothing_to_drop_is_raised():
+    guard = ag.Guard(window=ag.Window(1000))
+    with ScriptedServer([Fault(400, code="context_length_exceeded")] * 2) as server:
+        client = openai.OpenAI(base_url=server.url, api_key="unused", max_retries=0)
+
+        @guard.decision
+        def think(messages):
+            return client.chat.completions.create(model="m", messages=messages)
+
+        with pytest.raises(openai.BadRequestError):
+            think([{"role": "user", "content": "hi"}])
+    assert len(server.requests) == 1
+
+
+def test_a_store_waits_for_a_worker_that_is_creating_its_file(tmp_path):
+    other = sqlite3.connect(tmp_path / "guard.db", isolation_level=None, check_same_thread=False)
+    other.execute("BEGIN IMMEDIATE")
+    (release := threading.Timer(0.2, other.close)).start()
+    assert ag.Guard(store=f"sqlite:///{tmp_path}/guard.db").pending_approvals() == []
+    release.join()

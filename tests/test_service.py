@@ -1,5 +1,6 @@
 """The validation service, under a real server."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -488,3 +489,29 @@ def test_an_answer_that_is_no_clear_yes_refuses_the_call(answer, complaint):
         guard = ag.Guard(middleware=[RemotePolicy(url)])
         with pytest.raises(ag.PolicyError, match=complaint):
             guard.input(lambda question: 1 / 0)("hi")
+
+
+def test_a_shadow_client_records_a_refusal_and_goes_on(serve):
+    url = serve(ag.Guard(), input_checks=lambda message: False).url
+    guard = ag.Guard(middleware=[RemotePolicy(url)], shadow=True)
+    with guard.run() as run:
+        assert guard.input(lambda question: "ok")("hi") == "ok"
+    assert [(each.rule, each.enforced) for each in run.violations] == [("check.lambda", False)]
+
+
+def test_a_run_takes_one_question_at_a_time_and_the_next_does_not_wait_for_ever(serve, monkeypatch):
+    monkeypatch.setattr("agentguard.service.runs.WAIT_SECONDS", 0)
+    question, answers = {"run_id": "r1", "session_id": "s1", "message": "again"}, []
+
+    async def asks_meanwhile(message):
+        answers.append(await asyncio.to_thread(ask.http.post, "/v1/input", json=question))
+
+    ask = serve(ag.Guard(), input_checks=asks_meanwhile)
+    assert ask("input", message="hi")["allowed"]
+    assert [(a.status_code, "still being answered" in a.text) for a in answers] == [(503, True)]
+
+
+def test_a_client_with_no_loop_guard_on_the_service_may_repeat_itself(serve):
+    ask = serve(ag.Guard(loops=False))
+    verdicts = [ask("tool-result", name="poll", arguments={}, result="same") for _ in range(6)]
+    assert all(verdict["allowed"] and not verdict["violations"] for verdict in verdicts)

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Annotated, Literal, NamedTuple, Protocol, TypedDict
 
 import pytest
+import typing_extensions
 from helpers import seen
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -243,3 +244,47 @@ def test_a_wrapper_is_not_opened_for_a_tool_that_takes_any_keyword(guard, run):
 
     result = guard.toolset([tag]).dispatch("tag", {"arguments": {"name": "a"}})
     assert not result.ok
+
+
+def test_a_list_that_is_wrong_is_no_aside_beside_one_that_is_right():
+    with pytest.raises(ag.ContractError, match="differ"):
+        ag.parse('["many"] or [1]', list[int])
+
+
+def test_a_dataclass_field_is_held_to_its_exact_keys(passed):
+    class Address(typing_extensions.TypedDict):
+        post_code: str
+
+    @dataclass
+    class Parcel:
+        to: Address
+
+    with pytest.raises(ag.ContractError, match="post_code"):
+        passed(Parcel, Parcel({"postCode": "100000"}))
+
+
+def test_a_parameter_that_no_model_could_write_must_be_ignored(guard):
+    def query(connection: SimpleNamespace) -> str: ...
+
+    with pytest.raises(ag.ConfigError, match="ignore="):
+        guard.toolset([query]).schemas()
+
+
+def test_arguments_that_a_framework_has_typed_meet_a_schema(guard, run):
+    schema = {"properties": {"line": {"required": ["sku"]}}}
+    tools = guard.toolset([guard.tool(lambda line: line, name="add", args=schema)])
+    assert tools.dispatch("add", {"line": Item(sku="a")}).value == {"sku": "a", "count": 1}
+    assert not tools.dispatch("add", {"line": Cat(lives=9)}).ok
+
+
+def test_a_schema_that_takes_anything_still_needs_an_object(guard, run):
+    tools = guard.toolset([guard.tool(lambda **given: given, name="echo", args={})])
+    assert "expected an object" in tools.dispatch("echo", "[1, 2]").content
+
+
+def test_an_interrupt_inside_a_validator_passes_through():
+    def interrupted(value):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        ag.parse("1", Annotated[int, AfterValidator(interrupted)])

@@ -16,6 +16,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import agentguard as ag
 from agentguard import checks
+from agentguard.audit.incidents import case_of
+from agentguard.audit.reader import Filter, open_log
 from agentguard.testing import FakeClock, Fault, Say, ScriptedServer
 
 ROOT = Path(__file__).parents[2]
@@ -386,3 +388,15 @@ def test_the_table_in_the_docs_says_what_is_impossible(framework, driver):
     assert {name for name in SCENARIOS if not results[name].startswith("yes")} == set(
         driver.IMPOSSIBLE
     )
+
+
+async def test_the_audit_log_has_the_whole_run_and_makes_a_case_of_it(shop, tmp_path):
+    shop.guarded(audit=tmp_path / "audit.db", capture_content=True)
+    await shop.agent(LOOK_UP, "It has shipped.").ask("Where is order 7?")
+    shop.guard.flush()
+    with open_log(tmp_path / "audit.db") as log:
+        case, _ = case_of(next(log.traces(Filter())), with_model=True)
+    assert case["input"] == "Where is order 7?"
+    assert {"tool": "get_order", "arguments": {"order_id": 7}}.items() <= next(
+        entry for entry in case["recorded"] if "tool" in entry
+    ).items()

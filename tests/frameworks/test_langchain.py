@@ -727,3 +727,30 @@ def test_a_middleware_that_gives_no_reply_in_place_of_the_models_is_misuse(serve
     guarded = GuardMiddleware(ag.Guard(middleware=[broken]))
     with pytest.raises(ag.ConfigError, match="text or a response"):
         invoke(create_agent(model_at(serve("Live.").url), middleware=[guarded]), ASK)
+
+
+def test_a_tool_node_may_be_called_from_a_graph_whose_state_has_no_reply(guard, refund, paid):
+    guarded = GuardMiddleware(guard)
+    node = ToolNode([refund], wrap_tool_call=guarded.wrap_tool_call)
+    call = {"name": "refund", "args": {"orderId": "7"}, "id": "c1", "type": "tool_call"}
+    graph = StateGraph(MessagesState).add_node("pay", lambda state: node.invoke([call]))
+    result = graph.add_edge(START, "pay").compile().invoke(ASK)
+    assert (result["messages"][-1].content, paid) == ("refunded 7", [7])
+
+
+def test_a_tool_that_only_updates_the_state_is_left_alone(guard, run):
+    @tool
+    def leave() -> Command:
+        """Hand over."""
+        return Command(graph=Command.PARENT, goto="boss", update={"messages": [AIMessage("Bye")]})
+
+    node = ToolNode([leave], wrap_tool_call=GuardMiddleware(guard).wrap_tool_call)
+    inner = StateGraph(MessagesState).add_node(node).add_edge(START, "tools").compile()
+    outer = StateGraph(MessagesState).add_node("clerk", inner).add_edge(START, "clerk")
+    outer.add_node("boss", lambda state: {"messages": [AIMessage("Boss here.")]})
+    asked = AIMessage("", tool_calls=[{"name": "leave", "args": {}, "id": "c1"}])
+    messages = outer.compile().invoke({"messages": [asked]})["messages"]
+    assert ([message.content for message in messages[-2:]], seen(run)) == (
+        ["Bye", "Boss here."],
+        [],
+    )

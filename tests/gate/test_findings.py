@@ -209,3 +209,21 @@ def test_the_starter_agent_passes_its_suite_where_it_is_installed(gate):
     stages = gate("", suite, "full")
     assert gate.report.exit_code == 0
     assert {row["outcome"] for row in stages["chaos"]["scenarios"]} == {"recovered", "degraded"}
+
+
+def test_prose_does_not_meet_a_schema(smoke):
+    assert "the answer is not JSON" in causes(smoke(ECHO, expected_schema={"type": "object"}))
+
+
+def test_a_case_that_hangs_by_itself_gets_no_faults(gate):
+    source = """
+        import asyncio, agentguard as ag
+        guard = ag.Guard()
+        look = guard.tool(lambda: "found", name="look", effect="read", retry=1)
+        @guard.input
+        async def answer(message):
+            return await asyncio.sleep(60 * (message == "hang"), look())
+    """
+    cases = [{"input": "hang", "timeout": 0.2}, CASE]
+    suite = {"cases": cases, "load": SMALL_LOAD, "chaos": [{"type": "delay", "delay": 0}]}
+    assert [row["case"] for row in gate(source, suite, "full")["chaos"]["scenarios"]] == ["hi"]
