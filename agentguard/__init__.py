@@ -21,12 +21,10 @@ from agentguard.core.errors import (
 )
 from agentguard.core.principal import Principal
 from agentguard.core.run import Run, current_run
-from agentguard.core.verdicts import Fail, Replace
 from agentguard.core.violation import Violation
 from agentguard.guard import Guard
 from agentguard.limits.budget import Budget
 from agentguard.limits.loops import Loops
-from agentguard.parsing.parse import parse
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.fallback import answer_without_tool
 from agentguard.resilience.retry import Retry
@@ -37,7 +35,9 @@ if typing.TYPE_CHECKING:
     from agentguard.audit.settings import Audit
     from agentguard.contracts.decision import Decision, ToolCall
     from agentguard.core.approval import ApprovalRequest
+    from agentguard.core.verdicts import Fail, Replace
     from agentguard.limits.window import Window
+    from agentguard.parsing.parse import parse
     from agentguard.parsing.relative import RelativeTime
     from agentguard.telemetry.providers import telemetry_providers
     from agentguard.toolset import ToolResult, Toolset
@@ -89,12 +89,15 @@ _HOMES = {
     "ApprovalRequest": "core.approval",
     "Audit": "audit.settings",
     "Decision": "contracts.decision",
+    "Fail": "core.verdicts",
     "RelativeTime": "parsing.relative",
+    "Replace": "core.verdicts",
     "TerminalApprover": "actions.approvers",
     "ToolCall": "contracts.decision",
     "ToolResult": "toolset",
     "Toolset": "toolset",
     "Window": "limits.window",
+    "parse": "parsing.parse",
     "telemetry_providers": "telemetry.providers",
 }
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 from agentguard.actions.desk import Desk
 from agentguard.actions.risks import Approvals
 from agentguard.core.chain import Middleware, users_middleware
+from agentguard.core.check import Check, name_of
 from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import as_tuple, callables, names, require_amount, require_type
@@ -21,7 +22,6 @@ from agentguard.core.principal import Principal
 from agentguard.core.recorder import Recorder
 from agentguard.core.rules import require_known_rules
 from agentguard.core.run import Run
-from agentguard.core.verdicts import Check, name_of
 from agentguard.core.violation import Violation
 from agentguard.layers.runs import GuardedRun
 from agentguard.layers.tool import ToolSite

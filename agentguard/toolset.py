@@ -19,6 +19,7 @@ from agentguard.core.signals import CarriedStop
 from agentguard.core.text import clip, encodable, printable, suggest
 from agentguard.core.violation import Violation
 from agentguard.layers.bodies import kind_of
+from agentguard.layers.handoff import way_through
 from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.tool import ToolSite, warn_of_no_run
 from agentguard.layers.tool_frame import frame
@@ -182,7 +183,7 @@ def _member(wiring: Wiring, function: Any) -> Member:
     elif unbound is site.wrapper:
         unbound = site.function
     elif kind_of(unbound) == site.kind:
-        site.is_wrapped = True
+        site.way_through = way_through
     else:
         raise ConfigError(
             f"A decorator outside @guard.tool changed whether {site.name} is async or a generator. "

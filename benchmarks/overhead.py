@@ -1,8 +1,9 @@
 """What one guarded tool call costs, beside the libraries that one would stack by hand."""
 
 import asyncio
-import functools
+import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
 
 import pybreaker
 import tenacity
@@ -22,6 +23,7 @@ class Order(BaseModel):
 
 
 TARGETS = {"sync": 1 / 4, "async": 1 / 6, "sync, tracing SDK": 0.85, "async, tracing SDK": 0.85}
+WRITTEN = '{"order_id": %d, "region": "%s"}'
 PAGE = "x" * 100_000
 ROWS = [{"order_id": n, "status": "shipped", "total": n + 0.5} for n in range(1800)]
 
@@ -43,7 +45,7 @@ def rows(order_id: int, region: str = "eu") -> list[Order]:
 
 
 def as_async(function):
-    @functools.wraps(function)
+    @wraps(function)
     async def twin(*args, **kwargs):
         return function(*args, **kwargs)
 
@@ -97,7 +99,17 @@ def time_out_costs():
     return times[1] - times[0], times[3] - times[2]
 
 
-def compare(function, is_async, calls, provider=None):
+def from_text(tool):
+    """As an agent's loop calls a tool by hand: from a model's JSON, to text for the model."""
+    return lambda *values: tool(*json.loads(WRITTEN % values).values()).model_dump_json()
+
+
+def dispatching(guard, tool):
+    dispatch = guard.toolset([tool]).dispatch
+    return lambda *values: dispatch(tool.__name__, WRITTEN % values).content
+
+
+def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=False, **options):
     function = as_async(function) if is_async else function
     guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9), tracer_provider=provider)
 
@@ -120,25 +132,32 @@ def compare(function, is_async, calls, provider=None):
     tools = {
         "validate_call": validate_call(validate_return=True)(function),
         "stack": stacked(function, is_async, provider),
-        "agentguard": guard.tool(function, effect="read", retry=2, breaker=True),
+        "agentguard": guard.tool(function, effect="read", retry=2, breaker=True, **options),
     }
+    if dispatched:
+        ours = dispatching(guard, tools["agentguard"])
+        tools = {name: from_text(tool) for name, tool in tools.items()} | {"agentguard": ours}
     return microseconds({name: loop(tool) for name, tool in tools.items()}, calls)
 
 
 def main():
     cases = {
-        "sync": (small, False, 3000),
-        "async": (small, True, 3000),
-        "sync, tracing SDK": (small, False, 1000, with_sdk()),
-        "async, tracing SDK": (small, True, 1000, with_sdk()),
-        "sync, dict to model": (as_dict, False, 3000),
-        "100 kB of text": (text, False, 3000),
-        "100 kB of rows": (rows, False, 20),
+        "sync": partial(compare, small),
+        "async": partial(compare, small, is_async=True),
+        "sync, tracing SDK": partial(compare, small, calls=1000, provider=with_sdk()),
+        "async, tracing SDK": partial(
+            compare, small, is_async=True, calls=1000, provider=with_sdk()
+        ),
+        "sync, a before check": partial(compare, small, before=lambda call: True),
+        "sync, dispatched": partial(compare, small, dispatched=True),
+        "sync, dict to model": partial(compare, as_dict),
+        "100 kB of text": partial(compare, text),
+        "100 kB of rows": partial(compare, rows, calls=20),
     }
     print(f"{'µs per call':22}{'validate_call':>14}{'stack':>9}{'agentguard':>12}{'of stack':>10}")
     ratios = {}
     for name, case in cases.items():
-        alone, stack, ours = compare(*case).values()
+        alone, stack, ours = case().values()
         ratios[name] = ours / stack
         print(f"{name:22}{alone:14.1f}{stack:9.1f}{ours:12.1f}{ratios[name]:10.2f}")
     ours, executor = time_out_costs()

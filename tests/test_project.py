@@ -53,3 +53,42 @@ def test_no_name_goes_public_by_accident():
     members = inspect.getmembers(ag)
     exposed = {n for n, v in members if not n.startswith("_") and not inspect.ismodule(v)}
     assert exposed | {"checks"} == set(ag.__all__)
+
+
+def test_a_plain_tool_imports_no_more_than_it_needs():
+    program = """
+import sys
+from pydantic import BaseModel
+class Order(BaseModel):
+    order_id: int
+before = set(sys.modules)
+import agentguard as ag
+guard = ag.Guard()
+with guard.run():
+    guard.tool(lambda order_id: "shipped", name="get_order", effect="read")(1)
+print(*sys.modules.keys() - before)
+"""
+    loaded = set(run_python("-c", program).split())
+    assert "agentguard.layers.tool" in loaded
+    others = "asyncio jsonschema_rs logging opentelemetry sqlite3 structlog tenacity"
+    ours = "actions.approval audit checks layers.decision limits.meters parsing.conform toolset"
+    assert not loaded & {*others.split(), *(f"agentguard.{name}" for name in ours.split())}
+
+
+def test_a_violation_is_logged_in_a_process_that_never_imported_logging():
+    program = """
+import sys
+import agentguard as ag
+sys.stderr = sys.stdout
+guard = ag.Guard()
+@guard.tool(effect="read")
+def get_order(order_id: int): ...
+with guard.run():
+    get_order("1")
+"""
+    assert "agentguard.violation rule=tool.arguments" in run_python("-c", program)
+
+
+def test_a_misspelt_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="no attribute 'Gaurd'"):
+        _ = ag.Gaurd

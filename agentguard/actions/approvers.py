@@ -15,9 +15,9 @@ from typing import Any
 from agentguard.core.approval import ApprovalRequest
 from agentguard.core.call import Call
 from agentguard.core.chain import drive, resolve
+from agentguard.core.check import name_of
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.text import printable
-from agentguard.core.verdicts import name_of
 from agentguard.core.workers import Workers
 
 Approver = Callable[[ApprovalRequest], Any]

@@ -14,11 +14,12 @@ from agentguard.bridge.requests import Request
 from agentguard.bridge.tools import HostedTool, HostedTools, Invoke
 from agentguard.contracts.answers import NoTraceback
 from agentguard.core.call import CALL, Call
+from agentguard.core.check import layers_of
 from agentguard.core.errors import ConfigError, Refuse
 from agentguard.core.options import callables, require_known, require_type
 from agentguard.core.run import RUN
 from agentguard.core.spans import SpanCheck
-from agentguard.core.verdicts import layers_of, run_checks
+from agentguard.core.verdicts import run_checks
 from agentguard.guard import Checks, Guard
 from agentguard.layers.decision import DecisionOptions, DecisionSite
 from agentguard.layers.input import InputSite

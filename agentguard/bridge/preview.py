@@ -6,11 +6,11 @@ from dataclasses import replace
 from agentguard.contracts.held import CheckedStream
 from agentguard.core.call import Call
 from agentguard.core.chain import drive
+from agentguard.core.check import Check, rule_of
 from agentguard.core.errors import GuardError
 from agentguard.core.policy import Observer, Policy
 from agentguard.core.run import Run
 from agentguard.core.spans import SpanCheck
-from agentguard.core.verdicts import Check, rule_of
 from agentguard.providers.replies import Reply
 
 

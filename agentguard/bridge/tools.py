@@ -19,7 +19,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.parameters import Parameters
 from agentguard.core.sessions import arguments_as_data
 from agentguard.layers.bodies import Body, kind_of
-from agentguard.layers.handoff import HANDOFF, Handoff, Shown
+from agentguard.layers.handoff import HANDOFF, Handoff, Shown, way_through
 from agentguard.layers.tool import ToolSite
 from agentguard.layers.tool_options import ToolOptions
 from agentguard.layers.wiring import Wiring
@@ -60,7 +60,7 @@ class HostedTool(ToolSite):
         super().__init__(wiring, _stand_in(schema), name, {})
         self._by_annotations = False
         if decorated is not None:
-            decorated.is_wrapped = True
+            decorated.way_through = way_through
             self.own_options, self.names = decorated.own_options, (name, decorated.name)
             self.key = decorated.key
             shown, theirs = schema.get("properties", {}).keys(), decorated.parameters

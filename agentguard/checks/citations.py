@@ -6,10 +6,11 @@ from typing import Any
 
 from agentguard.checks.words import Objection
 from agentguard.core.call import Call
+from agentguard.core.check import BuiltIn, Check
 from agentguard.core.cited import ids_in, ids_seen
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_choice, require_type
-from agentguard.core.verdicts import BuiltIn, Check, Fail
+from agentguard.core.verdicts import Fail
 from agentguard.core.violation import Kind
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from agentguard.checks.text import WORD_START, Response, TextCheck
+from agentguard.core.check import Check
 from agentguard.core.errors import ConfigError
 from agentguard.core.spans import Span
-from agentguard.core.verdicts import Check
 
 SHORTEST_VALUE = 4
 

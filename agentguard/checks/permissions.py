@@ -4,12 +4,13 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from agentguard.core.call import Call
+from agentguard.core.check import BuiltIn, Check
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import callables, names, require_type
 from agentguard.core.rendering import render
 from agentguard.core.sessions import fact_key
 from agentguard.core.text import clip
-from agentguard.core.verdicts import BuiltIn, Check, Fail, UnlessStored
+from agentguard.core.verdicts import Fail, UnlessStored
 
 _MOST_CANDIDATES_SHOWN = 10
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 from agentguard.checks import identifiers
 from agentguard.checks.text import WORD_START, Response, TextCheck
+from agentguard.core.check import Check
 from agentguard.core.options import require_type
 from agentguard.core.spans import Span
-from agentguard.core.verdicts import Check
 
 # Digits that are part of a word, a hash, a UUID, a path or a decimal are something else.
 _OPENS = WORD_START + r"(?<![_+])(?:(?<![A-Za-z0-9][-.])(?<![A-Za-z]/)|(?<=(?i:tel|ssn)[-.]))"

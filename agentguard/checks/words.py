@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from agentguard.checks.text import Response, TextCheck
 from agentguard.core.call import Call
+from agentguard.core.check import BuiltIn, Check
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_choice
 from agentguard.core.rendering import texts_in
 from agentguard.core.spans import Span
-from agentguard.core.verdicts import BuiltIn, Check, Fail
+from agentguard.core.verdicts import Fail
 from agentguard.core.violation import Kind
 
 Wording = str | re.Pattern[str]

@@ -9,10 +9,11 @@ from typing import Any
 
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import finish_now, start_in_background
+from agentguard.core.check import Check, FailOpen, Wrapper
 from agentguard.core.errors import ConfigError
 from agentguard.core.failures import describe
 from agentguard.core.options import callables, require_amount
-from agentguard.core.verdicts import Check, Fail, FailOpen, Replace, Wrapper
+from agentguard.core.verdicts import Fail, Replace
 from agentguard.core.workers import Workers
 
 MAX_IN_BACKGROUND = 16

@@ -18,9 +18,8 @@ from agentguard.core.rendering import jsonable
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import Mismatch, Problem, Repair
 from agentguard.parsing.modes import ARGUMENT, MODEL, Mode
-from agentguard.parsing.parse import contract_for
 from agentguard.parsing.reporting import contract_error, report_repairs
-from agentguard.parsing.type_contract import TypeContract, portable
+from agentguard.parsing.type_contract import TypeContract, contract_for, portable
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
 

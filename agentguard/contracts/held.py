@@ -12,10 +12,11 @@ from itertools import takewhile
 from typing import Any
 
 from agentguard.core.call import Call
+from agentguard.core.check import Check, Wrapper, rule_of
 from agentguard.core.errors import ConfigError
 from agentguard.core.rewriting import map_texts
 from agentguard.core.spans import LOOK_BEHIND, Span, SpanCheck, merged, redact
-from agentguard.core.verdicts import Check, Wrapper, act_on, rule_of, run_checks
+from agentguard.core.verdicts import act_on, run_checks
 from agentguard.providers.events import Event, cannot_follow, with_text
 from agentguard.providers.fields import get, put
 

@@ -14,7 +14,7 @@ from agentguard.core.text import is_blank
 MAX_SESSION_CHARS = 128
 
 # All but the white space (tab, line feed, vertical tab, form feed, return, next line).
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]")
+_CONTROL = r"[\x00-\x08\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff]"
 
 
 def session_id_of(value: Any) -> str | None:
@@ -23,7 +23,7 @@ def session_id_of(value: Any) -> str | None:
         return str(value)
     if not isinstance(value, str) or len(value) > MAX_SESSION_CHARS or is_blank(value):
         return None
-    return None if _CONTROL.search(value) or "\n" in value or "\r" in value else value
+    return None if re.search(_CONTROL, value) or "\n" in value or "\r" in value else value
 
 
 def check_session(call: Call, value: Any) -> None:
@@ -57,7 +57,7 @@ def _fault(value: Any, max_chars: int, *, may_be_blank: bool) -> tuple[str, str]
         size += len(text)
         if size > max_chars:
             return "input.too_long", f"is longer than the limit of {max_chars:,} characters"
-        if found := _CONTROL.search(text):
+        if found := re.search(_CONTROL, text):
             return "input.control", f"holds the control character U+{ord(found[0]):04X}"
     if isinstance(value, bytes | bytearray) and len(value) > max_chars:
         return "input.too_long", f"is longer than the limit of {max_chars:,} bytes"

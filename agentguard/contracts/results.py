@@ -17,9 +17,8 @@ from agentguard.core.text import clip
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import RESULT
-from agentguard.parsing.parse import contract_for
 from agentguard.parsing.reporting import contract_error, report_repairs
-from agentguard.parsing.type_contract import NoSchema
+from agentguard.parsing.type_contract import NoSchema, contract_for
 
 _ERROR_FLAGS = ("is_error", "isError")
 _STREAMS = (

@@ -18,10 +18,11 @@ _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 
 # What agent frameworks hand to a tool. A name that an application could well use for a type of
 # its own counts only when it comes from a framework's package.
-_INJECTED_NAMES = re.compile(
-    r"\b(ToolRuntime|RunContext|RunContextWrapper|ToolContext|RunnableConfig|CancellationToken"
-    r"|Injected(ToolArg|State|Store|ToolCallId)|(Async)?CallbackManagerForToolRun)\b"
-)
+_INJECTED_NAMES = {
+    *("ToolRuntime", "RunContext", "RunContextWrapper", "ToolContext", "RunnableConfig"),
+    *("InjectedToolArg", "InjectedState", "InjectedStore", "InjectedToolCallId"),
+    *("CancellationToken", "CallbackManagerForToolRun", "AsyncCallbackManagerForToolRun"),
+}
 _INJECTED_BY_PACKAGE = {"Context", "ConversationContext", "Runtime", "Inject", "Depends", "Resolve"}
 _FRAMEWORKS = {"mcp", "fastmcp", "ag2", "fast_depends", "langgraph"}
 
@@ -209,14 +210,14 @@ class UnresolvedAnnotation(ConfigError):
 
 def _names_injected_type(annotation: Any) -> bool:
     if isinstance(annotation, str):
-        return bool(_INJECTED_NAMES.search(annotation))
+        return not _INJECTED_NAMES.isdisjoint(re.findall(r"\w+", annotation))
     origin, inner = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is typing.Annotated or type(None) in inner:
         return any(_names_injected_type(part) for part in inner if not isinstance(part, str))
     subject = origin or annotation
     for cls in (subject if isinstance(subject, type) else type(subject)).__mro__:
         from_framework = cls.__module__.partition(".")[0] in _FRAMEWORKS
-        if _INJECTED_NAMES.fullmatch(cls.__name__) or (
+        if cls.__name__ in _INJECTED_NAMES or (
             from_framework and cls.__name__ in _INJECTED_BY_PACKAGE
         ):
             return True

@@ -68,7 +68,7 @@ class Observer:
         return None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, eq=False, repr=False)
 class Allowance:
     """The most that one run may spend."""
 
@@ -78,8 +78,10 @@ class Allowance:
     tool_calls: float = math.inf
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Policy:
+    """Fixed once the guard is made."""
+
     name: str
     version: str | None
     shadow: tuple[str, ...]

@@ -1,11 +1,11 @@
 """Any value as JSON data or as text for a model, at a cost bounded by what is asked for."""
 
 import dataclasses
-import json
 import math
 import sys
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from agentguard.core.text import encodable
 
 _MAX_DEPTH = 100
+_SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
 def jsonable(value: Any, limit: int = sys.maxsize) -> Any:
@@ -32,7 +33,14 @@ def render(value: Any, limit: int) -> str:
     if isinstance(value, str) and type(value).__str__ is str.__str__:
         return encodable(value[: limit + 1])
     data = _Copier(limit + 1).copy(value, 0)
-    return encodable(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False))
+    return encodable(data if isinstance(data, str) else _json_encoder()(data))
+
+
+@cache
+def _json_encoder() -> Callable[[Any], str]:
+    import json
+
+    return json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -50,7 +58,7 @@ def texts_in(value: Any) -> Iterator[str]:
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return [*value, *value.values()]
-    if isinstance(value, list | tuple | set | frozenset | deque):
+    if isinstance(value, _SEQUENCES):
         return list(value)
     if isinstance(value, BaseModel):
         return [item for _, item in value]
@@ -81,7 +89,7 @@ class _Copier:
         if isinstance(value, float):
             self.room -= 1
             return float(value) if math.isfinite(value) else str(value)
-        if isinstance(value, bytes | bytearray):
+        if isinstance(value, (bytes, bytearray)):
             # A character takes at most four bytes.
             return self.copy(value[: max(self.room, 0) * 4].decode("utf-8", "replace"), depth)
         if id(value) in self.open or depth > _MAX_DEPTH:
@@ -93,7 +101,7 @@ class _Copier:
             self.open.remove(id(value))
 
     def _copy_object(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Mapping):
+        if type(value) is dict or isinstance(value, Mapping):
             mapping = {}
             for key, item in value.items():
                 if self.room <= 0:
@@ -101,7 +109,7 @@ class _Copier:
                 self.room -= 4
                 mapping[str(self.copy(key, depth))] = self.copy(item, depth)
             return mapping
-        if isinstance(value, list | tuple | set | frozenset | deque):
+        if isinstance(value, _SEQUENCES):
             items = []
             for item in value:
                 if self.room <= 0:

@@ -31,7 +31,7 @@ MAX_RECORDS = 2_000
 
 RUN: ContextVar[Run | None] = ContextVar("agentguard.run", default=None)
 
-_TRACEPARENT = re.compile(
+_TRACEPARENT = (
     r"(?:00|(?P<later>(?!00|ff)[0-9a-f]{2}))-(?!0{32})(?P<trace>[0-9a-f]{32})"
     r"-(?!0{16})(?P<span>[0-9a-f]{16})-(?P<flags>[0-9a-f]{2})(?(later)(?:-.*)?)"
 )
@@ -108,7 +108,7 @@ class Run:
         self._exit_error: BaseException | None = None
         self._holds = 1
         # A malformed header starts a new trace, as the W3C standard asks.
-        if traceparent and (header := _TRACEPARENT.fullmatch(traceparent.strip())):
+        if traceparent and (header := re.fullmatch(_TRACEPARENT, traceparent.strip())):
             self.trace_id: str = header["trace"]
             self.remote_parent = header["span"], header["flags"]
         else:

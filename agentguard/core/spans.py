@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from agentguard.core.verdicts import BuiltIn
+from agentguard.core.check import BuiltIn
 
 LOOK_BEHIND = 400
 """How much text before a span a finder may depend on."""

@@ -6,7 +6,6 @@ seconds since the epoch.
 """
 
 import hashlib
-import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -99,4 +98,6 @@ class Store:
 
 def digest(*parts: object) -> str:
     """A part of a key. JSON keeps ("a:b", "c") apart from ("a", "b:c")."""
+    import json
+
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 
-_VISIBLE = re.compile(r"[^\s\u00ad\u180e\u200b-\u200f\u2060-\u2064\u2800\u3164\ufeff]")
+_VISIBLE = r"[^\s\u00ad\u180e\u200b-\u200f\u2060-\u2064\u2800\u3164\ufeff]"
 
 
 def is_blank(text: str) -> bool:
     """Whether a person would see nothing."""
-    return _VISIBLE.search(text) is None
+    return re.search(_VISIBLE, text) is None
 
 
 def clip(text: str, limit: int) -> str:

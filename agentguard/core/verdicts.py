@@ -1,8 +1,7 @@
 """Running a check, and acting on what it answers."""
 
-import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import FunctionType
@@ -10,13 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import resolve
+from agentguard.core.check import Check, FailOpen, layers_of, name_of, rule_of
 from agentguard.core.errors import ContractError, GuardError, PolicyError, SecurityError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.options import require_choice, require_type
 from agentguard.core.store import Expect
 from agentguard.core.violation import Kind
-
-Check = Callable[[Any], Any]
 
 _ERRORS: dict[str, type[GuardError]] = {
     "technical": ContractError,
@@ -57,72 +55,6 @@ class UnlessStored(NamedTuple):
 
     key: str
     failure: Fail
-
-
-class BuiltIn:
-    """A ready-made check, which can tell a tool what it needs."""
-
-    rule = ""
-
-    def __init__(
-        self,
-        name: str,
-        judge: Check,
-        *,
-        arguments: Iterable[str] = (),
-        follows: tuple[str, tuple[str, ...]] | None = None,
-        cites: re.Pattern[str] | None = None,
-        only_warns: bool = False,
-    ) -> None:
-        self.__name__ = name
-        self.cites = cites
-        """A pattern whose matches in tools' results must be remembered."""
-        self.only_warns = only_warns
-        self.arguments = tuple(arguments)
-        self.follows = follows
-        """A tool whose calls must be remembered, and by which arguments."""
-        self._judge = judge
-
-    def __call__(self, value: Any) -> Any:
-        return self._judge(value)
-
-
-class Wrapper:
-    """A check around another, under its name."""
-
-    def __init__(self, check: Check) -> None:
-        self.__wrapped__ = check
-        self.__name__ = name_of(check)
-
-    def __call__(self, value: Any) -> Any:
-        return self.__wrapped__(value)
-
-    def for_stream(self) -> Check | None:
-        """The check to put one whole stream through, if any."""
-        return self
-
-
-class FailOpen(Wrapper):
-    """A check whose crash is a warning."""
-
-
-def layers_of(check: Check) -> Iterator[Check]:
-    yield check
-    while isinstance(check, Wrapper):
-        yield (check := check.__wrapped__)
-
-
-def built_ins(checks: Iterable[Check]) -> Iterator[BuiltIn]:
-    return (each for check in checks for each in layers_of(check) if isinstance(each, BuiltIn))
-
-
-def name_of(function: Callable[..., Any]) -> str:
-    function = getattr(function, "func", function)  # a functools.partial
-    return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
-
-
-def rule_of(check: Check) -> str:
-    return (isinstance(check, BuiltIn) and check.rule) or f"check.{name_of(check)}"
 
 
 async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:

@@ -1,11 +1,15 @@
 """Threads for sync functions that must not hold up their caller."""
 
+from __future__ import annotations
+
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from queue import SimpleQueue
 
 _IDLE_SECONDS = 30.0
 
@@ -79,6 +83,8 @@ class Workers:
         with self._lock:
             inbox = self._idle.pop() if self._idle else None
         if inbox is None:
+            from queue import SimpleQueue
+
             inbox = SimpleQueue()
             threading.Thread(
                 target=self._serve, args=[inbox], name="agentguard", daemon=True
@@ -93,6 +99,8 @@ class Workers:
                 self._abandoned += 1
 
     def _serve(self, inbox: SimpleQueue[Job]) -> None:
+        from queue import Empty
+
         while True:
             try:
                 job = inbox.get(timeout=_IDLE_SECONDS)

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
+from agentguard.core.check import name_of
 from agentguard.core.errors import ConfigError
 from agentguard.core.parameters import Parameters
 from agentguard.core.recorder import Tape
 from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import is_stream
-from agentguard.core.verdicts import name_of
 from agentguard.core.workers import Workers
 from agentguard.layers.sources import Flow, Source
 from agentguard.resilience.timeout import Deadline

@@ -6,10 +6,11 @@ from typing import Any, TypedDict
 from agentguard.contracts.replies import accept_reply, count_usage
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.check import Check
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_count, require_known
 from agentguard.core.streaming import emit, is_stream
-from agentguard.core.verdicts import Check, run_checks
+from agentguard.core.verdicts import run_checks
 from agentguard.layers.bodies import Body
 from agentguard.layers.reask import reask_stage
 from agentguard.layers.runs import settle_failure
@@ -18,7 +19,7 @@ from agentguard.layers.stream_flows import GatheredReply, ReplyFlow
 from agentguard.layers.windowing import window_stage
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
-from agentguard.parsing.parse import contract_for
+from agentguard.parsing.type_contract import contract_for
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.retry import Retry, as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from agentguard.core.call import Call
+from agentguard.core.call import CALL, Call
 from agentguard.core.errors import Refuse
 
 HANDOFF: ContextVar["Handoff | None"] = ContextVar("agentguard.handoff", default=None)
@@ -92,7 +92,25 @@ class Handoff:
         self.returned = True
 
 
-def handoff_for(site: Any) -> Handoff | None:
+class _Straight:
+    """A toolset has the function's own outcome, and so nothing to watch for."""
+
+    def through(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    athrough = through
+
+
+def way_through(site: Any) -> Handoff | _Straight | None:
+    """For a decorator whose guard is already around this very call, further out."""
+    call = CALL.get()
+    if call is None or call.guarded_outside is not site:
+        return _handoff_for(site)
+    call.guarded_outside = None
+    return _Straight()
+
+
+def _handoff_for(site: Any) -> Handoff | None:
     handoff = HANDOFF.get()
     while handoff and not (handoff.site is site and handoff.is_open):
         handoff = handoff.outer
@@ -104,13 +122,13 @@ def watch(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
-        if handoff := handoff_for(None):
+        if handoff := _handoff_for(None):
             return handoff.through(function, args, kwargs)
         return function(*args, **kwargs)
 
     @functools.wraps(function)
     async def watched_async(*args: Any, **kwargs: Any) -> Any:
-        if handoff := handoff_for(None):
+        if handoff := _handoff_for(None):
             return await handoff.athrough(function, args, kwargs)
         return await function(*args, **kwargs)
 

@@ -8,8 +8,9 @@ from agentguard.contracts.inputs import session_stage
 from agentguard.contracts.results import Results, item_type
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
+from agentguard.core.check import Check
 from agentguard.core.streaming import is_stream
-from agentguard.core.verdicts import Check, run_checks
+from agentguard.core.verdicts import run_checks
 from agentguard.layers.bodies import Body
 from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure

@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from agentguard.contracts.inputs import session_id_of
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.check import Check, built_ins, name_of
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import callables, require_amount, require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation, callers_scope
 from agentguard.core.run import RUN, Run
-from agentguard.core.verdicts import Check, built_ins, name_of
 from agentguard.core.violation import Layer
 from agentguard.core.workers import Workers
 from agentguard.layers.bodies import Body, kind_of
@@ -18,7 +18,6 @@ from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.wiring import Wiring
 from agentguard.resilience.breaker import Circuit, as_breaker, breaker_stage
 from agentguard.resilience.fallback import answer_without_tool, fallback_stage
-from agentguard.resilience.shared_breaker import shared_breaker_stage
 from agentguard.resilience.timeout import Deadline, slow_stage
 
 
@@ -51,8 +50,8 @@ class Site:
         self.handler: Proceed | None = None
         self.express: Callable[[Any, Any], Coroutine[Any, Any, Any]] | None = None
         """Stands in for ``enter``, at less cost."""
-        self.is_wrapped = False
-        """Whether a toolset or an adapter reaches the function by way of its decorator."""
+        self.way_through: Callable[[Site], Any] | None = None
+        """Set once a toolset or an adapter reaches the function by way of its decorator."""
 
     def chain(self) -> Proceed:
         raise NotImplementedError
@@ -133,11 +132,11 @@ class Site:
         if (breaker := as_breaker(option)) is None:
             return None
         local = breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
-        return (
-            shared_breaker_stage(breaker, self.key, timeout, local)
-            if self.policy.store.shared
-            else local
-        )
+        if not self.policy.store.shared:
+            return local
+        from agentguard.resilience.shared_breaker import shared_breaker_stage
+
+        return shared_breaker_stage(breaker, self.key, timeout, local)
 
     def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
         """``handler_for`` puts the function's own contract around a fallback's body."""

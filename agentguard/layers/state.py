@@ -19,7 +19,7 @@ from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure
 from agentguard.layers.site import Site
 from agentguard.layers.wiring import Wiring
-from agentguard.parsing.parse import contract_for
+from agentguard.parsing.type_contract import contract_for
 
 
 class StateSite(Site):

@@ -8,8 +8,8 @@ from agentguard.contracts.held import CheckedStream
 from agentguard.contracts.replies import count_tokens, refuse_empty, refuse_truncated
 from agentguard.contracts.results import Results
 from agentguard.core.call import Call
+from agentguard.core.check import Check
 from agentguard.core.tokens import estimate_text, estimate_tokens
-from agentguard.core.verdicts import Check
 from agentguard.layers.sources import Flow
 from agentguard.limits.repetition import Repetition
 from agentguard.providers.events import StreamedReply, read_event

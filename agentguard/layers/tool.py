@@ -8,10 +8,10 @@ from agentguard.contracts.arguments import Arguments
 from agentguard.contracts.results import Results, item_type, reported_error, reports_error
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.check import Check, name_of
 from agentguard.core.options import names, require_type, warn_user
 from agentguard.core.rendering import render
 from agentguard.core.run import Run
-from agentguard.core.verdicts import Check, name_of, run_checks
 from agentguard.layers.bodies import Body
 from agentguard.layers.express import Express, is_ordinary
 from agentguard.layers.flows import Accept, accepting
@@ -24,9 +24,8 @@ from agentguard.layers.tool_options import (
     validate,
 )
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.allowance import run_budget
+from agentguard.limits.allowance import run_budget, through_meters
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.limits.meters import through_meters
 from agentguard.resilience.retry import as_retry, retry_stage
 from agentguard.resilience.timeout import Deadline
 
@@ -137,6 +136,9 @@ class ToolSite(Site):
 
 
 def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
+    if checks:
+        from agentguard.core.verdicts import run_checks
+
     async def accept(call: Call, result: Any) -> Any:
         failed = reports_error(result)
         if not failed:
@@ -163,15 +165,22 @@ async def _guards_budgets(call: Call, proceed: Proceed) -> Any:
 
 
 def before_stage(checks: Sequence[Check]) -> Middleware | None:
+    if not checks:
+        return None
+    from agentguard.core.verdicts import run_checks
+
     async def stage(call: Call, proceed: Proceed) -> Any:
         await run_checks(call, checks, call)
         return await proceed(call)
 
-    return stage if checks else None
+    return stage
 
 
 def before_again_stage(checks: Sequence[Check]) -> Middleware | None:
     """After a retry's wait or an approval, a permission may have been revoked."""
+    if not checks:
+        return None
+    from agentguard.core.verdicts import run_checks
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         if call.attempt > 1 or call.must_check_again:
@@ -180,7 +189,7 @@ def before_again_stage(checks: Sequence[Check]) -> Middleware | None:
             call.arguments = approved  # only the verdicts count this time
         return await proceed(call)
 
-    return stage if checks else None
+    return stage
 
 
 async def _gather(

@@ -14,9 +14,9 @@ from agentguard.actions.untrusted import mark_untrusted
 from agentguard.contracts.results import Results
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose, resolve
+from agentguard.core.check import name_of
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import names
-from agentguard.core.verdicts import name_of
 from agentguard.layers.site import Site
 from agentguard.layers.tool_options import ToolOptions
 from agentguard.resilience.retry import as_retry

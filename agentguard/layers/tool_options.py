@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, cast
 
 from agentguard.actions.risks import LEVELS, Covers, Risk
+from agentguard.core.check import Check
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import (
     callables,
@@ -15,7 +16,6 @@ from agentguard.core.options import (
     require_known,
     require_type,
 )
-from agentguard.core.verdicts import Check
 from agentguard.limits.budget import Budget, tool_meters
 from agentguard.resilience.breaker import Breaker, as_breaker
 from agentguard.resilience.retry import Retry, as_retry

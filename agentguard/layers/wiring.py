@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from agentguard.actions.risks import Approvals
 from agentguard.core.chain import Middleware
+from agentguard.core.check import Check, built_ins
 from agentguard.core.policy import Policy
-from agentguard.core.verdicts import Check, built_ins
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.limits.loops import Loops
 
@@ -34,8 +34,10 @@ class Registry:
         return (site for reference in self._sites.keyrefs() if (site := reference()) is not None)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Wiring:
+    """A guard's policy, and what only its layers need."""
+
     policy: Policy
     middleware: tuple[Middleware, ...]
     loops: Loops | None

@@ -8,14 +8,11 @@ from contextvars import copy_context
 from types import MethodType
 from typing import Any
 
-from agentguard.core.call import CALL
 from agentguard.core.chain import drive
 from agentguard.core.errors import ConfigError
 from agentguard.core.run import RUN
 from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import aiterate, iterate
-from agentguard.layers.handoff import handoff_for
-from agentguard.layers.handover import aresult_or_stream, result_or_stream
 from agentguard.layers.site import Site
 
 
@@ -44,21 +41,13 @@ def _required(function: Any) -> Any:
 def wrap(site: Site) -> Any:
     enter, function = site.enter, site.function
     may_stream = site.layer in ("decision", "output")
+    if may_stream:
+        from agentguard.layers.handover import aresult_or_stream, result_or_stream
     finish: Any = result_or_stream if may_stream else drive
 
-    def passes_through() -> bool:
-        """Whether the guard is already around this very call, further out."""
-        call = CALL.get()
-        if call is None or call.guarded_outside is not site:
-            return False
-        call.guarded_outside = None
-        return True
-
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        if site.is_wrapped and passes_through():
-            return function(*args, **kwargs)
-        if site.is_wrapped and (handoff := handoff_for(site)):
-            return handoff.through(function, args, kwargs)
+        if site.way_through and (way := site.way_through(site)):
+            return way.through(function, args, kwargs)
         try:
             return finish((site.express or enter)(args, kwargs))
         except CarriedStop as carried:
@@ -66,18 +55,14 @@ def wrap(site: Site) -> Any:
         raise stop
 
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-        if site.is_wrapped and passes_through():
-            return await function(*args, **kwargs)
-        if site.is_wrapped and (handoff := handoff_for(site)):
-            return await handoff.athrough(function, args, kwargs)
+        if site.way_through and (way := site.way_through(site)):
+            return await way.athrough(function, args, kwargs)
         chain = (site.express or enter)(args, kwargs)
         return await (aresult_or_stream(chain) if may_stream else chain)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:
-        if site.is_wrapped and passes_through():
-            return function(*args, **kwargs)
-        if site.is_wrapped and (handoff := handoff_for(site)):
-            return handoff.through(function, args, kwargs)
+        if site.way_through and (way := site.way_through(site)):
+            return way.through(function, args, kwargs)
         return _start_stream(site, args, kwargs)
 
     wrapper: Any = guarded_async if site.kind.is_async else guarded

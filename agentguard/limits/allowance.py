@@ -1,14 +1,21 @@
 """A run's allowance. A call is counted before it starts, so calls in parallel cannot overshoot."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import BudgetError
-from agentguard.core.policy import Allowance
+from agentguard.core.policy import Allowance, Policy
 from agentguard.core.run import Run
-from agentguard.limits.meters import is_uncounted, through_meters
+from agentguard.core.signals import is_control_flow
+
+if TYPE_CHECKING:
+    from agentguard.limits.meters import Meter
 
 DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
 
@@ -32,6 +39,22 @@ async def run_budget(call: Call, proceed: Proceed) -> Any:
     except BaseException as error:
         refund_if_due(call, error)
         raise
+
+
+async def through_meters(
+    meters: Iterable[tuple[Policy, Meter]], call: Call, proceed: Proceed
+) -> Any:
+    for policy, meter in reversed(list(meters)):
+        if meter.applies_to(call):
+            proceed = partial(meter.around, policy, proceed=proceed)
+    return await proceed(call)
+
+
+def is_uncounted(call: Call, error: BaseException) -> bool:
+    """Control flow is not counted, unless it cut into something that has had its effect."""
+    opened_stream = call.streams and call.returned
+    cancelled_write = call.has_effects and not isinstance(error, Exception)
+    return is_control_flow(error) and not (call.emitted or opened_stream or cancelled_write)
 
 
 def count_tool_call(run: Run) -> bool:

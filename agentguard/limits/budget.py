@@ -1,10 +1,12 @@
 """``Budget``, and the limits that a list of them comes to."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware
@@ -17,8 +19,10 @@ from agentguard.core.options import (
     require_type,
 )
 from agentguard.core.policy import Allowance, Policy
-from agentguard.limits.allowance import DEFAULT_ALLOWANCE
-from agentguard.limits.meters import Meter, through_meters
+from agentguard.limits.allowance import DEFAULT_ALLOWANCE, through_meters
+
+if TYPE_CHECKING:
+    from agentguard.limits.meters import Meter
 
 _COUNTS = ("tokens", "model_calls", "tool_calls")
 _MEASURES = (*_COUNTS, "cost", "seconds")
@@ -101,6 +105,8 @@ def _limits(budget: Budget) -> dict[str, Any]:
 def _each_limit(option: Any, tool: str | None) -> Iterator[tuple[Budget, str, float, Meter]]:
     alike = Counter[tuple[Any, ...]]()
     for budget in as_tuple(option):
+        from agentguard.limits.meters import Meter
+
         require_type("budget", budget, Budget, "a Budget or a list of them")
         window = _WINDOWS.get(budget.per, budget.per) if isinstance(budget.per, str) else budget.per
         window = window if isinstance(window, str) else float(window)

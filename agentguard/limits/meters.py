@@ -1,8 +1,7 @@
 """Budgets kept in a store: beyond one run, in money, or by weight. Reserve, then settle."""
 
 import math
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from agentguard.core.call import Call
@@ -13,8 +12,8 @@ from agentguard.core.ledger import Claim
 from agentguard.core.policy import Policy
 from agentguard.core.run import Run
 from agentguard.core.sessions import required_session, session_key
-from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Add, Store, digest
+from agentguard.limits.allowance import is_uncounted
 
 RESERVATION_SECONDS = 600.0
 """How long a worker that died keeps the tokens or money that it had reserved."""
@@ -184,22 +183,6 @@ class Meter:
         message = f"this would go over {whose}'s budget of {self._limit:,} {what} per {per}"
         error = call.make_error(BudgetError, rule, message, f"{call.name} was not run: {message}.")
         call.refuse(error, ends=None if self._on_tool else self._run(policy, call))
-
-
-async def through_meters(
-    meters: Iterable[tuple[Policy, Meter]], call: Call, proceed: Proceed
-) -> Any:
-    for policy, meter in reversed(list(meters)):
-        if meter.applies_to(call):
-            proceed = partial(meter.around, policy, proceed=proceed)
-    return await proceed(call)
-
-
-def is_uncounted(call: Call, error: BaseException) -> bool:
-    """Control flow is not counted, unless it cut into something that has had its effect."""
-    opened_stream = call.streams and call.returned
-    cancelled_write = call.has_effects and not isinstance(error, Exception)
-    return is_control_flow(error) and not (call.emitted or opened_stream or cancelled_write)
 
 
 def _round_up(moment: float, step: float) -> float:

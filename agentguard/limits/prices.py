@@ -8,7 +8,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_amount
 from agentguard.core.usage import Tokens
 
-_DATED = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+_DATED = r"-\d{4}-?\d\d-?\d\d$"
 
 
 class Unpriced(Exception):
@@ -30,7 +30,7 @@ class Prices:
     def cost(self, model: str | None, tokens: Tokens) -> float:
         if not isinstance(model, str):
             raise Unpriced("its reply names no model")
-        if own := self._own.get(model) or self._own.get(_DATED.sub("", model)):
+        if own := self._own.get(model) or self._own.get(re.sub(_DATED, "", model)):
             return float(tokens.input * own[0] + tokens.output * own[1]) / 1e6
         try:
             import genai_prices

@@ -1,4 +1,4 @@
-"""``parse``, and the contract for whatever a user passes as one."""
+"""``parse``: a model's text as a validated value."""
 
 import json
 from collections.abc import Mapping
@@ -12,22 +12,11 @@ from agentguard.core.violation import Violation
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.reporting import report_repairs
-from agentguard.parsing.type_contract import TypeContract
+from agentguard.parsing.type_contract import contract_for
 
 T = TypeVar("T")
 
 RULE = "parse.contract"
-
-
-def contract_for(spec: Any, place: str, *, closed: bool = False) -> Contract:
-    """``spec`` is a type or a JSON Schema."""
-    if isinstance(spec, Mapping):
-        from agentguard.parsing.schema_contract import SchemaContract  # slow to import
-
-        return SchemaContract(spec, place, closed=closed)
-    if isinstance(spec, str | int | float | list | tuple):
-        raise ConfigError(f"{place} must be a type or a JSON Schema, not {type(spec).__name__}")
-    return TypeContract(spec, place)
 
 
 @overload

@@ -52,8 +52,10 @@ _EXPECTED = {
 }
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Field:
+    """One named part of a record."""
+
     name: str
     """The attribute of an instance."""
     keys: tuple[str, ...]
@@ -62,8 +64,10 @@ class Field:
     required: bool
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Shape:
+    """What a value must be. It may contain itself."""
+
     kind: ShapeKind
     inner: Shape | None = None
     """An array's items, a map's values, a record's extra values, or what a validator wraps."""

@@ -9,15 +9,15 @@ T = TypeVar("T")
 
 _LONGEST = 100
 # Only between letters and digits: "-1" is not "1", and "A-" is not "A".
-_SEPARATOR = re.compile(r"(?<=[^\W_])(?:[\s_\\-]+|(?<!\d)\.)(?=[^\W_])(?<!\d[\s_\\-](?=\d))")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\da-zA-Z_]")
+_SEPARATOR = r"(?<=[^\W_])(?:[\s_\\-]+|(?<!\d)\.)(?=[^\W_])(?<!\d[\s_\\-](?=\d))"
+_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\da-zA-Z_]"
 
 
 def fold(name: str) -> str:
     """The same for spellings that differ only in case, width and separators."""
     if len(name) > _LONGEST:
         return name
-    return _SEPARATOR.sub("", unicodedata.normalize("NFKC", name).strip()).casefold()
+    return re.sub(_SEPARATOR, "", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 class Spellings(Generic[T]):
@@ -59,7 +59,7 @@ class Spellings(Generic[T]):
 
 
 def _words(name: str) -> frozenset[str]:
-    return frozenset(word.casefold().removesuffix("s") for word in _WORD.findall(name))
+    return frozenset(word.casefold().removesuffix("s") for word in re.findall(_WORD, name))
 
 
 def _shortened(name: str, letters: int) -> set[str]:

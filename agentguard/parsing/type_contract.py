@@ -3,6 +3,7 @@
 import sys
 import types
 import typing
+from collections.abc import Mapping
 from typing import Any
 
 import typing_extensions
@@ -162,3 +163,14 @@ def portable(annotation: Any, done: dict[Any, Any] | None = None) -> Any:
         return annotation
     origin = typing.Union if origin is types.UnionType else origin
     return origin[swapped if len(swapped) > 1 else swapped[0]]
+
+
+def contract_for(spec: Any, place: str, *, closed: bool = False) -> Contract:
+    """``spec`` is a type or a JSON Schema."""
+    if isinstance(spec, Mapping):
+        from agentguard.parsing.schema_contract import SchemaContract  # slow to import
+
+        return SchemaContract(spec, place, closed=closed)
+    if isinstance(spec, str | int | float | list | tuple):
+        raise ConfigError(f"{place} must be a type or a JSON Schema, not {type(spec).__name__}")
+    return TypeContract(spec, place)

@@ -8,20 +8,21 @@ from typing import Any
 from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed, compose
+from agentguard.core.check import Check
 from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError
 from agentguard.core.options import callables
 from agentguard.core.rendering import jsonable
 from agentguard.core.run import Run
 from agentguard.core.sessions import arguments_as_data
 from agentguard.core.usage import Tokens
-from agentguard.core.verdicts import Check, run_checks
+from agentguard.core.verdicts import run_checks
 from agentguard.core.violation import Layer
 from agentguard.guard import Guard
 from agentguard.layers.input import InputSite
 from agentguard.layers.output import OutputSite
 from agentguard.layers.runs import execute, settle_failure
 from agentguard.limits.allowance import run_budget
-from agentguard.parsing.parse import contract_for
+from agentguard.parsing.type_contract import contract_for
 from agentguard.providers.replies import read_reply
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict

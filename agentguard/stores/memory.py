@@ -1,13 +1,11 @@
 """A store for one process."""
 
-import logging
 import threading
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 from agentguard.core.options import warn_user
 from agentguard.core.store import Operation, Outcome, Store
-from agentguard.stores.table import apply
 
 MAX_ENTRIES = 100_000
 
@@ -26,6 +24,8 @@ class MemoryStore(Store):
         self._now = 0.0
 
     def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+        from agentguard.stores.table import apply
+
         with self._lock:
             self._now = now
             return [apply(self, operations, now) for operations in transactions]
@@ -60,6 +60,8 @@ class MemoryStore(Store):
         if expired or len(entries) > MAX_ENTRIES:
             del entries[oldest]
             if not (expired or self._has_overflowed):
+                import logging
+
                 self._has_overflowed = True
                 message = (
                     "The memory store is full, and is forgetting live entries. Use SQLite or Redis."

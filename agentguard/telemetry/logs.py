@@ -1,23 +1,23 @@
 """One structured line for each violation and each run."""
 
-import json
-import logging
 import re
 import sys
+from functools import cache
 from typing import Any
 
 from agentguard.core.run import Run
 from agentguard.core.violation import Violation
 
-LOGGER = logging.getLogger("agentguard")
+INFO, WARNING, ERROR = 20, 30, 40  # those of logging, which is imported for the first line
 
-_NEEDS_NO_QUOTES = re.compile(r"[\w.:/@*-]+")
+_METHODS = {INFO: "info", WARNING: "warning", ERROR: "error"}
+_NEEDS_NO_QUOTES = r"[\w.:/@*-]+"
 
 
 def log_violation(violation: Violation, run: Run, with_message: bool) -> None:
     serious = violation.kind != "technical" and violation.enforced
     log(
-        logging.ERROR if serious else logging.WARNING,
+        ERROR if serious else WARNING,
         "agentguard.violation",
         rule=violation.rule,
         layer=violation.layer,
@@ -36,10 +36,10 @@ def log_violation(violation: Violation, run: Run, with_message: bool) -> None:
 
 
 def log_run(run: Run, error: BaseException | None) -> None:
-    if not (LOGGER.isEnabledFor(logging.INFO) or _structlog()):
+    if not (("logging" in sys.modules and _logger().isEnabledFor(INFO)) or _structlog()):
         return
     log(
-        logging.INFO,
+        INFO,
         "agentguard.run",
         guard=run.policy.name,
         trace_id=run.trace_id,
@@ -58,11 +58,17 @@ def log_run(run: Run, error: BaseException | None) -> None:
 def log(level: int, event: str, **fields: Any) -> None:
     fields = {name: value for name, value in fields.items() if value is not None}
     if structlog := _structlog():
-        method = logging.getLevelName(level).lower()
-        getattr(structlog.get_logger("agentguard"), method)(event, **fields)
-    elif LOGGER.isEnabledFor(level):
+        getattr(structlog.get_logger("agentguard"), _METHODS[level])(event, **fields)
+    elif _logger().isEnabledFor(level):
         pairs = " ".join(f"{name}={_quoted(value)}" for name, value in fields.items())
-        LOGGER.log(level, "%s %s", event, pairs, extra={"agentguard": fields})
+        _logger().log(level, "%s %s", event, pairs, extra={"agentguard": fields})
+
+
+@cache
+def _logger() -> Any:
+    import logging
+
+    return logging.getLogger("agentguard")
 
 
 def _structlog() -> Any:
@@ -73,6 +79,8 @@ def _structlog() -> Any:
 
 def _quoted(value: Any) -> str:
     text = str(value)
-    if _NEEDS_NO_QUOTES.fullmatch(text):
+    if re.fullmatch(_NEEDS_NO_QUOTES, text):
         return text
+    import json
+
     return json.dumps(text, ensure_ascii=not text.isprintable())

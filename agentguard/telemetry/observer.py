@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,10 +12,10 @@ from agentguard.core.chain import start_in_background
 from agentguard.core.policy import Observer
 from agentguard.core.run import Run, Step
 from agentguard.core.violation import Violation
-from agentguard.telemetry.logs import log, log_run, log_violation
-from agentguard.telemetry.metrics import Metrics
+from agentguard.telemetry.logs import ERROR, log, log_run, log_violation
 
 if TYPE_CHECKING:
+    from agentguard.telemetry.metrics import Metrics
     from agentguard.telemetry.spans import Spans
 
 
@@ -133,6 +132,8 @@ class Telemetry(Observer):
     def _make_metrics(self) -> Metrics | None:
         from opentelemetry import metrics
 
+        from agentguard.telemetry.metrics import Metrics
+
         provider = self._meter_provider or metrics.get_meter_provider()
         return None if _is_placeholder(provider) else Metrics(provider, self._guard_name)
 
@@ -147,12 +148,7 @@ class Telemetry(Observer):
         if part not in self._broken:
             self._broken.add(part)
             with suppress(Exception):
-                log(
-                    logging.ERROR,
-                    "agentguard.telemetry_failed",
-                    part=part,
-                    error=type(error).__name__,
-                )
+                log(ERROR, "agentguard.telemetry_failed", part=part, error=type(error).__name__)
 
 
 def _is_placeholder(provider: object) -> bool:
