@@ -1,6 +1,7 @@
 """The decision layer: a call to a model."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, TypedDict
 
 from agentguard.contracts.replies import accept_reply, count_usage
@@ -19,6 +20,7 @@ from agentguard.layers.stream_flows import GatheredReply, ReplyFlow
 from agentguard.layers.windowing import window_stage
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
+from agentguard.parsing.contract import Contract
 from agentguard.parsing.type_contract import contract_for
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.retry import Retry, as_retry, retry_stage
@@ -47,14 +49,18 @@ class DecisionSite(Site):
         super().__init__(wiring, function)
         require_known("guard.decision", "option", options, DecisionOptions.__annotations__)
         self._spec, self._options = spec, options
+        self.value_checks = self.checks("checks", options.get("checks"))
         # Those of a typed decision are for its value, and cannot judge just any reply.
-        self.own_checks = self.checks("checks", options.get("checks")) if spec is None else ()
+        self.own_checks = self.value_checks if spec is None else ()
         wiring.others.add(self)
 
+    @cached_property
+    def contract(self) -> Contract | None:
+        spec = self._spec
+        return None if spec is None else contract_for(spec, f"{self.name}: the decision's type")
+
     def chain(self) -> Proceed:
-        options, spec = self._options, self._spec
-        contract = None if spec is None else contract_for(spec, f"{self.name}: the decision's type")
-        checks = self.checks("checks", options.get("checks"))
+        options, contract, checks = self._options, self.contract, self.value_checks
         retry, deadline = as_retry(options.get("retry")), self.deadline(options.get("timeout"))
         stops_loops = self.wiring.loops is not None
 

@@ -34,8 +34,8 @@ class InputSite(Site):
         require_count(f"{self.name}: max_chars", max_chars)
         self.max_chars = max_chars
         self.own_checks = self.checks("checks", checks)
-        self._subject = self.parameters.subject(param)
-        if self.own_checks and self._subject is None:
+        self.subject = self.parameters.subject(param)
+        if self.own_checks and self.subject is None:
             raise ConfigError(f"{self.name} has no parameter for its checks to see")
         wiring.others.add(self)
 
@@ -50,16 +50,16 @@ class InputSite(Site):
         stages = [
             settle_failure,
             session_stage,
-            text_stage(self._subject, self.max_chars),
+            text_stage(self.subject, self.max_chars),
             contract_stage,
-            self._check_stage(self._subject) if self.own_checks and self._subject else None,
+            self._check_stage(self.subject) if self.own_checks and self.subject else None,
             _new_turn,
         ]
         return self.around(stages, accepting(self.body(), None, streams=self.kind.is_generator))
 
     def describe(self, call: Call) -> None:
-        call.subject = self._subject
-        if isinstance(request := call.arguments.get(self._subject or ""), str):
+        call.subject = self.subject
+        if isinstance(request := call.arguments.get(self.subject or ""), str):
             call.size = len(request)
 
     def _check_stage(self, subject: str) -> Middleware:

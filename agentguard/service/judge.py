@@ -22,7 +22,6 @@ from agentguard.layers.input import InputSite
 from agentguard.layers.output import OutputSite
 from agentguard.layers.runs import execute, settle_failure
 from agentguard.limits.allowance import run_budget
-from agentguard.parsing.type_contract import contract_for
 from agentguard.providers.replies import read_reply
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
@@ -123,9 +122,8 @@ class Judge:
         checks = self._checks("decision", question.name)
         if (read := read_reply(reply)) and max(read.tokens) > protocol.MOST_TOKENS:
             raise ConfigError(f"reply.usage: more than {protocol.MOST_TOKENS:,} tokens")
-        if (site := self._named("decision", question.name)) and site._spec is not None:
-            contract = contract_for(site._spec, f"{site.name}: the decision's type")
-            checks = site.checks("checks", site._options.get("checks"))
+        if (site := self._named("decision", question.name)) and site.contract is not None:
+            contract, checks = site.contract, site.value_checks
             if (value := question.value) is not None:
                 reply = value if isinstance(value, str) else json.dumps(value)
 
@@ -147,8 +145,8 @@ class Judge:
         named = self._named(layer, name)
         if layer == "input":
             limit = min((each.max_chars for each in self._sites(layer, name)), default=100_000)
-            has_type = named and named._subject
-            taking = _taking(named.parameters.annotation(named._subject) if has_type else Any)
+            has_type = named and named.subject
+            taking = _taking(named.parameters.annotation(named.subject) if has_type else Any)
             site = InputSite(self._wiring, taking, limit, checks, None, ())
         else:
             has_type = named and not named.kind.is_generator
