@@ -24,6 +24,7 @@ from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
 from agentguard.layers.tool import ToolSite, warn_of_no_run
 from agentguard.layers.tool_frame import frame
 from agentguard.layers.wiring import Wiring
+from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.findings import Mismatch
 
 _UNLIMITED = 2**62
@@ -61,6 +62,7 @@ class Toolset:
     def __init__(self, wiring: Wiring, functions: Iterable[Callable[..., Any]]) -> None:
         if not isinstance(functions, Iterable) or isinstance(functions, str | Mapping):
             raise ConfigError(f"toolset takes a list of functions, not {type(functions).__name__}")
+        load_repairs()
         self._wiring = wiring
         self._members: dict[str, Member] = {}
         for function in functions:

@@ -92,3 +92,25 @@ with guard.run():
 def test_a_misspelt_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'Gaurd'"):
         _ = ag.Gaurd
+
+
+def test_a_models_drift_is_repaired_in_a_process_that_can_open_no_more_files():
+    pytest.importorskip("resource")
+    program = """
+import resource
+import agentguard as ag
+guard = ag.Guard()
+def get_order(order_id: int) -> dict[str, int]:
+    return {"id": order_id}
+tools = guard.toolset([get_order])
+think = guard.decision(dict[str, int])(lambda prompt: "```json\\\\n{'id': '2',}\\\\n```")
+limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+with guard.run():
+    print(tools.dispatch("get_order", "{'orderId': '1',}").content, think("which?"))
+    print(tools.dispatch("get_ordr", "{}").content)
+resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+"""
+    output = run_python("-c", program)
+    assert """{"id": 1} {'id': 2}""" in output
+    assert "There is no tool named get_ordr" in output

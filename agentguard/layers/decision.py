@@ -20,7 +20,7 @@ from agentguard.layers.stream_flows import GatheredReply, ReplyFlow
 from agentguard.layers.windowing import window_stage
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
-from agentguard.parsing.contract import Contract
+from agentguard.parsing.contract import Contract, load_repairs
 from agentguard.parsing.type_contract import contract_for
 from agentguard.resilience.breaker import Breaker
 from agentguard.resilience.retry import Retry, as_retry, retry_stage
@@ -48,6 +48,7 @@ class DecisionSite(Site):
     ) -> None:
         super().__init__(wiring, function)
         require_known("guard.decision", "option", options, DecisionOptions.__annotations__)
+        load_repairs()
         self._spec, self._options = spec, options
         self.value_checks = self.checks("checks", options.get("checks"))
         # Those of a typed decision are for its value, and cannot judge just any reply.

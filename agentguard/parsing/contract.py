@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from jiter import from_json
@@ -25,6 +26,12 @@ Checked = tuple[Any, Sequence[Repair]]
 _TOO_DEEP = "it is nested too deeply"
 _MOST_CANDIDATES = 1000
 _MOST_WORK = 2_000_000
+
+
+def load_repairs() -> None:
+    """Import now what a model's drift will need. By then, files may be out of reach."""
+    for name in (".model_screen", ".payload", ".records", "difflib", "json"):
+        import_module(name, __package__)
 
 
 class Contract:
