@@ -6,13 +6,14 @@ import random
 import traceback
 import weakref
 from contextlib import suppress
+from functools import partial
 
 import pytest
 from helpers import seen
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import agentguard as ag
 from agentguard.testing import FakeClock
@@ -191,3 +192,32 @@ def test_a_failed_call_is_freed_without_the_garbage_collector(guard, run):
         assert kept() is None
     finally:
         gc.enable()
+
+
+def with_a_field(x: int = Field(5, alias="X")):
+    return x
+
+
+def with_a_factory(x: list[int] = Field(default_factory=list)):  # noqa: B008
+    return x
+
+
+def with_every_kind(x: int = 1, /, *rest: int, y: int | None = 2, **more: str):
+    return x, rest, y, more
+
+
+@pytest.mark.parametrize(
+    "function", [with_a_field, with_a_factory, with_every_kind, partial(with_every_kind, 7, y=9)]
+)
+def test_any_signature_is_handed_the_same_arguments(function):
+    def outcome(middleware, args, kwargs):
+        guard = ag.Guard(middleware=middleware)
+        with guard.run() as run:
+            try:
+                return repr(guard.tool(function)(*args, **kwargs)), seen(run)
+            except Exception as error:
+                return repr(error), seen(run)
+
+    for args in [(), (2,), (2.0,), ([1],), (2, 3, 4)]:
+        for kwargs in [{}, {"x": 2}, {"X": 2}, {"y": None}, {"z": "s"}, {"rest": (1,)}]:
+            assert outcome([], args, kwargs) == outcome([through], args, kwargs)
