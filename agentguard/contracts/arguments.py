@@ -111,6 +111,8 @@ class Arguments:
         schema = self.contract.json_schema()
         if self._is_schema:
             return schema
+        if schema.keys() == {"$defs", "allOf"}:  # how pydantic 2.8 writes the reference below
+            schema |= schema.pop("allOf")[0]
         if "$ref" in schema:  # a recursive model; providers want an object at the top
             schema |= schema["$defs"][schema.pop("$ref").rpartition("/")[2]]
         schema.pop("title", None)
