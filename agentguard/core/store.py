@@ -85,11 +85,13 @@ class Store:
             self._threads = os.getpid(), ThreadPoolExecutor(_THREADS, "agentguard-store")
         future: asyncio.Future[R] = asyncio.wrap_future(self._threads[1].submit(work))
         cancellation = None
-        while not future.done():
+        while True:  # from 3.14 it may be done already; the loop gets its turn all the same
             try:
                 await asyncio.wait([future])
             except asyncio.CancelledError as error:
                 cancellation = error
+            if future.done():
+                break
         if cancellation is not None:
             future.exception()  # seen, so that it is not logged as lost
             raise cancellation
