@@ -228,14 +228,20 @@ def test_a_protocol_that_cannot_be_tested_for_takes_anything(guard, run):
     assert (read({"a": "found"}), seen(run)) == ("found", [])
 
 
-def test_a_typed_dict_that_names_an_undefined_type_is_misuse(guard, run):
-    class Line(TypedDict):
+@pytest.mark.parametrize("base", [TypedDict, BaseModel, NamedTuple])
+def test_a_type_that_names_an_undefined_one_is_misuse_at_the_first_call(guard, run, base):
+    class Line(base):
         item: "Undefined"  # noqa: F821
 
+    @guard.tool
     def add(line: Line) -> str: ...
 
-    with pytest.raises(ag.ConfigError, match="Undefined"):
-        guard.tool(add)({"item": 1})
+    @guard.tool
+    def last(line: int) -> Line: ...
+
+    for tool in (add, last):
+        with pytest.raises(ag.ConfigError, match="Undefined"):
+            tool(1)
 
 
 def test_a_wrapper_is_not_opened_for_a_tool_that_takes_any_keyword(guard, run):

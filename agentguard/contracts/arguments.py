@@ -203,7 +203,7 @@ def _field(parameters: Parameters, name: str) -> Any:
         annotation = Any  # there is no way to test for it
     try:
         annotation = portable(annotation)
-    except TypeError as error:
+    except (NameError, TypeError) as error:
         raise UnresolvedAnnotation(f"{parameters.place}: {error}") from error
     if name == parameters.star_args:
         return NotRequired[tuple[annotation, ...]]  # type: ignore[valid-type]

@@ -8,7 +8,6 @@ from typing import Any
 
 import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic.errors import PydanticUndefinedAnnotation
 from pydantic_core import SchemaError, to_json
 
 from agentguard.core.errors import ConfigError
@@ -28,7 +27,6 @@ class NoSchema(ConfigError):
 _ERRORS: dict[str | None, type[ConfigError]] = {
     "schema-for-unknown-type": NoSchema,
     "class-not-fully-defined": UnresolvedAnnotation,
-    "undefined-annotation": UnresolvedAnnotation,
 }
 
 
@@ -37,9 +35,12 @@ class TypeContract(Contract):
         self._place = place
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(portable(annotation))
+            if not getattr(self._adapter, "pydantic_complete", True):
+                self._adapter.rebuild()  # unlike a use of it, this names what is undefined
             self._validate = self._adapter.validator.validate_python
-        except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
+        except (PydanticUserError, SchemaError, NameError, TypeError) as error:
             error_type = _ERRORS.get(getattr(error, "code", None), ConfigError)
+            error_type = UnresolvedAnnotation if isinstance(error, NameError) else error_type
             reason = str(error).split("\n")[0].partition(" Set `")[0]
             raise error_type(f"{place} cannot be a contract: {reason}") from error
         outline = TypeOutline(self._adapter.core_schema)
@@ -142,9 +143,8 @@ def portable(annotation: Any, done: dict[Any, Any] | None = None) -> Any:
                     annotation, None, {annotation.__name__: annotation}, True
                 )
             except NameError as error:
-                raise TypeError(
-                    f"{annotation.__name__} refers to an undefined {error.name}"
-                ) from error
+                message = f"{annotation.__name__} refers to an undefined {error.name}"
+                raise NameError(message) from error
             twin.__annotations__ = {name: portable(hint, done) for name, hint in hints.items()}
             for name in (
                 "__required_keys__",
