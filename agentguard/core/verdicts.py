@@ -125,7 +125,10 @@ def _place(check: Check) -> int | None:
     """Where it is written, which is the same in every worker."""
     if not isinstance(check, FunctionType):
         return None
-    return zlib.crc32(repr((check.__code__.co_filename, *check.__code__.co_positions())).encode())
+    code = check.__code__
+    # Python 3.12 keeps no columns for a lambda that only returns a constant.
+    texts = [each for each in code.co_consts if isinstance(each, str)]
+    return zlib.crc32(repr((code.co_filename, *code.co_positions(), *texts)).encode())
 
 
 def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None) -> None:
