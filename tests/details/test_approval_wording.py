@@ -1,0 +1,399 @@
+"""What approvers, operators and the model are told, and how long an answer lasts."""
+
+import asyncio
+import getpass
+import io
+import os
+import re
+import select
+import sys
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from helpers import Script, seen
+from probes import Wire, interrupt, misuse, raised, said, told, within
+
+import agentguard as ag
+
+USER = ag.Principal("u1", "north")
+NOT_APPROVED = "pay was not approved, so it was not run. Do not try another way to do it."
+
+
+@pytest.fixture
+def make(clock):
+    return lambda **options: ag.Guard(store="memory", clock=clock, loops=False, **options)
+
+
+def paying(guard, **options):
+    return guard.tool(lambda n=1: "paid", name="pay", **{"risk": "dangerous"} | options)
+
+
+def request_for(guard, tool, *args, **where):
+    return within(guard, tool, *args, **where)[0].request
+
+
+def test_a_waiting_call_names_its_request(make, clock):
+    guard = make(approval_ttl=90)
+    error, run = within(guard, paying(guard))
+    assert told(error) == (
+        "approval.required",
+        "business",
+        f"pay needs approval (dangerous); the request is {error.request.id}",
+        "pay has not been run: it is waiting for a person's approval. Tell the user.",
+    )
+    assert re.fullmatch("[0-9a-f]{32}-[0-9a-f]{8}", error.request.id)
+    expiry = datetime.fromtimestamp(clock.time() + 90, UTC)
+    assert (error.request.expires_at, error.request.covers) == (expiry, 1)
+    assert seen(run) == [("approval.required", "blocked")]
+
+
+def test_an_answer_is_recorded_with_who_gave_it(make):
+    pay = paying(guard := make())
+    guard.approve(request_for(guard, pay).id, by="ann")
+    assert said(within(guard, pay)[1]) == [
+        ("approval.granted", "warned", "pay was approved by ann")
+    ]
+    guard.deny(request_for(guard, pay).id, by="bob")
+    error, run = within(guard, pay)
+    why = "pay was not approved: bob said no"
+    assert told(error) == ("approval.denied", "business", why, NOT_APPROVED)
+    assert seen(run) == [("approval.denied", "blocked")]
+
+
+def test_requests_can_be_answered_from_async_code(make):
+    pay = paying(guard := make())
+    asyncio.run(guard.aapprove(request_for(guard, pay, 1).id, by="ann"))
+    asyncio.run(guard.adeny(request_for(guard, pay, 2).id, by="bob"))
+    assert within(guard, pay, 1)[1].steps[0].approved_by == "ann"
+    assert str(within(guard, pay, 2)[0]) == "pay was not approved: bob said no"
+
+
+def test_requests_are_listed_soonest_to_expire_first(make, clock):
+    pay = paying(guard := make())
+    for number, wait in ((2, 5), (1, -3), (3, 9)):
+        clock.advance(wait)
+        request_for(guard, pay, number)
+    assert [each.arguments["n"] for each in guard.pending_approvals()] == [1, 2, 3]
+
+
+def test_a_wrong_answer_is_explained(make):
+    guard = make()
+    first = request_for(guard, paying(guard)).id
+    name = "by must be the answerer's name, not"
+    assert misuse(guard.approve, first, by=" ") == f"{name} NoneType"
+    assert misuse(guard.approve, first, by=7) == f"{name} int"
+    assert misuse(guard.approve, by="ann") == "Give the id of at least one request"
+    assert misuse(guard.deny, "x", by="ann") == (
+        "There is no approval request 'x'. It may have expired, or been used."
+    )
+    guard.deny(first, by="bob")
+    guard.deny(first, by="cy")
+    assert misuse(guard.approve, first, by="ann") == (
+        f"The request {first} was already denied by bob"
+    )
+
+
+def test_an_approval_cannot_overwrite_a_denial_that_came_in_between(make):
+    guard = make()
+    first = request_for(guard, paying(guard)).id
+    Wire(guard).before_next = [None, lambda: guard.deny(first, by="bob")]
+    assert "already denied by bob" in misuse(guard.approve, first, by="ann")
+
+
+def test_two_workers_that_file_at_once_get_one_request(make):
+    pay, others = paying(guard := make()), []
+    Wire(guard).before_next = [None, lambda: others.append(request_for(guard, pay))]
+    assert [request_for(guard, pay)] == others == guard.pending_approvals()
+
+
+def test_waiting_needs_a_session(guard):
+    with guard.run():
+        assert misuse(paying(guard)) == (
+            "pay: waiting for approval needs a session. Open the run as guard.run(session_id)."
+        )
+
+
+@pytest.mark.parametrize(
+    ("verdict", "why"),
+    [
+        (False, "the approver said no"),
+        (" ", "the approver said no"),
+        (KeyError("secret"), "the approver raised KeyError"),
+        (TimeoutError(), "no answer came within 300 s"),
+    ],
+)
+def test_a_denial_in_place_says_why(make, either, verdict, why):
+    guard = make(approver=Script(verdict))
+    error, _ = within(guard, either(guard.tool(name="pay", risk="critical"))(lambda: 1))
+    assert told(error)[2:] == (f"pay was not approved: {why}", NOT_APPROVED)
+    assert error.__cause__ is (verdict if isinstance(verdict, KeyError) else None)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_an_approver_sees_the_request_and_is_named_for_a_plain_yes(make, clock, either, is_async):
+    asked = []
+
+    def desk(request):
+        asked.append((request.reason, request.covers, request.expires_at.timestamp()))
+        return True
+
+    async def adesk(request):
+        return desk(request)
+
+    guard = make(approver=adesk if is_async else desk, approval_timeout=7)
+    _, run = within(guard, either(guard.tool(name="pay", risk="critical"))(lambda: 1))
+    assert asked == [("critical", 1, clock.time() + 7)]
+    assert run.steps[0].approved_by == ("adesk" if is_async else "desk")
+
+
+def test_arguments_that_change_during_the_decision_void_it(make):
+    items = [1]
+    guard = make(approver=lambda request: items.append(2) or True)
+    assert str(within(guard, paying(guard), items)[0]) == (
+        "pay was not approved: its arguments were changed while the approver was deciding"
+    )
+
+
+@pytest.mark.parametrize(
+    ("risk", "rule", "kind", "message"),
+    [
+        (None, "risk.unstated", "business", "pay has no risk level, and this guard requires one"),
+        ("warning", "risk.warning", "technical", "pay was called, and its risk is warning"),
+        (Script(KeyError()), "check.crashed", "technical", "the risk of pay raised KeyError"),
+        (
+            Script("high"),
+            "check.crashed",
+            "technical",
+            "the risk of pay returned none of safe, warning, dangerous, critical",
+        ),
+    ],
+)
+@pytest.mark.parametrize("shadow", [False, True])
+def test_what_is_said_of_a_risk_level(make, shadow, risk, rule, kind, message):
+    guard = make(require_risk=True, shadow=shadow)
+    result, run = within(guard, paying(guard, risk=risk))
+    assert [(v.rule, v.kind, v.message) for v in run.violations] == [(rule, kind, message)]
+    assert result == "paid" if shadow or risk == "warning" else type(result) is ag.PolicyError
+
+
+def test_a_risk_function_may_be_async(make, either):
+    async def risk(call):
+        return "critical"
+
+    guard = make()
+    assert request_for(guard, either(guard.tool(risk=risk))(lambda: 1)).reason == "critical"
+
+
+@pytest.mark.parametrize("covers", [1, 3])
+def test_in_shadow_mode_the_need_for_approval_is_only_recorded(make, covers):
+    guard = make(shadow=["approval.*"])
+    result, run = within(guard, paying(guard, approve_for=covers))
+    assert said(run) == [("approval.required", "blocked", "pay needs approval (dangerous)")]
+    assert (result, run.violations[0].kind, guard.pending_approvals()) == ("paid", "business", [])
+
+
+@pytest.mark.parametrize(("covers", "asked"), [(2, [1, 1, 2, 2, 3]), ("session", [1] * 5)])
+def test_a_grant_covers_so_many_calls_and_then_is_asked_for_again(make, covers, asked):
+    guard = make(approver=(approver := Script("ann")))
+    pay, counts = paying(guard, approve_for=covers), []
+    for number in range(5):
+        assert within(guard, pay, number)[1].steps[0].approved_by == "ann"
+        counts.append(approver.count)
+    assert counts == asked
+    assert {(each.reason, each.covers) for (each,) in approver.calls} == {("dangerous", covers)}
+
+
+def test_a_grant_is_for_one_tool_and_session_and_expires(make, clock):
+    guard = make(approver=(approver := Script("ann")), approval_ttl=60)
+    pay = paying(guard, approve_for=9)
+    within(guard, pay)
+    within(guard, pay, session="other")
+    within(guard, guard.tool(lambda: 1, name="mail", risk="dangerous", approve_for=9))
+    clock.advance(59)
+    within(guard, pay)
+    assert approver.count == 3
+    clock.advance(1)
+    within(guard, pay)
+    assert approver.count == 4
+
+
+def test_without_a_session_a_yes_covers_one_call(make):
+    guard = make(approver=(approver := Script("ann")))
+    pay = paying(guard, approve_for=3)
+    with guard.run():
+        assert [pay(), pay()] == ["paid", "paid"]
+    assert [(each.reason, each.covers) for (each,) in approver.calls] == [("dangerous", 1)] * 2
+
+
+def test_a_grant_settles_waiting_requests_but_not_denied_ones(make):
+    pay = paying(guard := make(), approve_for=5)
+    first, _, denied = (request_for(guard, pay, number) for number in (1, 2, 3))
+    guard.approve(first.id, by="ann")
+    guard.deny(denied.id, by="bob")
+    assert [within(guard, pay, number)[0] for number in (1, 2)] == ["paid", "paid"]
+    assert guard.pending_approvals() == []
+    assert within(guard, pay, 3)[0].violation.rule == "approval.denied"
+
+
+@pytest.mark.parametrize("covers", [1, 3])
+def test_approval_does_not_go_on_without_the_store(make, covers):
+    pay = paying(guard := make(), approve_for=covers)
+    Wire(guard).cut = True
+    message = "pay was not run: approval needs the store, which is unavailable"
+    assert told(within(guard, pay)[0]) == (
+        "store.unavailable",
+        "technical",
+        f"{message} (cut)",
+        f"{message}.",
+    )
+
+
+def test_a_request_that_cannot_be_filed_is_refused(make):
+    pay, wire = paying(guard := make()), Wire(guard)
+    wire.before_next = [lambda: setattr(wire, "cut", True)]
+    assert str(within(guard, pay)[0]) == (
+        "pay was not run: approval needs the store, which is unavailable (cut)"
+    )
+
+
+def pausing(make, answer):
+    """A guard inside a framework that has its own way to wait."""
+
+    async def framework(call, proceed):
+        call.pause = answer
+        return await proceed(call)
+
+    return make(middleware=[framework], approval_ttl=90)
+
+
+@pytest.mark.parametrize(("verdict", "by"), [(True, "whoever resumed the run"), ("ann", "ann")])
+def test_a_framework_brings_back_a_yes(make, clock, verdict, by):
+    guard = pausing(make, answer := Script(verdict))
+    pay = paying(guard, approve_for=2)
+    assert [within(guard, pay, n)[1].steps[0].approved_by for n in (1, 2)] == [by, by]
+    ((request,),) = answer.calls
+    assert (request.reason, request.covers) == ("dangerous", 2)
+    assert request.expires_at.timestamp() == clock.time() + 90
+
+
+@pytest.mark.parametrize("verdict", [False, None, " ", 1])
+def test_anything_else_from_a_framework_is_a_no(make, verdict):
+    guard = pausing(make, Script(verdict))
+    assert str(within(guard, paying(guard))[0]) == "pay was not approved: the answer was no"
+
+
+def test_a_frameworks_pause_passes_through_and_the_call_is_waiting(make):
+    guard = pausing(make, Script(signal := interrupt()))
+    error, run = within(guard, paying(guard))
+    assert (error, run.steps[0].outcome) == (signal, "waiting")
+    assert seen(run) == [("approval.required", "blocked")]
+
+
+def test_untrusted_content_marks_its_own_session_until_that_expires(make, clock):
+    guard = make(session_ttl=100)
+    read = guard.tool(lambda: "text", effect="read", untrusted=True)
+    pay = paying(guard, risk=None)
+    within(guard, read)
+    clock.advance(99)
+    request = request_for(guard, pay)
+    assert (request.reason, request.covers) == ("untrusted", 1)
+    assert within(guard, pay, session="other")[0] == "paid"
+    clock.advance(1)
+    assert within(guard, pay)[0] == "paid"
+
+
+@pytest.mark.parametrize("shadow", [[], ["approval.*"], ["store.*"]])
+def test_the_mark_can_be_neither_set_nor_missed_without_the_store(make, shadow):
+    guard = make(shadow=shadow)
+    read = guard.tool(lambda: "text", name="read", effect="read", untrusted=True)
+    Wire(guard).cut = True
+    results = [str(within(guard, tool)[0]) for tool in (read, paying(guard, risk=None))]
+    needs = "untrusted content needs the store, which is unavailable (cut)"
+    refusals = [f"read was not run: reading {needs}", f"pay was not run: checking for {needs}"]
+    assert results == (["text", "paid"] if shadow else refusals)
+
+
+def request(**changes):
+    later = datetime.now(UTC) + timedelta(hours=1)
+    usual = ag.ApprovalRequest("id", "pay", {"to": "张\u202e"}, "s", USER, later, "dangerous")
+    return replace(usual, **changes)
+
+
+@pytest.fixture
+def prompt(monkeypatch, capsys):
+    def ask(request, typed="y\n", name="ann"):
+        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
+        return ag.TerminalApprover(name)(request), capsys.readouterr().err
+
+    return ask
+
+
+def test_the_terminal_shows_the_whole_request(prompt):
+    assert prompt(request()) == (
+        "ann",
+        'pay needs approval, because it is dangerous.\n{\n  "to": "张\\u202e"\n}\n'
+        "Session: s\nFor: u1 of north\nApprove? [y/N] ",
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "line"),
+    [
+        ({"reason": "critical"}, "pay needs approval, because it is critical."),
+        (
+            {"reason": "untrusted"},
+            "pay needs approval, because the session has read untrusted content.",
+        ),
+        ({"principal": ag.Principal("u2")}, "For: u2"),
+        ({"covers": 2}, "A yes allows 2 calls of this tool in the session, with any arguments."),
+        (
+            {"covers": "session"},
+            "A yes allows all later calls of this tool in the session, with any arguments.",
+        ),
+    ],
+)
+def test_the_terminal_says_why_for_whom_and_for_how_long(prompt, changes, line):
+    assert line in prompt(request(**changes))[1].splitlines()
+
+
+def test_only_y_or_yes_approves_and_an_expired_request_is_not_shown(prompt):
+    answers = [prompt(request(), typed)[0] for typed in (" YES \n", "Y\n", "yeah\n", "")]
+    assert answers == ["ann", "ann", None, None]
+    assert prompt(request(expires_at=datetime.now(UTC))) == (None, "")
+
+
+@pytest.mark.parametrize(
+    ("user", "name"), [("cy", "cy"), (OSError(), "terminal"), (KeyError(), "terminal")]
+)
+def test_by_default_whoever_is_logged_in_has_approved(prompt, monkeypatch, user, name):
+    monkeypatch.setattr(getpass, "getuser", Script(user))
+    assert prompt(request(), name=None)[0] == name
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.parametrize("answers", [False, True])
+def test_a_yes_typed_before_the_question_does_not_count(monkeypatch, capsys, answers):
+    keyboard, terminal = os.openpty()
+    wait = select.select
+
+    def until_the_deadline(readers, writers, errors, seconds):
+        assert 3000 < seconds <= 3600
+        if answers:
+            os.write(keyboard, b"y\n")
+        return wait(readers, writers, errors, seconds if answers else 0)
+
+    with open(keyboard, "wb"), open(terminal) as stdin:
+        os.write(keyboard, b"y\n")
+        wait([stdin], [], [])
+        monkeypatch.setattr(sys, "stdin", stdin)
+        monkeypatch.setattr(select, "select", until_the_deadline)
+        assert ag.TerminalApprover("ann")(request()) == ("ann" if answers else None)
+    ending = "[y/N] " if answers else "[y/N] \nNo answer in time: denied.\n"
+    assert capsys.readouterr().err.endswith(ending)
+
+
+def test_misuse_in_an_approver_is_not_taken_for_a_no(make):
+    guard = make(approver=Script(error := ag.ConfigError("wrong")))
+    with guard.run("s"):
+        assert raised(ag.ConfigError, paying(guard)) is error
