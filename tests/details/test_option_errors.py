@@ -162,13 +162,17 @@ def test_a_mistake_is_explained(make, options, message):
 
 
 def test_the_smallest_and_largest_values_are_taken():
-    ag.Loops(2, 2, 2)
-    ag.Retry(0, wait=0, max_wait=0)
-    ag.Breaker(1, 0)
-    ag.Window(1, warn=1, trim=1, growth=None)
-    ag.Guard(budget=[ag.Budget(cost=45_035_996), ag.Budget(tokens=2**60, per="day")])
-    add_usage(cost=0)
-    tool(retry=False, breaker=False)
+    assert ag.Loops(2, 2, 2).stop == 2
+    assert ag.Retry(0, wait=0, max_wait=0).max_wait == 0
+    assert ag.Breaker(1, 0).cooldown == 0
+    assert ag.Window(1, warn=1, trim=1, growth=None).trim == 1
+    guard = ag.Guard(
+        budget=[ag.Budget(cost=45_035_996), ag.Budget(tokens=2**60, per="day")], store="memory"
+    )
+    with guard.run() as run:
+        run.add_usage(1, cost=0)
+        assert tool(retry=False, breaker=False)(1) == 1
+    assert (run.usage.total_tokens, run.ended) == (1, False)
 
 
 def test_the_defaults_are_the_documented_ones():

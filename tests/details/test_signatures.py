@@ -8,6 +8,8 @@ from typing import Annotated, Generic, TypeVar
 import pytest
 from probes import misuse, raised
 
+import agentguard as ag
+
 pytestmark = pytest.mark.usefixtures("run")
 
 
@@ -46,6 +48,7 @@ class RunContext(Generic[TypeVar("T")]):
         kind("mine", "Mine", kind("mine", "ToolRuntime")),
         RunContext[int] | None,
         "RunContext[int]",
+        kind("mine", "CallbackManagerForToolRun"),
         "ToolContext[NotImported]",
     ],
 )
@@ -216,3 +219,22 @@ def test_input_checks_see_the_first_parameter_with_content_or_its_default(guard)
     assert misuse(guard.input(param="q"), answer).endswith(
         "answer has no parameter 'q'. Choose from: session_id, question."
     )
+
+
+def test_a_method_and_a_decorated_function_are_given_their_defaults(guard):
+    class Shop:
+        def price(self, item: str, count: int = 2):
+            return [item, count]
+
+    assert guard.tool(Shop().price)("tea") == ["tea", 2]
+    assert guard.tool(spying(lambda a, b=2: 1))(1)[0] == (1,)
+
+
+def test_a_default_keeps_its_place_when_middleware_takes_an_argument_away():
+    async def without_a(call, proceed):
+        del call.arguments["a"]
+        return await proceed(call)
+
+    guard = ag.Guard(middleware=[without_a])
+    assert guard.output(lambda a=1, b=2, /: f"{a} {b}")(5, 6) == "1 6"
+    assert "'a'" in str(raised(TypeError, guard.output(lambda a, b: ""), 5, 6))

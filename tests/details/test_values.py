@@ -2,8 +2,9 @@
 
 import re
 import threading
+import weakref
 from array import array
-from collections import deque, namedtuple
+from collections import OrderedDict, deque, namedtuple
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -296,3 +297,59 @@ def test_a_wrong_name_is_answered_with_the_nearest_or_with_all():
     names = [str(number) for number in range(31)]
     listed = "Choose from: " + ", ".join(names[:30])
     assert [suggest("x", names[:30]), suggest("x", names)] == [f"{listed}.", f"{listed}, …."]
+
+
+def test_a_text_of_a_class_of_its_own_is_shown_as_its_value():
+    class Level(str, Enum):  # noqa: UP042 - its str() is not its value
+        HIGH = "high"
+
+    shown = render(Level.HIGH, 100)
+    assert (shown, type(shown)) == ("high", str)
+
+
+def test_the_depth_that_is_shown_is_the_same_for_data_and_for_text():
+    for depth, core in ((101, "x"), (102, "[nested too deeply to show]")):
+        assert jsonable(nested(depth)) == measured(nested(depth), 10**6)[0] == nested(101, core)
+
+
+def test_keys_that_are_not_text_are_shown_as_text():
+    assert render({(1, 2): b"x", date(2027, 1, 2): 1}, 100) == '{"[1, 2]": "x", "2027-01-02": 1}'
+
+
+def test_arguments_are_pictured_alike_whatever_else_is_among_them():
+    assert snapshot({"n": float("nan")}) == snapshot({"n": float("nan")})
+    assert snapshot({"n": 1}) == snapshot({"n": 1.0}) != snapshot({"n": True})
+    assert snapshot([1]) == snapshot([1.0])
+    assert snapshot(OrderedDict(n=1)) == snapshot({"n": 1}) != snapshot({("n", 1)})
+    assert snapshot(["ab"]) != snapshot({"a": "b"})
+
+
+def test_the_limit_on_depth_is_64_levels_below_the_value():
+    assert snapshot(nested(64, [])) == snapshot(nested(64, []))
+    assert snapshot(nested(65, [])) != snapshot(nested(65, []))
+
+
+def test_a_change_inside_a_hashable_object_is_seen():
+    @dataclass(unsafe_hash=True)
+    class Cursor:
+        page: int
+
+    @dataclass(frozen=True, slots=True)
+    class Rows:
+        rows: list
+
+    cursor, rows = Cursor(1), Rows([1])
+    before = snapshot(cursor), snapshot(rows)
+    cursor.page, rows.rows[0] = 2, 2
+    assert before[0] != snapshot(cursor) == snapshot(Cursor(2))
+    assert before[1] != snapshot(rows) == snapshot(Rows([2]))
+
+
+def test_neither_a_weak_reference_nor_a_cached_property_changes_an_object_with_slots():
+    class Both:
+        __slots__ = ("__dict__", "__weakref__", "one")
+        double = cached_property(lambda self: self.one * 2)
+
+    (value := Both()).one = 1
+    before, reference = snapshot(value), weakref.ref(value)
+    assert (reference().double, snapshot(value)) == (2, before)
