@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 import os
 import pickle
 import re
@@ -13,7 +14,7 @@ import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -21,8 +22,8 @@ from _pytest.runner import runtestprotocol
 from mutation_edits import mutants_of, parsed, put_in
 
 FOLDERS = ("core", "resilience", "limits", "actions")
-QUICK_SECONDS = 0.25
-CPU_SECONDS, WALL_SECONDS = 0.5, 2  # for one test
+QUICK_SECONDS = 0.75  # while it is traced
+CPU_SECONDS, WALL_SECONDS = 1, 2  # for one test
 
 TESTS = {}  # by id
 SECONDS = {}  # by id, for the tests that are used
@@ -75,12 +76,17 @@ def traced(tests):
     threading.settrace(trace)
     for test in tests:
         lines.clear()
-        loaded, started = set(sys.modules), time.perf_counter()
-        signal.alarm(WALL_SECONDS)
-        sys.settrace(trace)
-        outcome = outcome_of(test)
-        sys.settrace(None)
-        yield test, outcome, time.perf_counter() - started, set(lines), set(sys.modules) - loaded
+        loaded = set(sys.modules)
+        for _ in range(2):  # the first time, it may be slow only for what it imports
+            signal.alarm(2 * WALL_SECONDS)
+            started = time.perf_counter()
+            sys.settrace(trace)
+            outcome = outcome_of(test)
+            sys.settrace(None)
+            seconds = time.perf_counter() - started
+            if seconds < QUICK_SECONDS or len(sys.modules) == len(loaded):
+                break
+        yield test, outcome, seconds, set(lines), set(sys.modules) - loaded
 
 
 def surveyed():
@@ -103,6 +109,7 @@ def survey():
             continue
         if seconds < QUICK_SECONDS:
             SECONDS[test] = seconds
+            words_in(test)  # once, and not in every fork
             for path, line in lines:
                 REACHING["/".join(Path(path).parts[-2:])][line].add(test)
         for module in modules:  # or each fork would import it
@@ -111,7 +118,15 @@ def survey():
     print(f"{len(SECONDS)} of {len(TESTS)} tests are quick and pass with no mutant", flush=True)
 
 
+@cache
+def words_in(test):
+    """Those of its source and of its case's values."""
+    case = getattr(TESTS[test], "callspec", None)
+    return set(re.findall(r"\w+", f"{inspect.getsource(TESTS[test].obj)} {case and case.params}"))
+
+
 def first_to_fail(file, source, index, tests):
+    parsed(source)  # a mutant that is not Python is the runner's fault, and no kill
     for number, test in enumerate(tests):
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         signal.alarm(WALL_SECONDS)
@@ -153,6 +168,7 @@ class Trials:
             said, cut_short = in_fork(self.in_turn, pending[:50])
             for fate, killer in [*said, ("timed out", None)] if cut_short else said:
                 if fate == "unsure" and not self.holds_in_new_forks(pending[0], killer):
+                    print(f"Left out for {self.file}, as it is erratic: {killer}", flush=True)
                     self.ranked.remove(killer)
                 else:
                     self.note(pending.pop(0), "killed" if killer else fate, killer)
@@ -189,7 +205,10 @@ class Trials:
         ]
 
     def tests_for(self, mutant):
-        """Those that may notice it: first its last killer, then the latest killers of others."""
+        """Those that may notice it.
+
+        First its last killer, then the latest killers of others, then tests that name its text.
+        """
         statement = parsed(self.source).body[mutant.index]
         around = [
             node
@@ -205,6 +224,9 @@ class Trials:
             lines, otherwise = [at for at, text in numbered if name in text], SECONDS
         near = set().union(*(by_line.get(at, ()) for at in lines)) or otherwise
         tests, last = [test for test in self.ranked if test in near], self.results[mutant.name][2]
+        quoted = set(re.findall(r'"(\w+)"', mutant.name))
+        if quoted:
+            tests.sort(key=lambda test: quoted.isdisjoint(words_in(test)))
         tests.sort(key=lambda test: (test != last, -self.killed_at.get(test, 0)))
         return tests[: self.options.most]
 
