@@ -239,3 +239,17 @@ def test_only_an_overflow_is_answered_with_a_shorter_history(status, code, text,
     history = [{"role": "user", "content": f"question {number}"} for number in range(6)]
     result, _ = within(guard, guard.decision(lambda messages: model()), history, session=None)
     assert result == ("ok" if shortened else error)
+
+
+def test_a_server_error_of_500_opens_a_breaker_even_if_it_is_not_to_be_retried():
+    error = http(500, base=ValueError, headers={"x-should-retry": "false"})
+    assert (is_retried(error), opens_a_breaker(error)) == (False, True)
+
+
+def test_a_code_on_the_error_counts_beside_those_in_its_body():
+    assert is_retried(foreign("client", "E", code="server_error", body={"error": {"type": "x"}}))
+
+
+def test_a_refusal_does_not_open_a_breaker_whatever_it_was_told_to_count():
+    run = failing(ag.Refuse("no"), breaker=ag.Breaker(1, on=Exception)).run
+    assert seen(run) == [("tool.refused", "blocked")]

@@ -248,13 +248,17 @@ def test_any_other_runtime_error_of_a_middleware_is_passed_on(is_async):
 
 
 @pytest.mark.usefixtures("run")
-def test_a_middleware_that_waits_after_a_sync_function_is_told_what_to_do():
+@pytest.mark.parametrize("seconds", [0, 1])
+def test_a_middleware_that_waits_after_a_sync_function_is_told_what_to_do(seconds):
     async def waits(call, proceed):
         await proceed(call)
-        await asyncio.sleep(1)
+        await asyncio.sleep(seconds)
 
     tool = ag.Guard(middleware=[waits]).tool(lambda: 1)
-    assert "Await only proceed(call)" in str(raised(ag.ConfigError, tool))
+    assert str(raised(ag.ConfigError, tool)) == (
+        "A middleware waited on the event loop around a sync function, where there is none to wait "
+        "on. Await only proceed(call) there (see call.is_async), or make the function async."
+    )
 
 
 def test_an_async_check_of_a_sync_function_leaves_the_threads_event_loop_in_place(guard, run):
@@ -268,3 +272,28 @@ def test_an_async_check_of_a_sync_function_leaves_the_threads_event_loop_in_plac
     finally:
         asyncio.set_event_loop(None)
         loop.close()
+
+
+def test_a_violation_outside_a_run_names_no_trace_session_or_field():
+    too_long = [{"role": "user", "content": "word " * 100}]
+    found = raised(ag.ContractError, ag.Window(10).fit, too_long).violation
+    assert [found.trace_id, found.session_id, found.version] == [None] * 3
+    assert (found.field, found.repair) == (None, None)
+
+
+def test_a_violation_between_steps_is_kept_with_no_step(kept):
+    guard = ag.Guard(audit=kept.path)
+    within(guard, ag.Window(10, warn=0.1).fit, [{"role": "user", "content": "hi"}])
+    assert [(v["rule"], v["step"]) for v in kept(guard, "violation")] == [("window.near", None)]
+
+
+def test_a_reply_that_reports_no_usage_is_charged_nothing(guard, run):
+    guard.decision(lambda: {"choices": [{"message": {"content": "hi"}}]})()
+    assert (run.usage.input_tokens, run.usage.output_tokens, run.usage.model_calls) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("rule", ["check.crashed", "check.skipped"])
+def test_the_rules_about_checks_themselves_can_be_shadowed(rule):
+    guard = ag.Guard(shadow=[rule])
+    result, _ = within(guard, guard.tool(lambda: "ran", before=lambda call: 1 / 0))
+    assert (result == "ran") == (rule == "check.crashed")

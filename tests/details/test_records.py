@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import re
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
@@ -56,7 +57,7 @@ def test_a_violation_says_where_it_happened(guard, run):
     ],
 )
 def test_a_tools_own_words_stay_out_of_the_log(guard, caplog, error, recorded, detail):
-    _, run = within(guard, guard.tool(lambda: Script(error)(), name="t", effect="read"))
+    _, run = within(guard, guard.tool(lambda: Script(copy(error))(), name="t", effect="read"))
     assert [(v.rule, v.kind, v.action, v.message) for v in run.violations] == [recorded]
     assert logged(caplog) == [detail and recorded[3]]
 

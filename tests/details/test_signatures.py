@@ -164,9 +164,10 @@ def signed(function):
     return spy
 
 
+@pytest.mark.parametrize("options", [{}, {"slow": 60}], ids=["lane", "chain"])
 @pytest.mark.parametrize("wrap", [spying, signed])
-def test_a_decorator_underneath_gets_the_arguments_as_they_were_passed(guard, wrap):
-    tool = guard.tool(wrap(lambda a, b: 1))
+def test_a_decorator_underneath_gets_the_arguments_as_they_were_passed(guard, wrap, options):
+    tool = guard.tool(wrap(lambda a, b: 1), **options)
     assert tool(1, b=2) == ((1,), {"b": 2})
     assert tool(a=1, b=2) == ((), {"a": 1, "b": 2})
 

@@ -10,6 +10,7 @@ from probes import Wire, raised, within
 
 import agentguard as ag
 from agentguard import checks
+from agentguard.core import workers
 
 
 @pytest.fixture
@@ -223,3 +224,23 @@ def test_tools_that_take_turns_are_not_one_tool_called_many_times():
     tools = [guard.tool(lambda n: n, name=name, effect="read") for name in "ab"]
     result, run = within(guard, lambda: [tools[n % 2](n) for n in range(6)])
     assert (result, seen(run)) == (list(range(6)), [])
+
+
+def test_a_deadlines_thread_ends_when_idle_and_the_next_call_gets_another(guard, run, monkeypatch):
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0)
+    threads = []
+    tool = guard.tool(lambda n: threads.append(threading.current_thread()), timeout=60)
+    for n in range(2):
+        tool(n)
+        threads[n].join(10)
+        assert not threads[n].is_alive()
+    assert threads[0] is not threads[1]
+
+
+def test_with_its_budget_spent_a_repeat_is_answered_and_a_new_write_is_left_unmade(make):
+    guard = make()
+    pay = guard.tool(lambda n: n, once=True, budget=ag.Budget(tool_calls=1))
+    with guard.run("s"):
+        assert (pay(1), pay(1)) == (1, 1)
+        raised(ag.BudgetError, pay, 2)
+    assert within(guard, pay, 2)[0] == 2
