@@ -25,6 +25,8 @@ class Mutant(NamedTuple):
     """The whole file."""
 
 
+_OURS = ("agentguard", "test_")
+
 parsed = lru_cache(4)(ast.parse)
 
 
@@ -66,7 +68,8 @@ def put_in(file, source, index):
     exec(compile(ast.Module([statement], []), module.__file__, "exec", flags), vars(module), made)
     if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
         return graft(getattr(module, statement.name), made[statement.name])
-    ours = [vars(each) for name, each in sys.modules.items() if name.startswith("agentguard")]
+    # Whoever imported the name gets the new value, the tests too.
+    ours = [vars(each) for name, each in sys.modules.items() if name.startswith(_OURS)]
     for name, value in made.items():
         old = getattr(module, name)
         for namespace in ours:

@@ -216,17 +216,18 @@ class Trials:
             if isinstance(node, ast.stmt) and node.lineno <= mutant.line <= node.end_lineno
         ]
         inner, by_line = around[-1], REACHING[self.file]
+        words = set(re.findall(r'"(\w+)"', mutant.name))
         if any(isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) for node in around):
             lines, otherwise = range(inner.lineno, inner.end_lineno + 1), ()
         else:
             name = re.match(r"\w+", ast.unparse(inner))[0]
+            words.add(name)
             numbered = enumerate(self.source.split("\n"), 1)
             lines, otherwise = [at for at, text in numbered if name in text], SECONDS
-        near = set().union(*(by_line.get(at, ()) for at in lines)) or otherwise
+        near = set().union(*(by_line.get(at, ()) for at in lines)) or set(otherwise)
+        near.update(test for test in otherwise if not words.isdisjoint(words_in(test)))
         tests, last = [test for test in self.ranked if test in near], self.results[mutant.name][2]
-        quoted = set(re.findall(r'"(\w+)"', mutant.name))
-        if quoted:
-            tests.sort(key=lambda test: quoted.isdisjoint(words_in(test)))
+        tests.sort(key=lambda test: words.isdisjoint(words_in(test)))
         tests.sort(key=lambda test: (test != last, -self.killed_at.get(test, 0)))
         return tests[: self.options.most]
 
