@@ -158,8 +158,9 @@ class Trials:
 
     def run(self):
         """Each mutant's fate, its line and the test that killed it."""
-        pending = []
-        for mutant in list(mutants_of(self.source))[:: self.options.every]:
+        pending, every = [], self.options.every
+        # A sample does not start at the top of each file, where the type aliases are.
+        for mutant in list(mutants_of(self.source))[len(self.source) % every :: every]:
             fate, _, killer = self.earlier.get(mutant.name, (None, None, None))
             self.results[mutant.name] = fate, mutant.line, killer
             if not (self.options.again and fate in ("killed", "timed out")):
