@@ -6,7 +6,7 @@ from typing import Any
 
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import drive
-from agentguard.core.errors import ConfigError
+from agentguard.core.errors import ConfigError, ContractError
 from agentguard.core.options import require_amount, require_count, require_type
 from agentguard.core.run import RUN
 from agentguard.core.store import Store
@@ -101,6 +101,10 @@ class Window:
         fitting = Fitting(self, messages, call, is_async)
         try:
             return await fitting.fit()
+        except ContractError as error:
+            if call is not None and call.parent is None:  # no stage around it will record this
+                call.settle(error, "blocked")
+            raise
         finally:
             fitting.save()
             if call is not None:

@@ -92,12 +92,10 @@ def test_what_cannot_fit_is_refused_in_or_outside_a_run(guard):
     assert raised(ag.ContractError, window().fit, history).violation == ag.Violation(
         "state", "window.overflow", "window", "technical", "blocked", True, why
     )
-    error, _ = within(guard, window().fit, history)
-    assert (type(error), error.violation.rule, str(error)) == (
-        ag.ContractError,
-        "window.overflow",
-        why,
-    )
+    for fit in (window().fit, guard.tool(effect="read", name="fit")(lambda h: window().fit(h))):
+        error, run = within(guard, fit, history)
+        assert (type(error), str(error)) == (ag.ContractError, why)
+        assert said(run) == [("window.overflow", "blocked", why)]
 
 
 def test_system_messages_stay_and_count():
