@@ -15,6 +15,8 @@ _IDLE_SECONDS = 30.0
 
 
 class Job:
+    __slots__ = ("abandoned", "error", "finished", "notify", "value", "work")
+
     def __init__(self, work: Callable[[], Any], notify: Callable[[], object]) -> None:
         self.work = work
         self.notify = notify
@@ -93,6 +95,8 @@ class Workers:
         return job
 
     def _leave(self, job: Job) -> None:
+        if job.finished:
+            return
         with self._lock:
             if not job.finished:
                 job.abandoned = True

@@ -7,6 +7,8 @@ tests/test_express.py holds that the two ways cannot be told apart.
 """
 
 from collections.abc import Sequence
+from contextvars import copy_context
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from agentguard.core.abandonment import ATTEMPT
@@ -24,6 +26,7 @@ from agentguard.limits.allowance import count_tool_call, refund_if_due
 from agentguard.limits.loops import history_of
 from agentguard.limits.size import fits
 from agentguard.resilience.breaker import Circuit, as_breaker, count_failure
+from agentguard.resilience.timeout import Deadline
 
 if TYPE_CHECKING:
     from agentguard.layers.tool import ToolSite
@@ -58,10 +61,11 @@ class Express:
         attempts: Proceed,
         handler: Proceed,
         accept: Accept,
+        deadline: Deadline | None,
     ) -> None:
         options, loops = site.options, site.wiring.loops
         self._site, self._accept, self._attempts = site, accept, attempts
-        self._with_deadline = handler if options.get("timeout") else None
+        self._handler, self._deadline = handler, deadline
         self._is_async = site.kind.is_async
         self._is_valid: Any = site.arguments.quick_test()
         self._parameter_count = len(site.parameters.declared)
@@ -110,14 +114,19 @@ class Express:
                 call.arguments = site.arguments.with_defaults(arguments)
             call.effect = self._effect
             call.writes = self._effect == "write"
-            if self._with_deadline is not None:
-                result = await self._with_deadline(call)
+            if (deadline := self._deadline) is not None and self._is_async:
+                result = await self._handler(call)
             else:
-                if call.writes:
-                    call.start()
-                call.started = True
                 try:
-                    result = site.function(*args, **kwargs)
+                    if deadline is None:
+                        if call.writes:
+                            call.start()
+                        call.started = True
+                        result = site.function(*args, **kwargs)
+                    else:
+                        deadline.require_room(call)
+                        work = partial(site.function, *args, **kwargs)
+                        result = deadline.on_thread(call, work, copy_context())
                 except StopIteration as stop:
                     raise CarriedStop(stop) from None
                 if self._is_async:

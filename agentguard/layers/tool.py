@@ -84,11 +84,12 @@ class ToolSite(Site):
             ),
             retry_stage(as_retry(options.get("retry"))),
         ]
-        handler = handler_for(self.body(), self.deadline(options.get("timeout")))
+        deadline = self.deadline(options.get("timeout"))
+        handler = handler_for(self.body(), deadline)
         attempts = compose(attempt, handler)
         self.express = None
         if is_ordinary(self):
-            self.express = Express(self, recovery, attempts, handler, accept).carry
+            self.express = Express(self, recovery, attempts, handler, accept, deadline).carry
         rest = self._with_actions_if_needed(compose(recovery, attempts))
         admit = tool_admission(self.name, self.arguments)
         chain = frame(self.wiring.loops, options, admit, compose([before_stage(before)], rest))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
+from functools import partial
 from typing import Any
 
 from agentguard.core.abandonment import ATTEMPT, Attempt
@@ -27,28 +28,33 @@ class Deadline:
         return self.run(call, lambda: proceed(call), copy_context())
 
     async def run(self, call: Call, work: Work, context: Context) -> Any:
-        rule = f"{call.layer}.timeout"
-        if not call.policy.enforces(rule):
+        if not call.policy.enforces(f"{call.layer}.timeout"):
             return await self._measure(call, work)
-        if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
-            message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
-            raise call.make_error(GuardTimeoutError, rule, message)
+        self.require_room(call)
         if call.ledger is not None:
             await call.ledger.commit()
-        call.start()
-        attempt = Attempt(ATTEMPT.get())
-        context.run(ATTEMPT.set, attempt)
         if call.is_async:
-            return await self._in_task(call, work, context, attempt)
-        job = self._workers.run(lambda: context.run(drive, work()), self.seconds)
+            return await self._in_task(call, work, context)
+        return self.on_thread(call, lambda: drive(work()), context)
+
+    def require_room(self, call: Call) -> None:
+        if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
+            message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
+            raise call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
+
+    def on_thread(self, call: Call, work: Callable[[], Any], context: Context) -> Any:
+        attempt = _begin(call, context)
+        job = self._workers.run(partial(context.run, work), self.seconds)
         if job.abandoned:
             attempt.abandoned = True
             raise timed_out(call, self.seconds)
         return job.result()
 
-    async def _in_task(self, call: Call, work: Work, context: Context, attempt: Attempt) -> Any:
+    async def _in_task(self, call: Call, work: Work, context: Context) -> Any:
         """A task of its own, so that work which resists cancellation cannot hold the caller."""
         import asyncio
+
+        attempt = _begin(call, context)
 
         async def outcome() -> tuple[Any, BaseException | None]:
             try:
@@ -84,6 +90,13 @@ class Deadline:
         finally:
             if call.policy.clock.now() - started > self.seconds:
                 call.fault(timed_out(call, self.seconds))
+
+
+def _begin(call: Call, context: Context) -> Attempt:
+    call.start()
+    attempt = Attempt(ATTEMPT.get())
+    context.run(ATTEMPT.set, attempt)
+    return attempt
 
 
 def timed_out(call: Call, seconds: float) -> GuardTimeoutError:
