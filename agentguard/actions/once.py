@@ -125,7 +125,7 @@ class _Once:
             if needed_for is None:
                 call.report(rule, f"{call.name} repeats an earlier call", "degraded")
                 return await proceed(call)
-            if state == "done":
+            if state == "done" and not self._is_better_repeated(first):
                 return self._first_result(first)
             if state == "running" and not is_overdue(first, self._clock.time()):
                 await call.sleep(pause)
@@ -160,7 +160,7 @@ class _Once:
         with suppress(ValueError):
             if len(json.dumps(data := self._how.keep(result))) <= MAX_STORED_CHARS:
                 kept["result"] = data
-        if self._how.repeatable and (not kept or self._call.outcome == "degraded"):
+        if self._how.repeatable and self._call.outcome == "degraded":
             self._settle(Delete(self._key))  # better run again than answer with less
         else:  # whatever became of the entry meanwhile, this is now the truth
             self._call.open_ledger().defer(self._store, [self._put("done", **kept)])
@@ -183,10 +183,23 @@ class _Once:
         still_ours = Expect(self._key, self._put("running").value)
         self._call.open_ledger().defer(self._store, [still_ours, change])
 
+    def _has_same_arguments(self, first: dict[str, Any]) -> bool:
+        return bool(comparable(first["arguments"]) == comparable(self._record["arguments"]))
+
+    def _is_better_repeated(self, first: dict[str, Any]) -> bool:
+        """Whether the first result is of no use to this caller, and running again is harmless."""
+        if not (self._how.repeatable and self._has_same_arguments(first)):
+            return False
+        try:
+            self._how.restore(self._call, first["result"])
+        except (KeyError, ValueError):
+            return True
+        return False
+
     def _first_result(self, first: dict[str, Any]) -> Any:
         call, rule = self._call, f"{self._group}.repeat"
         told = f"{call.name} was already done in this session, so it was not run again."
-        if comparable(first["arguments"]) != comparable(self._record["arguments"]):
+        if not self._has_same_arguments(first):
             others = json.dumps(first["arguments"], ensure_ascii=False)
             told += f" That first call had other arguments: {others:.2000}"
         try:

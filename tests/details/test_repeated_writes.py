@@ -16,6 +16,7 @@ from agentguard.core.harness import HARNESS, Harness
 
 USER = ag.Principal("u1", "north")
 DONE = "pay was already done in this session, so it was not run again."
+UNKEPT = {"not JSON": {"at": datetime(2026, 1, 1, tzinfo=UTC)}, "too long": "x" * 10**6}
 
 
 @pytest.fixture
@@ -129,6 +130,44 @@ def test_a_running_write_becomes_unknown_when_its_lease_ends(make, clock):
     assert within(guard, paying(guard, body))[0] == []
     clock.advance(100)
     assert guard.unknown_writes() == []
+
+
+@pytest.mark.parametrize("ending", [OSError, ag.Refuse])
+def test_a_late_failure_does_not_overrule_the_person_who_resolved_the_write(make, clock, ending):
+    def body():
+        clock.advance(10)
+        guard.resolve(guard.unknown_writes()[0].id, happened=True, result="paid")
+        raise ending("too late")
+
+    within(guard := make(), pay := paying(guard, body))
+    assert (guard.unknown_writes(), within(guard, pay)[0]) == ([], "paid")
+
+
+@pytest.mark.parametrize("first", UNKEPT.values(), ids=UNKEPT)
+@pytest.mark.parametrize("effect", ["read", "idempotent"])
+def test_a_harmless_call_whose_result_cannot_be_rebuilt_runs_again_on_resuming(make, effect, first):
+    guard, results = make(), []
+    look = paying(
+        guard, Script(first, "second", "third"), effect=effect, once=False, max_result_chars=10**7
+    )
+    for _ in range(3):
+        with guard.run("s", checkpoint="job"):
+            results.append(look())
+    assert results == [first, "second", "second"]
+
+
+@pytest.mark.parametrize("first", UNKEPT.values(), ids=UNKEPT)
+def test_an_idempotent_write_is_not_run_again_with_other_arguments(make, first):
+    pay = paying(
+        guard := make(),
+        Script(first, "second"),
+        effect="idempotent",
+        once="n",
+        max_result_chars=10**7,
+    )
+    within(guard, pay, 1, "tea")
+    assert within(guard, pay, 1, "coffee")[0].violation.rule == "once.repeat"
+    assert within(guard, pay, 1, "tea")[0] == "second"
 
 
 @pytest.mark.parametrize("effect", ["write", "idempotent"])
