@@ -277,6 +277,23 @@ def test_a_framework_brings_back_a_yes(make, clock, verdict, by):
     assert request.expires_at.timestamp() == clock.time() + 90
 
 
+@pytest.mark.parametrize("way", ["approver", "framework", "store"])
+def test_a_yes_to_a_critical_call_starts_no_grant(make, way):
+    answer = Script("ann", False)
+    guard = {
+        "approver": lambda: make(approver=answer),
+        "framework": lambda: pausing(make, answer),
+        "store": make,
+    }[way]()
+    levels = {1: "critical", 2: "dangerous"}
+    pay = paying(guard, risk=lambda call: levels[call.arguments["n"]], approve_for=5)
+    if way == "store":
+        guard.approve(request_for(guard, pay, 1).id, by="ann")
+    assert within(guard, pay, 1)[0] == "paid"
+    rule = "approval.required" if way == "store" else "approval.denied"
+    assert within(guard, pay, 2)[0].violation.rule == rule
+
+
 @pytest.mark.parametrize("verdict", [False, None, " ", 1])
 def test_anything_else_from_a_framework_is_a_no(make, verdict):
     guard = pausing(make, Script(verdict))

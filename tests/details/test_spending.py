@@ -326,6 +326,30 @@ def test_spending_that_cannot_be_priced_ends_the_run(make, monkeypatch, model, i
     assert (run.ended, run.usage.total_tokens, run.usage.cost) == (True, 7, 0)
 
 
+@pytest.mark.parametrize(("model", "cost"), [("m-2026-01-01", 3), ("m-2026-02-02", 1)])
+def test_a_dated_models_own_price_comes_before_its_familys(make, model, cost):
+    prices = {"m": (1, 1), "m-2026-01-01": (3, 3)}
+    with make(ag.Budget(cost=9), prices=prices).run() as run:
+        run.add_usage(1_000_000, model=model)
+    assert run.usage.cost == cost
+
+
+async def test_a_write_that_is_cancelled_midway_still_counts(make):
+    guard, begun = make(ag.Budget(tool_calls=1)), asyncio.Event()
+
+    @guard.tool(effect="write")
+    async def pay():
+        begun.set()
+        await asyncio.Event().wait()
+
+    async with guard.run("s") as run:
+        task = asyncio.ensure_future(pay())
+        await begun.wait()
+        task.cancel()
+        await asyncio.wait([task])
+    assert run.usage.tool_calls == 1
+
+
 def test_usage_adds_up_in_every_run_around(make):
     with make().run() as outer, make().run() as inner:
         inner.add_usage(1, 2, cost=0.5)

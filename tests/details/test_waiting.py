@@ -206,9 +206,9 @@ def test_an_apology_may_follow_a_write_that_went_wrong(guard, run):
 
 def test_calls_inside_a_tool_have_a_history_of_their_own_even_through_a_model(guard, run):
     look = guard.tool(lambda: 1, name="look", effect="read")
-    think = guard.decision(lambda: str(look()))
+    think = guard.decision(lambda: str(look() + look()))
     outer = guard.tool(lambda n: think(), effect="read")
-    assert [outer(n) for n in range(6)] == ["1"] * 6
+    assert [outer(n) for n in range(6)] == ["2"] * 6
     assert seen(run) == []
 
 
