@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical, comparable
@@ -23,6 +23,7 @@ from agentguard.core.store import Delete, Expect, Operation, Put, digest
 PREFIX = "once:"
 MAX_STORED_CHARS = 1_000_000
 DEFAULT_LEASE = 10.0
+_LOST = object()
 
 
 class Remembering(NamedTuple):
@@ -125,8 +126,12 @@ class _Once:
             if needed_for is None:
                 call.report(rule, f"{call.name} repeats an earlier call", "degraded")
                 return await proceed(call)
-            if state == "done" and not self._is_better_repeated(first):
-                return self._first_result(first)
+            if state == "done":
+                result = self._restored(first)
+                if result is not _LOST:
+                    return self._answer_with(result, first)
+                if not (self._how.repeatable and self._has_same_arguments(first)):
+                    self._refuse_done(first)
             if state == "running" and not is_overdue(first, self._clock.time()):
                 await call.sleep(pause)
                 pause, call.must_check_again = min(pause * 2, 0.25), True
@@ -186,35 +191,32 @@ class _Once:
     def _has_same_arguments(self, first: dict[str, Any]) -> bool:
         return bool(comparable(first["arguments"]) == comparable(self._record["arguments"]))
 
-    def _is_better_repeated(self, first: dict[str, Any]) -> bool:
-        """Whether the first result is of no use to this caller, and running again is harmless."""
-        if not (self._how.repeatable and self._has_same_arguments(first)):
-            return False
+    def _restored(self, first: dict[str, Any]) -> Any:
         try:
-            self._how.restore(self._call, first["result"])
+            return self._how.restore(self._call, first["result"])
         except (KeyError, ValueError):
-            return True
-        return False
+            return _LOST
 
-    def _first_result(self, first: dict[str, Any]) -> Any:
-        call, rule = self._call, f"{self._group}.repeat"
-        told = f"{call.name} was already done in this session, so it was not run again."
+    def _already_done(self, first: dict[str, Any]) -> str:
+        told = f"{self._call.name} was already done in this session, so it was not run again."
         if not self._has_same_arguments(first):
             others = json.dumps(first["arguments"], ensure_ascii=False)
             told += f" That first call had other arguments: {others:.2000}"
-        try:
-            result = self._how.restore(call, first["result"])
-        except (KeyError, ValueError):
-            message = f"{call.name} was already done, and its result was not kept"
-            refusal = call.make_error(
-                PolicyError, rule, message, f"{told} Its result was not kept."
-            )
-        else:
-            call.report(rule, f"{call.name} was answered with its first result", "degraded")
-            if self._group == "once":
-                call.notes += (f"Note: {told} This is the first result.",)
-            call.outcome = "repeated"
-            return result
+        return told
+
+    def _answer_with(self, result: Any, first: dict[str, Any]) -> Any:
+        call, rule = self._call, f"{self._group}.repeat"
+        call.report(rule, f"{call.name} was answered with its first result", "degraded")
+        if self._group == "once":
+            call.notes += (f"Note: {self._already_done(first)} This is the first result.",)
+        call.outcome = "repeated"
+        return result
+
+    def _refuse_done(self, first: dict[str, Any]) -> NoReturn:
+        call = self._call
+        message = f"{call.name} was already done, and its result was not kept"
+        feedback = f"{self._already_done(first)} Its result was not kept."
+        refusal = call.make_error(PolicyError, f"{self._group}.repeat", message, feedback)
         call.refuse(refusal)
         raise refusal
 

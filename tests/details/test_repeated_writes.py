@@ -5,10 +5,12 @@ import contextvars
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Annotated
 
 import pytest
 from helpers import Script, seen
 from probes import Wire, interrupt, misuse, raised, said, told, within
+from pydantic import AfterValidator
 
 import agentguard as ag
 from agentguard import checks
@@ -154,6 +156,21 @@ def test_a_harmless_call_whose_result_cannot_be_rebuilt_runs_again_on_resuming(m
         with guard.run("s", checkpoint="job"):
             results.append(look())
     assert results == [first, "second", "second"]
+
+
+@pytest.mark.parametrize("effect", ["read", "idempotent", "write"])
+def test_a_stored_result_is_rebuilt_once_for_a_repeat(make, effect):
+    guard, validated = make(), []
+
+    @guard.tool(effect=effect)
+    def look() -> Annotated[int, AfterValidator(lambda n: validated.append(n) or n)]:
+        return 7
+
+    for _ in range(2):
+        validated.clear()
+        with guard.run("s", checkpoint="job") as run:
+            assert look() == 7
+    assert (seen(run), validated) == ([("checkpoint.repeat", "degraded")], [7])
 
 
 @pytest.mark.parametrize("first", UNKEPT.values(), ids=UNKEPT)
