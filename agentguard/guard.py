@@ -6,6 +6,7 @@ A method imports what only it needs, so that a process pays for the layers that 
 from __future__ import annotations
 
 import inspect
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
@@ -16,6 +17,7 @@ from agentguard.core.chain import Middleware, users_middleware
 from agentguard.core.check import Check, name_of
 from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
+from agentguard.core.finalizers import finish_postponed, watch_collector
 from agentguard.core.options import as_tuple, callables, names, require_amount, require_type
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
@@ -32,7 +34,7 @@ from agentguard.limits.budget import Budget, guard_limits
 from agentguard.limits.loops import Loops, as_loops
 from agentguard.limits.prices import Prices
 from agentguard.limits.spending import charge
-from agentguard.stores.memory import MemoryStore
+from agentguard.stores.memory import in_memory
 from agentguard.stores.urls import open_store
 from agentguard.telemetry.logs import log
 from agentguard.telemetry.observer import Telemetry
@@ -133,6 +135,7 @@ class Guard(Desk):
                     f"Write `async def {name_of(each)}(call, proceed)` for a middleware"
                 )
 
+        watch_collector()
         self.name = name
         self.version = version
         super().__init__(open_store(store), clock or Clock())
@@ -146,8 +149,8 @@ class Guard(Desk):
             observer=Telemetry(
                 name, tracer_provider, meter_provider, on_violation, capture_content
             ),
-            store=self._store,
-            new_memory=MemoryStore,
+            store=self._client,
+            new_memory=in_memory,
             session_ttl=session_ttl,
             meters=meters,
             prices=Prices(prices),
@@ -192,9 +195,14 @@ class Guard(Desk):
         return run
 
     def flush(self, timeout: float = 10) -> bool:
-        """Wait until the audit log has all that is queued, and say whether it has."""
-        audit = self._wiring.policy.audit
-        return audit is None or audit.flush(timeout)
+        """Wait at most ``timeout`` seconds for what is on its way to the store and the audit log.
+
+        Returns whether all of it arrived, and the log has dropped nothing since the last flush.
+        """
+        audit, deadline = self._wiring.policy.audit, time.monotonic() + timeout
+        waits = [finish_postponed, *([audit.flush] if audit else []), self._client.flush]
+        arrived = [wait(max(deadline - time.monotonic(), 0)) for wait in waits]
+        return all(arrived)
 
     def transaction(self) -> Transaction:
         """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""

@@ -23,7 +23,7 @@ from agentguard.limits.budget import tool_budget_stage, tool_meters
 from agentguard.providers.replies import tokens_of
 from agentguard.providers.transcripts import RecordedCall, Turn, read_definitions, read_transcript
 from agentguard.resilience.timeout import timed_out
-from agentguard.stores.memory import MemoryStore
+from agentguard.stores.memory import in_memory
 from agentguard.toolset import Toolset, printable_name, unknown_tool
 
 
@@ -44,7 +44,7 @@ class _Replay:
             shadow=("*",),
             observer=Observer(),
             meters=(),
-            store=MemoryStore(),
+            store=in_memory(live.policy.clock),
             audit=None,
         )
         self._wiring = replace(live, policy=self._policy, middleware=())

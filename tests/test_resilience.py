@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 import tenacity
-from helpers import Script, seen
+from helpers import Script, run_python, seen
 
 import agentguard as ag
 from agentguard.resilience.timeout import MAX_ABANDONED
@@ -360,3 +360,61 @@ def test_methods_of_two_classes_do_not_share_a_breaker(guard, run):
 
     fail(Broken().search)
     assert Healthy().search() == "found"
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_threads_that_cancelled_callers_leave_hanging_are_limited_too(hang, streams):
+    guard, began = ag.Guard(loops=False), threading.Semaphore(0)
+
+    def wait():
+        began.release()
+        hang()
+
+    tools = guard.toolset([guard.tool((lambda: (yield wait())) if streams else wait, name="t")])
+    async with guard.run():
+        for _ in range(32):
+            task = asyncio.create_task(tools.adispatch("t"))
+            await asyncio.to_thread(began.acquire)
+            task.cancel()
+            await asyncio.wait([task])
+        told = (await tools.adispatch("t")).content
+    assert told == "Error: t was not run: 32 earlier calls are still hanging"
+
+
+def test_an_approver_that_hangs_is_not_given_ever_more_threads(hang):
+    approver = Script(None)
+    guard = ag.Guard(approver=lambda request: approver() or hang(), approval_timeout=0.01)
+    pay = guard.tool(lambda: 1, risk="critical")
+    for _ in range(33):
+        with pytest.raises(ag.PolicyError) as caught, guard.run():
+            pay()
+    assert "still hangs on 32 earlier requests" in str(caught.value)
+    assert approver.count <= 32
+
+
+def test_async_checks_work_in_gevents_greenlets():
+    pytest.importorskip("gevent")
+    program = """if True:
+        from gevent import monkey
+        monkey.patch_all()
+        import asyncio, gevent.pool, sys, agentguard as ag
+        sys.stderr = sys.stdout
+
+        async def check(n):
+            await asyncio.sleep(0.01)
+            return ag.current_run().session_id == str(n) and n != 3
+
+        guard = ag.Guard()
+        echo = guard.tool(lambda n: n, effect="read", checks=check)
+        __import__("logging").disable()
+
+        def request(n):
+            try:
+                with guard.run(str(n)):
+                    return echo(n)
+            except ag.PolicyError as error:
+                return error.violation.rule
+
+        print(*gevent.pool.Pool(6).map(request, range(6)))
+    """
+    assert run_python("-c", program).strip() == "0 1 2 check.check 4 5"

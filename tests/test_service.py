@@ -500,7 +500,7 @@ def test_a_shadow_client_records_a_refusal_and_goes_on(serve):
 
 
 def test_a_run_takes_one_question_at_a_time_and_the_next_does_not_wait_for_ever(serve, monkeypatch):
-    monkeypatch.setattr("agentguard.service.runs.WAIT_SECONDS", 0)
+    monkeypatch.setattr("agentguard.service.locks.WAIT_SECONDS", 0)
     question, answers = {"run_id": "r1", "session_id": "s1", "message": "again"}, []
 
     async def asks_meanwhile(message):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from agentguard.actions.approvers import Approver, NotApproved, ask
-from agentguard.actions.requests import Filed, key_of
+from agentguard.actions.requests import Filed, key_of, refile
 from agentguard.actions.risks import LEVELS, Approvals, Covers, Risk
 from agentguard.actions.untrusted import expect_unmarked, run_is_marked
 from agentguard.core.approval import ApprovalRequest
@@ -15,10 +15,11 @@ from agentguard.core.canonical import comparable
 from agentguard.core.chain import Proceed, resolve
 from agentguard.core.errors import ApprovalRequired, PolicyError
 from agentguard.core.failures import describe, is_failure
+from agentguard.core.ledger import Claim
 from agentguard.core.sessions import arguments_as_data, required_session, session_key
 from agentguard.core.signals import is_control_flow
 from agentguard.core.snapshot import snapshot
-from agentguard.core.store import Add, Delete, Expect, Operation, Put, digest
+from agentguard.core.store import Add, Delete, Expect, Operation, Put, Transactions, digest
 
 RULE = "approval.required"
 
@@ -78,13 +79,20 @@ class ApprovalStage:
         if self._covers != "session":
             until = call.policy.clock.time() + self._settings.ttl
             operations.append(Add(f"{key}:used", 1, until, self._covers - 1))
+
+        def give_back(found: list[Any]) -> Transactions:
+            uses = [Add(each.key, -1, each.until) for each in operations if isinstance(each, Add)]
+            request = found[len(operations)]
+            return [uses, *(refile(request) if request else ())]
+
         # A request that was filed for this very call is settled by the grant, unless it was denied.
         own, filed = key_of(self._request(call, "dangerous", self._covers, 0).id), None
         while True:
             granted = [*operations, Expect(own, filed), Delete(own)]
             with call.open_ledger().claim(call.policy.store, granted, "approval") as claim:
-                claim.on_commit = lambda found: self._approved(call, found[0], 1)
-                return await proceed(call)
+                claim.on_commit = lambda found: _note_approval(call, found[0])
+                claim.give_back = give_back
+                return await self._using(claim, call, proceed, 1)
             if claim.conflict is None or claim.conflict.index != len(operations):
                 break
             if (filed := claim.conflict.found) and filed.startswith("denied:"):
@@ -137,7 +145,8 @@ class ApprovalStage:
     async def _after_yes(self, call: Call, proceed: Proceed, by: str, covers: Covers) -> Any:
         """While someone decided, the run may have ended or a permission been revoked."""
         call.run.raise_if_ended()
-        self._approved(call, by, covers)
+        _note_approval(call, by)
+        self._grant(call, covers)
         call.must_check_again = True
         return await proceed(call)
 
@@ -150,10 +159,9 @@ class ApprovalStage:
         while True:
             use_up = Expect(filing.key, "approved:"), Delete(filing.key)
             with ledger.claim(store, use_up, "approval") as claim:
-                claim.on_commit = lambda found: self._approved(
-                    call, Filed.read(found[0]).by, covers
-                )
-                return await proceed(call)
+                claim.on_commit = lambda found: _note_approval(call, Filed.read(found[0]).by)
+                claim.give_back = lambda found: refile(found[0])
+                return await self._using(claim, call, proceed, covers)
             entry = claim.conflict.found if claim.conflict else None
             if entry is None:
                 outcome = await ledger.transact(
@@ -165,6 +173,16 @@ class ApprovalStage:
                 raise _denied(call, f"{filed.by} said no")
             if filed.state == "pending":
                 raise _waiting(call, filed.request)
+
+    async def _using(self, claim: Claim, call: Call, proceed: Proceed, covers: Covers) -> Any:
+        """An approval is used up only by a call that starts."""
+        try:
+            return await proceed(call)
+        finally:
+            if claim.found is not None and call.started:
+                self._grant(call, covers)
+            elif claim.found is not None and claim.give_back is not None:
+                call.open_ledger().defer(claim.store, *claim.give_back(claim.found))
 
     def _request(self, call: Call, reason: Any, covers: Covers, seconds: float) -> ApprovalRequest:
         run, arguments = call.run, arguments_as_data(call)
@@ -187,15 +205,18 @@ class ApprovalStage:
     def _grant_key(self, call: Call) -> str:
         return "grant:" + digest(call.policy.name, call.name, session_key(call.run), self._covers)
 
-    def _approved(self, call: Call, by: Any, covers: Covers) -> None:
-        call.approved_by = by
-        call.report("approval.granted", f"{call.name} was approved by {by}")
-        if covers != 1:
+    def _grant(self, call: Call, covers: Covers) -> None:
+        if covers != 1 and (by := call.approved_by) is not None:
             call.policy.store.note_lasting_use()
             key, until = self._grant_key(call), call.policy.clock.time() + self._settings.ttl
             call.open_ledger().defer(
                 call.policy.store, [Put(key, by, until), Delete(f"{key}:used")]
             )
+
+
+def _note_approval(call: Call, by: Any) -> None:
+    call.approved_by = by
+    call.report("approval.granted", f"{call.name} was approved by {by}")
 
 
 def _denied(call: Call, why: str) -> PolicyError:

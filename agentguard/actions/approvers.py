@@ -18,7 +18,7 @@ from agentguard.core.chain import drive, resolve
 from agentguard.core.check import name_of
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.text import printable
-from agentguard.core.workers import Workers
+from agentguard.core.workers import MAX_ABANDONED, Workers
 
 Approver = Callable[[ApprovalRequest], Any]
 
@@ -37,6 +37,8 @@ async def ask(
     call: Call, approver: Approver, request: ApprovalRequest, seconds: float, workers: Workers
 ) -> str:
     """The name of whoever approved. Anything else, a crash or a time-out included, is a denial."""
+    if workers.abandoned >= MAX_ABANDONED:
+        raise NotApproved(f"the approver still hangs on {MAX_ABANDONED} earlier requests")
     try:
         verdict = await _verdict(call, approver, request, seconds, workers)
     except TimeoutError:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from agentguard.core.clock import Clock
 from agentguard.core.store import Store
+from agentguard.core.store_client import StoreClient
 
 if TYPE_CHECKING:
     from agentguard.actions.unknown import UnknownWrite
@@ -18,12 +19,13 @@ class Desk:
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store, self._clock = store, clock
+        self._client = StoreClient(store, clock)
 
     def pending_approvals(self) -> list[ApprovalRequest]:
         """The requests in the store that wait for an answer, soonest to expire first."""
         from agentguard.actions.requests import pending_requests
 
-        return pending_requests(self._store, self._clock)
+        return pending_requests(self._client)
 
     def approve(self, *ids: str, by: str) -> None:
         """Let each request's call pass once. If any id is not open, none is approved."""
@@ -34,16 +36,16 @@ class Desk:
         self._answer(ids, "denied", by)
 
     async def aapprove(self, *ids: str, by: str) -> None:
-        await self._store.off_loop(partial(self.approve, *ids, by=by))
+        await self._client.off_loop(partial(self.approve, *ids, by=by))
 
     async def adeny(self, *ids: str, by: str) -> None:
-        await self._store.off_loop(partial(self.deny, *ids, by=by))
+        await self._client.off_loop(partial(self.deny, *ids, by=by))
 
     def unknown_writes(self) -> list[UnknownWrite]:
         """The ``once`` or checkpointed writes that may or may not have happened, oldest first."""
         from agentguard.actions.unknown import unknown_writes
 
-        return unknown_writes(self._store, self._clock)
+        return unknown_writes(self._client, self._clock)
 
     def resolve(self, id: str, *, happened: bool, result: Any = ...) -> None:
         """Say what became of an unknown write. If it did not happen, it may be tried again.
@@ -52,9 +54,9 @@ class Desk:
         """
         from agentguard.actions.unknown import resolve_write
 
-        resolve_write(self._store, self._clock, id, happened, result)
+        resolve_write(self._client, self._clock, id, happened, result)
 
     def _answer(self, ids: tuple[str, ...], state: str, by: str) -> None:
         from agentguard.actions.requests import answer
 
-        answer(self._store, self._clock, ids, state, by)
+        answer(self._client, ids, state, by)

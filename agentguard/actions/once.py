@@ -16,6 +16,7 @@ from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical, comparable
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
+from agentguard.core.ledger import Claim
 from agentguard.core.sessions import arguments_as_data, required_session
 from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Delete, Expect, Operation, Put, digest
@@ -106,7 +107,7 @@ class _Once:
         replacing, pause = None, 0.005
         while True:
             with call.open_ledger().claim(self._store, (), needed_for) as claim:
-                claim.renew = partial(self._start, replacing)
+                claim.renew = partial(self._start, claim, replacing)
                 try:
                     result = await proceed(call)
                 except BaseException as error:
@@ -141,7 +142,7 @@ class _Once:
                 self._refuse_unknown()
                 return await proceed(call)
 
-    def _start(self, replacing: str | None) -> list[Operation]:
+    def _start(self, claim: Claim, replacing: str | None) -> list[Operation]:
         call, who, now = self._call, self._call.run.principal, self._clock.time()
         self._record = {
             "nonce": os.urandom(8).hex(),
@@ -153,7 +154,9 @@ class _Once:
             "lease": now + self._how.lease,
             "until": self._until,
         }
-        return [Expect(self._key, replacing), self._put("running")]
+        running = self._put("running")
+        claim.give_back = lambda _: [[Expect(running.key, running.value), Delete(running.key)]]
+        return [Expect(self._key, replacing), running]
 
     def _put(self, state: str, **more: Any) -> Put:
         return Put(self._key, entry(state, self._record | more), self._until)

@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 
 from agentguard.core.approval import ApprovalRequest
-from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_type
 from agentguard.core.principal import Principal
-from agentguard.core.store import Expect, Get, Operation, Put, Store
+from agentguard.core.store import Expect, Get, Operation, Put, Transactions
+from agentguard.core.store_client import StoreClient
 
 PREFIX = "approval:"
 
@@ -39,19 +39,22 @@ class Filed:
         return Put(key_of(self.request.id), f"{self.state}:{json.dumps(data)}", until)
 
 
+def refile(entry: str) -> Transactions:
+    """Puts back an entry that a call took and did not use, unless someone has answered since."""
+    put = Filed.read(entry).put()
+    return [[Expect(put.key, found), put] for found in (None, "pending:")]
+
+
 def key_of(request_id: str) -> str:
     return PREFIX + request_id.partition("-")[0]
 
 
-def pending_requests(store: Store, clock: Clock) -> list[ApprovalRequest]:
-    filed = (Filed.read(entry) for _, entry in store.scan(PREFIX, clock.time()))
-    waiting = (each.request for each in filed if each.state == "pending")
+def pending_requests(store: StoreClient) -> list[ApprovalRequest]:
+    waiting = (Filed.read(entry).request for _, entry in store.find(PREFIX, ("pending:",)))
     return sorted(waiting, key=lambda request: request.expires_at)
 
 
-def answer(
-    store: Store, clock: Clock, ids: tuple[str, ...], state: str, by: str
-) -> list[ApprovalRequest]:
+def answer(store: StoreClient, ids: tuple[str, ...], state: str, by: str) -> list[ApprovalRequest]:
     """Answer all of ``ids`` or none. A denial may still overrule an approval that is unused."""
     require_type(
         "by", by.strip() or None if isinstance(by, str) else by, str, "the answerer's name"
@@ -59,7 +62,7 @@ def answer(
     if not ids:
         raise ConfigError("Give the id of at least one request")
     while True:
-        found = store.transact([[Get(key_of(each)) for each in ids]], clock.time())[0].found
+        found = store.transact([[Get(key_of(each)) for each in ids]])[0].found
         operations: list[Operation] = []
         requests = []
         for request_id, entry in zip(ids, found, strict=True):
@@ -77,5 +80,5 @@ def answer(
                     Expect(key_of(request_id), entry),
                     Filed(state, filed.request, by).put(),
                 ]
-        if store.transact([operations], clock.time())[0].failed is None:
+        if store.transact([operations])[0].failed is None:
             return requests

@@ -2,141 +2,160 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+import itertools
 from contextlib import suppress
-from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-from agentguard.actions.once import PREFIX
-from agentguard.core.abandonment import ATTEMPT
-from agentguard.core.call import CALL, Call
+from agentguard.actions.undo import TRANSACTION, Rollback, Undo, Write
+from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, drive
 from agentguard.core.errors import ApprovalRequired, ConfigError, Refuse
-from agentguard.core.failures import describe
-from agentguard.core.run import RUN, Run
+from agentguard.core.eventloop import is_cancelled, running_loop
+from agentguard.core.finalizers import in_finalizer, when_safe
+from agentguard.core.run import RUN
 from agentguard.core.signals import is_control_flow
-from agentguard.core.store import Delete
+from agentguard.core.workers import start_thread
 
-Undo = Callable[[Call, Any], Coroutine[Any, Any, Any]]
-
-_OPEN: ContextVar[Transaction | None] = ContextVar("agentguard.transaction", default=None)
-
-
-class _Write(NamedTuple):
-    call: Call
-    undo: Undo | None
-    result: Any = None
-    is_certain: bool = True
+if TYPE_CHECKING:
+    import asyncio
 
 
 class Transaction:
     """Made by ``guard.transaction()``, for ``with`` or ``async with``."""
 
     def __init__(self) -> None:
-        self.writes: list[_Write] = []
-        self.under_way: set[Call] = set()
+        self.under_way: dict[Call, list[int]] = {}
+        """Each call that has not ended, with the numbers of the writes made inside it."""
         self.failed = False
+        self._writes: dict[int, Write] = {}
+        self._numbers = itertools.count()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._inner_rollbacks: list[asyncio.Task[None]] = []
+        """Of blocks inside this one, those that were left before their rollback was over."""
 
     def __enter__(self) -> Self:
         if (run := RUN.get()) is None:
             raise ConfigError("A transaction belongs to a run. Open it inside `with guard.run():`.")
         run.eventful = True
-        self._outer, self._token = _OPEN.get(), _OPEN.set(self)
+        self._context = copy_context()
+        self._outer: Transaction | None = TRANSACTION.get()
+        self._token = TRANSACTION.set(self)
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         drive(self._leave(error, is_async=False))
 
     async def __aenter__(self) -> Self:
+        self._loop = running_loop()
         return self.__enter__()
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         await self._leave(error, is_async=True)
 
+    async def add(self, write: Write, is_async: bool, error: BaseException | None = None) -> None:
+        if self.failed:  # the block failed while this was running beside it
+            await self._roll_back(Rollback([write], None), is_async, error)
+            return
+        self._writes[number := next(self._numbers)] = write
+        for outer in write.call.enclosing():
+            self.under_way.get(outer, []).append(number)
+
+    def take(self, numbers: list[int]) -> list[Write]:
+        return [write for number in numbers if (write := self._writes.pop(number, None))]
+
     async def _leave(self, error: BaseException | None, *, is_async: bool) -> None:
         with suppress(ValueError):  # left in another context
-            _OPEN.reset(self._token)
-        writes, self.writes = self.writes, []
+            TRANSACTION.reset(self._token)
         # A framework's signal pauses the work. Cancellation and Ctrl-C end it half done.
         if error is None or (isinstance(error, Exception) and is_control_flow(error)):
             if self._outer is not None:
-                self._outer.writes += writes
+                self._outer._inner_rollbacks += self._inner_rollbacks
+                for write in self.take([*self._writes]):
+                    await self._outer.add(write, is_async)
             return
         self.failed = True
         for call in list(self.under_way):
             error.add_note(
                 f"agentguard: {call.name} is still running, and is undone if it succeeds"
             )
-        for write in reversed(writes):
-            if (left := await _undo(write, is_async)) is not None:
-                error.add_note(f"agentguard: {left}")
+        await self._roll_back(Rollback(self.take([*self._writes]), error), is_async, error)
+
+    async def _roll_back(
+        self, rollback: Rollback, is_async: bool, error: BaseException | None
+    ) -> None:
+        if in_finalizer():
+            when_safe(self._roll_back_elsewhere, rollback)
+        elif is_async and running_loop() and (rollback.remaining or self._inner_rollbacks):
+            await self._roll_back_shielded(rollback, error)
+        else:
+            await rollback.run(is_async)
+
+    async def _roll_back_shielded(self, rollback: Rollback, error: BaseException | None) -> None:
+        """In a task of its own, which goes on if the caller runs out of time."""
+        import asyncio
+
+        from agentguard.core.shielding import start_shielded, wait_briefly
+
+        has_waited = any(not task.done() for task in self._inner_rollbacks)
+        task = start_shielded(self._after_inner(rollback))
+        late = error if error is not None and is_cancelled(error) else None
+        try:
+            if late is None:
+                await asyncio.shield(task)
+        except asyncio.CancelledError as cancellation:
+            late = cancellation
+            raise
+        finally:
+            if late is not None and not has_waited:
+                await wait_briefly(task)
+            if late is not None and not task.done():
+                for write in reversed(rollback.remaining):
+                    late.add_note(f"agentguard: {write.call.name} is still to be undone")
+                if self._outer is not None:
+                    self._outer._inner_rollbacks.append(task)
+
+    async def _after_inner(self, rollback: Rollback) -> None:
+        import asyncio
+
+        if self._inner_rollbacks:
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait(self._inner_rollbacks)
+        await rollback.run(is_async=True)
+
+    def _roll_back_elsewhere(self, rollback: Rollback) -> None:
+        """The block was dropped, so there is no caller to do it."""
+        context = self._context.copy()
+        if self._loop is not None and self._loop.is_running():
+            from agentguard.core.shielding import start_shielded
+
+            work = self._after_inner(rollback)
+            self._loop.call_soon_threadsafe(start_shielded, work, context=context)
+        else:
+            undo_all = partial(context.run, lambda: drive(rollback.run(is_async=False)))
+            if not start_thread(undo_all, "agentguard-undo"):
+                undo_all()
 
 
 def transaction_stage(undo: Undo | None, *, changes: bool) -> Middleware:
     async def stage(call: Call, proceed: Proceed) -> Any:
-        if not changes or (transaction := _OPEN.get()) is None:
+        transaction: Transaction | None = TRANSACTION.get()
+        if not changes or transaction is None:
             return await proceed(call)
-        transaction.under_way.add(call)
+        inside = transaction.under_way[call] = []
         try:
             result = await proceed(call)
         except BaseException as error:
             if call.started and not isinstance(error, Refuse | ApprovalRequired):
-                await _add(transaction, _Write(call, undo, is_certain=False))
+                await transaction.add(Write(call, undo, is_certain=False), False, error)
             raise
         finally:
-            transaction.under_way.discard(call)
+            transaction.under_way.pop(call, None)
         if undo is not None:  # it answers for the writes made inside this one too
-            for inner in [each for each in transaction.writes if call in each.call.enclosing()]:
-                transaction.writes.remove(inner)
-                call.remembered_as += inner.call.remembered_as
-        await _add(transaction, _Write(call, undo, result))
+            inner = transaction.take(inside)
+            call.remembered_as += tuple(key for each in inner for key in each.call.remembered_as)
+        await transaction.add(Write(call, undo, result), call.is_async)
         return result
 
     return stage
-
-
-async def _add(transaction: Transaction, write: _Write) -> None:
-    if transaction.failed:  # the block failed while this was running beside it
-        await _undo(write, write.call.is_async)
-    else:
-        transaction.writes.append(write)
-
-
-async def _undo(write: _Write, is_async: bool) -> str | None:
-    """Returns what is left wrong, if anything."""
-    done = write.call
-    rule, left = "undo.skipped", None
-    if not write.is_certain:
-        left = f"{done.name} was not undone, because its outcome is unknown"
-    elif write.undo is None:
-        left = f"{done.name} was not undone, because it has no undo"
-    elif done.policy.enforces("undo.done"):
-        try:
-            await _in_fresh_run(done, write.undo, write.result, is_async)
-        except Exception as error:
-            rule, left = "undo.failed", f"undoing {done.name} raised {describe(error)}"
-    if left is None:
-        done.report("undo.done", f"{done.name} was undone", "repaired")
-    else:
-        done.report(rule, left)
-    return left
-
-
-async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> None:
-    """The run may have been ended by the very failure, and an undo may call guarded tools."""
-    run = Run(done.run.policy, done.run.session_id, done.run.principal, done.run.traceparent)
-    call = Call(done.policy, "tool", done.name, done.arguments, run, is_async)
-    call.injected, call.action = done.injected, f"undo-{done.idempotency_key}"
-    variables: list[ContextVar[Any]] = [RUN, CALL, ATTEMPT, _OPEN]
-    tokens = [variable.set(call if variable is CALL else None) for variable in variables]
-    try:
-        with run:
-            await undo(call, result)
-    finally:
-        for variable, token in zip(variables, tokens, strict=True):
-            variable.reset(token)
-    if done.remembered_as:  # so that the action can be taken again
-        done.undone = True
-        ledger = call.open_ledger()
-        ledger.defer(done.policy.store, [Delete(PREFIX + action) for action in done.remembered_as])
-        await ledger.close()

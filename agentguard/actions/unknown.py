@@ -10,7 +10,8 @@ from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_type
 from agentguard.core.principal import Principal
-from agentguard.core.store import Delete, Expect, Get, Put, Store
+from agentguard.core.store import Delete, Expect, Get, Put
+from agentguard.core.store_client import StoreClient
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,9 +27,9 @@ class UnknownWrite:
     started_at: datetime
 
 
-def unknown_writes(store: Store, clock: Clock) -> list[UnknownWrite]:
+def unknown_writes(store: StoreClient, clock: Clock) -> list[UnknownWrite]:
     writes = []
-    for key, text in store.scan(PREFIX, clock.time()):
+    for key, text in store.find(PREFIX, ("unknown:", "running:")):
         if (record := _if_unknown(text, clock)) is not None:
             who, started = record["principal"], datetime.fromtimestamp(record["started"], UTC)
             facts = record["tool"], record["arguments"], record["session_id"]
@@ -38,11 +39,13 @@ def unknown_writes(store: Store, clock: Clock) -> list[UnknownWrite]:
     return sorted(writes, key=lambda write: write.started_at)
 
 
-def resolve_write(store: Store, clock: Clock, write_id: str, happened: bool, result: Any) -> None:
+def resolve_write(
+    store: StoreClient, clock: Clock, write_id: str, happened: bool, result: Any
+) -> None:
     require_type("id", write_id, str, "the id of an unknown write")
     require_type("happened", happened, bool, "True or False")
     key = PREFIX + write_id
-    (text,) = store.transact([[Get(key)]], clock.time())[0].found
+    (text,) = store.transact([[Get(key)]])[0].found
     if text is not None and (record := _if_unknown(text, clock)) is not None:
         if result is not ...:
             try:
@@ -50,7 +53,7 @@ def resolve_write(store: Store, clock: Clock, write_id: str, happened: bool, res
             except NotData as error:
                 raise ConfigError(f"result must be data, not {error}") from None
         change = Put(key, entry("done", record), record["until"]) if happened else Delete(key)
-        if store.transact([[Expect(key, text), change]], clock.time())[0].failed is None:
+        if store.transact([[Expect(key, text), change]])[0].failed is None:
             return
     raise ConfigError(f"There is no write {write_id!r:.80} whose outcome is unknown")
 

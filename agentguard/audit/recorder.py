@@ -11,11 +11,14 @@ from agentguard.audit.settings import Audit
 from agentguard.audit.writer import Log, Writer
 from agentguard.core.call import CALL, Call
 from agentguard.core.errors import ApprovalRequired, GuardError, PolicyError
+from agentguard.core.eventloop import on_event_loop
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.recorder import Recorder
 from agentguard.core.run import Run, Step
 from agentguard.core.violation import Violation
 from agentguard.core.workers import Workers
+
+_LONGEST_PAUSE_OF_LOOP = 0.01
 
 _new = tuple.__new__  # a NamedTuple's own constructor takes twice as long
 
@@ -25,6 +28,16 @@ class Auditor(Recorder):
         self._writer, self._workers = Writer(settings, log), Workers()
         self._threshold = settings.sample * 2**32
         self._process = 0
+
+    @property
+    def is_behind(self) -> bool:
+        return self._writer.is_behind
+
+    async def wait_for_room(self, *, is_async: bool) -> None:
+        if is_async:
+            await self._writer.await_room()
+        elif on_event_loop():
+            self._writer.wait_for_room(_LONGEST_PAUSE_OF_LOOP)
 
     def call_started(self, call: Call) -> None:
         call.id, call.began = self._next_id(), call.policy.clock.time()

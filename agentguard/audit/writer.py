@@ -1,6 +1,7 @@
 """A bounded queue, and the thread that empties it into the file.
 
-The thread lives only while there is work, and opens the file for each batch. So an idle guard holds
+While the thread can write, a full queue makes callers wait. While it cannot, records are dropped.
+It lives only while there is work, and opens the file for each batch. So an idle guard holds
 nothing.
 """
 
@@ -22,8 +23,10 @@ from agentguard.audit.schema import TABLES, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.checks import secrets
 from agentguard.core.errors import ConfigError
+from agentguard.core.eventloop import on_event_loop
 from agentguard.core.options import as_tuple
 from agentguard.core.text import encodable
+from agentguard.core.workers import start_thread
 
 Log = Callable[..., None]
 
@@ -32,6 +35,11 @@ MAX_QUEUED_CHARS = 50_000_000
 _PAUSE_SECONDS = 0.1
 _IDLE_SECONDS = 5.0
 _BATCH = 2_000
+_BATCH_CHARS = 500_000
+_LONGEST_WAIT = 0.5
+_STUCK_SECONDS = 1.0
+_OVERFLOW_RECORDS, _OVERFLOW_CHARS = 200_000, 4 * MAX_QUEUED_CHARS
+"""The room beyond a full queue, for the callers that could not wait."""
 _TROUBLE = (sqlite3.Error, OSError, ConfigError)
 
 
@@ -54,47 +62,70 @@ class Writer:
     def _start_afresh(self) -> None:
         """After a fork too, where the queue is the parent's to write."""
         self._queue: deque[tuple[Any, int]] = deque()
-        self._lock, self._writing = threading.Lock(), threading.Lock()
-        self._is_running = False
-        self._chars = self._dropped = 0
+        self._lock = threading.RLock()  # a finaliser may make a guarded call
+        self._changed, self._hurry = threading.Condition(self._lock), threading.Event()
+        self._is_running = self._lost_since_flush = False
+        self._chars = self._dropped = self._queued = self._taken = 0
+        self._last_progress = 0.0
         self._trouble: str | None = None
         self._id, self._process = os.urandom(8).hex(), os.getpid()
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the queue is full, and waiting for room is of any use."""
+        return (
+            (len(self._queue) >= self._settings.queue or self._chars >= MAX_QUEUED_CHARS)
+            and self._trouble is None
+            and time.monotonic() - self._last_progress < _STUCK_SECONDS
+        )
+
     def put(self, row: Any, matters: bool, chars: int) -> None:
-        """What matters has twice the room, so passing steps are the first to be dropped."""
+        """Waits for room afterwards, unless that would hold up an event loop."""
         if self._process != os.getpid():
             self._start_afresh()
-        room = 2 if matters else 1
         with self._lock:
-            if len(self._queue) >= self._settings.queue * room or (
-                chars and self._chars >= MAX_QUEUED_CHARS * room
-            ):
+            if not self._has_room(matters, chars):
                 self._dropped += 1
+                self._lost_since_flush = True
                 return
+            if not self._queue:
+                self._last_progress = time.monotonic()
             self._queue.append((row, chars))
             self._chars += chars
-            if self._is_running:
-                return
-            self._is_running = True
-        self._start()
+            self._queued += 1
+            was_running, self._is_running = self._is_running, True
+        if not (was_running or start_thread(self._serve, "agentguard-audit")):
+            self._serve(lingers=False)
+        if self.is_behind and not on_event_loop():
+            self.wait_for_room(_LONGEST_WAIT)
+
+    def wait_for_room(self, seconds: float) -> None:
+        self._hurry.set()
+        with self._changed:
+            self._changed.wait_for(lambda: not self.is_behind, seconds)
+
+    async def await_room(self) -> None:
+        import asyncio
+
+        while self.is_behind and self._process == os.getpid():
+            self._hurry.set()
+            await asyncio.sleep(0.01)
 
     def redact_with(self, check: Any) -> None:
         with self._lock:
             self._checks = (check, *(each for each in self._checks if not check.covers(each)))
 
     def flush(self, seconds: float) -> bool:
-        """Whether all that was queued is in the file."""
+        """Whether every record since the last flush is in the file."""
         if self._process != os.getpid():
             return True
-        deadline, left = time.monotonic() + seconds, len(self._queue)
-        while True:
-            if self._write_batch():
-                if (left := left - _BATCH) <= 0:
-                    return True
-            else:
-                time.sleep(_PAUSE_SECONDS)
-            if time.monotonic() >= deadline:
+        with self._changed:
+            wanted = self._queued
+            self._hurry.set()
+            if not self._changed.wait_for(lambda: self._taken >= wanted, seconds):
                 return False
+            has_lost, self._lost_since_flush = self._lost_since_flush, False
+        return not has_lost
 
     def write_now(self, rows: Sequence[Any]) -> str | None:
         """Through to the disk. Returns what went wrong, if anything did."""
@@ -107,21 +138,20 @@ class Writer:
             return str(error)
         return None
 
-    def _start(self) -> None:
-        # Not a daemon: Python waits for it, also in a worker process, which skips atexit.
-        thread = threading.Thread(target=self._serve, name="agentguard-audit", daemon=False)
-        # It waits for those that a thread which it is waiting for starts, but not for atexit's.
-        current, main = threading.current_thread(), threading.main_thread()
-        if main.is_alive() or not (current is main or current.daemon):
-            try:
-                return thread.start()
-            except RuntimeError:
-                pass
-        return self._serve(lingers=False)
+    def _has_room(self, matters: bool, chars: int) -> bool:
+        """In trouble, what matters has twice the room, so passing steps are the first to go."""
+        room = 2 if matters else 1
+        most_records, most_chars = self._settings.queue * room, MAX_QUEUED_CHARS * room
+        if self._trouble is None:
+            most_records += _OVERFLOW_RECORDS
+            most_chars += _OVERFLOW_CHARS
+        return len(self._queue) < most_records and not (chars and self._chars >= most_chars)
 
     def _serve(self, *, lingers: bool = True) -> None:
         last_work = time.monotonic()
         while True:
+            self._hurry.clear()
+            waiting = self._queued
             is_exiting = not (lingers and threading.main_thread().is_alive())
             if self._queue or self._dropped:
                 last_work = time.monotonic()
@@ -133,30 +163,41 @@ class Writer:
                     if not self._queue:
                         self._is_running = False
                         return None
-            if not is_exiting and (self._trouble or len(self._queue) < _BATCH):
+            if self._trouble and not is_exiting:
                 time.sleep(_PAUSE_SECONDS)
+            elif not (is_exiting or self._taken < waiting):  # so that the next batch is worth it
+                self._hurry.wait(_PAUSE_SECONDS * (len(self._queue) < _BATCH))
 
     def _write_batch(self) -> bool:
         """Rows leave the queue only once they are written."""
-        with self._writing:
-            with self._lock:
-                batch = [self._queue[index] for index in range(min(len(self._queue), _BATCH))]
-                dropped = self._dropped
-            if not (batch or dropped):
-                return True
-            try:
-                self._write([self._ready(row) for row, _ in batch], dropped)
-            except _TROUBLE as error:
-                if self._trouble is None:
-                    self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
+        with self._lock:
+            count, dropped = self._batch_size(), self._dropped
+            batch = [self._queue[index][0] for index in range(count)]
+        try:
+            self._write([self._ready(row) for row in batch], dropped)
+        except _TROUBLE as error:
+            if self._trouble is None:
+                self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
+            with self._changed:
                 self._trouble = str(error)
-                return False
-            if dropped:
-                self._log(logging.ERROR, "agentguard.audit_lost", records=dropped)
-            with self._lock:
-                self._chars -= sum(self._queue.popleft()[1] for _ in batch)
-                self._dropped, self._trouble = self._dropped - dropped, None
-            return True
+                self._changed.notify_all()
+            return False
+        if dropped:
+            self._log(logging.ERROR, "agentguard.audit_lost", records=dropped)
+        with self._changed:
+            freed = sum(self._queue.popleft()[1] for _ in batch)
+            self._chars -= freed
+            self._dropped, self._trouble = self._dropped - dropped, None
+            self._taken, self._last_progress = self._taken + count, time.monotonic()
+            self._changed.notify_all()
+        return True
+
+    def _batch_size(self) -> int:
+        """Small enough that a caller who waits for room soon has some."""
+        count = chars = 0
+        while count < min(len(self._queue), _BATCH) and chars < _BATCH_CHARS:
+            count, chars = count + 1, chars + self._queue[count][1]
+        return count
 
     def _write(self, rows: Sequence[Any], dropped: int) -> None:
         with writing(self._path, BUSY_SECONDS) as connection:
@@ -198,10 +239,12 @@ class Writer:
             pass  # readers are told that something may be missing, which errs on the safe side
 
     def _give_up(self) -> None:
-        with self._writing, self._lock:
+        with self._changed:
             lost = len(self._queue) + self._dropped
             self._queue.clear()
             self._chars, self._dropped, self._is_running = 0, 0, False
+            self._taken, self._lost_since_flush = self._queued, True
+            self._changed.notify_all()
         self._log(logging.ERROR, "agentguard.audit_lost", records=lost, error=self._trouble)
 
 

@@ -1,6 +1,6 @@
 """A run that spans hooks which a framework calls in different contexts."""
 
-import threading
+from contextlib import suppress
 from typing import Any
 
 from agentguard.core.call import CALL
@@ -17,8 +17,8 @@ class Request:
 
     def __init__(self, policy: Policy, session_id: Any, traceparent: str | None = None) -> None:
         outer = RUN.get()
-        self._open: GuardedRun | None = None
-        self._lock = threading.Lock()
+        self._open: list[GuardedRun] = []
+        """Its own run until that is closed. A finaliser can pop it with no lock."""
         if (
             outer is not None
             and outer.policy is policy
@@ -27,8 +27,9 @@ class Request:
         ):
             self.run: Run = outer
         else:
-            self.run = self._open = GuardedRun(policy, session_id, traceparent=traceparent)
-            self._open.open()
+            self.run = own = GuardedRun(policy, session_id, traceparent=traceparent)
+            own.open()
+            self._open.append(own)
 
     def visit(self) -> "Visit":
         """Make this the current run. Never ``yield`` from a generator inside the block."""
@@ -36,10 +37,11 @@ class Request:
 
     def close(self, error: BaseException | None = None) -> None:
         """Only the first call counts. Limits still hold for any hook that comes after it."""
-        with self._lock:
-            run, self._open = self._open, None
-        if run is not None:
-            run.close(error)
+        try:
+            run = self._open.pop()
+        except IndexError:
+            return
+        run.close(error)
 
     def __enter__(self) -> Run:
         self._whole = self.visit()
@@ -69,9 +71,10 @@ class Visit:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if self._token is not None:
-            if self._handle is not None:
-                self._run.policy.observer.visit_ended(self._handle)
-            if self._stale is not None:
-                CALL.reset(self._stale)
-            RUN.reset(self._token)
+            with suppress(ValueError):  # the garbage collector closed it, in some other context
+                RUN.reset(self._token)
+                if self._stale is not None:
+                    CALL.reset(self._stale)
+                if self._handle is not None:
+                    self._run.policy.observer.visit_ended(self._handle)
             self._run.release()

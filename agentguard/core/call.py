@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from agentguard.core.abandonment import raise_if_abandoned
 from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe
+from agentguard.core.finalizers import when_safe
 from agentguard.core.ledger import Ledger
 from agentguard.core.policy import Policy
 from agentguard.core.recorder import Tape
@@ -81,6 +82,7 @@ class Call:
     wrote: bool = False
     writes_inside: int = 0
     streams: bool = False
+    holds_run: bool = False
     emitted: bool = False
     """Whether the consumer of a stream has been handed an item."""
     inner_retries_spent: bool = False
@@ -323,6 +325,9 @@ class Call:
         for run in self.run.lineage:
             run.violations.append(violation)
             run.trim(run.violations)
+        when_safe(self._announce, violation, private)
+
+    def _announce(self, violation: Violation, private: bool) -> None:
         if self.run.harness is not None:
             self.run.harness.violation(violation)
         if (audit := self.policy.audit or self.run.policy.audit) is not None:

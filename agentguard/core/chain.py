@@ -1,12 +1,15 @@
 """The middleware chain. Each stage is written once, as a coroutine, and serves sync calls too."""
 
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import copy_context
+from importlib import import_module
 from types import FunctionType
 from typing import Any, TypeVar
 
 from agentguard.core.call import Call
 from agentguard.core.errors import ConfigError
+from agentguard.core.eventloop import on_event_loop
 
 R = TypeVar("R")
 
@@ -94,11 +97,13 @@ def finish_now(awaitable: Awaitable[R]) -> R:
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
             return runner.run(finish())
 
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
+    # Greenlets share a thread, which can run only one event loop, so this needs a real one.
+    if (monkey := sys.modules.get("gevent.monkey")) and monkey.is_module_patched("select"):
+        executor = import_module("gevent.threadpool").ThreadPoolExecutor(1)
+    elif on_event_loop():
+        executor = ThreadPoolExecutor(1)
     else:
-        with ThreadPoolExecutor(1) as other_thread:
-            return other_thread.submit(copy_context().run, run).result()
-    return run()
+        return run()
+    with executor:
+        result: R = executor.submit(copy_context().run, run).result()
+    return result

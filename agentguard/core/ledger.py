@@ -7,20 +7,21 @@ back to its stage as a ``Conflict``. What stages defer goes out together when th
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from agentguard.core.errors import PolicyError, StoreError
-from agentguard.core.store import Expect, Operation, Outcome, Store
+from agentguard.core.eventloop import is_cancelled, on_event_loop
+from agentguard.core.finalizers import in_finalizer
+from agentguard.core.store import Expect, Operation, Outcome, Transactions
+from agentguard.core.store_client import Remedy, StoreClient, resend
 
 if TYPE_CHECKING:
     from agentguard.core.call import Call
 
-R = TypeVar("R")
-
 RULE = "store.unavailable"
-_SKIP_SECONDS = 2.0
 
 
 class Conflict(BaseException):
@@ -37,7 +38,11 @@ class Claim:
     """Its ``with`` block swallows the claim's own conflict, and leaves it in ``conflict``."""
 
     def __init__(
-        self, ledger: Ledger, store: Store, operations: Sequence[Operation], needed_for: str | None
+        self,
+        ledger: Ledger,
+        store: StoreClient,
+        operations: Sequence[Operation],
+        needed_for: str | None,
     ) -> None:
         self.store = store
         self.operations = operations
@@ -51,6 +56,8 @@ class Claim:
         """For a claim that no stage is waiting around. It raises, or the claim is dropped."""
         self.ignores_outage = False
         """Whether it is simply dropped when the call goes on without the store."""
+        self.give_back: Callable[[Any], Transactions] | None = None
+        """From what it found, to what takes it back if it was made and the call never knew."""
         self.renew: Callable[[], Sequence[Operation]] | None = None
         """Brings the operations up to date, as an approval may have taken minutes."""
         self._ledger = ledger
@@ -70,17 +77,18 @@ class Ledger:
     def __init__(self, call: Call) -> None:
         self.pending: list[Claim] = []
         self._call = call
-        self._deferred: list[tuple[Store, Sequence[Operation]]] = []
+        self._deferred: deque[tuple[StoreClient, Sequence[Operation]]] = deque()
         self._closed = False
 
-    def claim(self, store: Store, operations: Sequence[Operation], needed_for: str | None) -> Claim:
+    def claim(
+        self, store: StoreClient, operations: Sequence[Operation], needed_for: str | None
+    ) -> Claim:
         self.pending.append(claim := Claim(self, store, operations, needed_for))
         return claim
 
-    def defer(self, store: Store, operations: Sequence[Operation]) -> None:
-        """Send one transaction later; or now, if the call is over and this is a late reply's."""
-        with self._call.run.lock:
-            self._deferred.append((store, operations))
+    def defer(self, store: StoreClient, *transactions: Sequence[Operation]) -> None:
+        """Send them later; or now, if the call is over and they are a late reply's."""
+        self._deferred.extend((store, operations) for operations in transactions)
         if self._closed:
             self.close_now()
 
@@ -99,74 +107,118 @@ class Ledger:
         await self._commit_to(own, dry)
 
     async def transact(
-        self, store: Store, operations: Sequence[Operation], needed_for: str
+        self, store: StoreClient, operations: Sequence[Operation], needed_for: str
     ) -> Outcome | None:
         """One transaction, now. With the store down it refuses, or if shadowed gives ``None``."""
         try:
-            return await self._wait(store, lambda: self._send(store, [operations])[0])
+            return (await self._send(store, [operations]))[0]
         except StoreError as error:
             self._refuse(error, needed_for)
             return None
 
-    async def read(self, store: Store, transactions: Sequence[Sequence[Operation]]) -> Outcome:
+    async def read(self, store: StoreClient, transactions: Transactions) -> Outcome:
         """For what the call can do without. Raises ``StoreError``."""
-        if self._call.policy.clock.now() < store.skip_until:
+        if store.failed_recently:
             raise StoreError("it failed a moment ago")
-        return await self._wait(store, lambda: self._send(store, transactions)[0])
+        return (await self._send(store, transactions))[0]
 
     async def flush(self) -> None:
-        if self._deferred:
-            slowest = max((store for store, _ in self._deferred), key=lambda store: store.shared)
-            self._report(await self._wait(slowest, self._send_deferred))
+        batches = self._take_deferred()
+        try:
+            while batches:
+                store, transactions = batches.popitem()
+                try:
+                    await self._settle(store, transactions)
+                except StoreError as error:
+                    self._report(error)
+        finally:
+            for store, transactions in batches.items():
+                store.post(transactions)
 
-    async def close(self) -> None:
+    async def close(self, error: BaseException | None = None) -> None:
+        """``error`` is what ends the call, whose caller may have no time left."""
         self._closed = True
-        await self.flush()
+        was_closed_on_loop = self._call.streams and not self._call.is_async and on_event_loop()
+        if error is not None and (
+            isinstance(error, GeneratorExit)
+            or in_finalizer()
+            or is_cancelled(error)
+            or was_closed_on_loop
+        ):
+            self._post_deferred()
+        elif self._deferred:
+            await self.flush()
 
     def close_now(self) -> None:
         """For where nothing can be awaited."""
         self._closed = True
-        self._report(self._send_deferred())
+        if in_finalizer() or on_event_loop():
+            self._post_deferred()
+        for store, transactions in self._take_deferred().items():
+            try:
+                store.transact(transactions, resend(transactions), if_down=not self._call.started)
+            except StoreError as error:
+                self._report(error)
 
-    async def _commit_to(self, store: Store, dry: bool) -> None:
+    def _post_deferred(self) -> None:
+        for store, transactions in self._take_deferred().items():
+            store.post(transactions)
+
+    def _take_deferred(self) -> dict[StoreClient, list[Sequence[Operation]]]:
+        batches: dict[StoreClient, list[Sequence[Operation]]] = {}
+        with suppress(IndexError):  # an attempt that timed out may be taking them too
+            while self._deferred:
+                store, operations = self._deferred.popleft()
+                batches.setdefault(store, []).append(operations)
+        return batches
+
+    async def _commit_to(self, store: StoreClient, dry: bool) -> None:
         while not await self._try_commit(store, dry):
             pass
 
-    async def _try_commit(self, store: Store, dry: bool) -> bool:
+    async def _try_commit(self, store: StoreClient, dry: bool) -> bool:
         """Returns False if a claim was dropped, and the rest must be sent again."""
-        claims = [claim for claim in self.pending if claim.store is store]
+        if not (claims := [claim for claim in self.pending if claim.store is store]):
+            return True
+        needed = next((claim for claim in claims if claim.needed_for), None)
+        if needed is None and store.failed_recently:
+            return self._give_up(claims[0], None)
         for claim in claims:
             claim.operations = claim.operations if claim.renew is None else claim.renew()
         owners = [(claim, index) for claim in claims for index in range(len(claim.operations))]
         operations = [operation for claim in claims for operation in claim.operations]
-        if not claims:
-            return True
 
-        def send() -> Outcome:
-            outcome = self._send(store, [[*operations, _NEVER] if dry else operations])[0]
-            if outcome.failed is None:  # noted here, so that it is known even after cancellation
-                for claim in claims:
-                    claim.found = [
-                        f for (c, _), f in zip(owners, outcome.found, strict=True) if c is claim
-                    ]
-                    self.pending.remove(claim)
-            return outcome
+        def found_by(claim: Claim, outcome: Outcome) -> list[str | None]:
+            return [f for (c, _), f in zip(owners, outcome.found, strict=True) if c is claim]
 
-        needed = next((claim for claim in claims if claim.needed_for), None)
-        if needed is None and self._call.policy.clock.now() < store.skip_until:
-            return self._give_up(claims[0], None)
+        returnable = [(claim, claim.give_back) for claim in claims if claim.give_back]
+
+        def give_back(outcomes: list[Outcome] | None) -> Transactions:
+            if outcomes is None or outcomes[0].failed is not None:
+                return ()
+            return [each for c, back in returnable for each in back(found_by(c, outcomes[0]))]
+
         try:
-            failed, found = await self._wait(store, send)
+            if dry:
+                (outcome,) = await self._send(store, [[*operations, _NEVER]])
+            else:
+                (outcome,) = await self._send(store, [operations], give_back)
         except StoreError as error:
             if needed is None:
                 self._report(error)
             else:
                 self._refuse(error, needed.needed_for)
             return self._give_up(needed or claims[0], None)
-        if failed is not None and failed < len(owners):
-            return self._give_up(*owners[failed], found[failed])
+        if outcome.failed is not None:
+            is_claims = outcome.failed < len(owners)
+            return not is_claims or self._give_up(
+                *owners[outcome.failed], outcome.found[outcome.failed]
+            )
         for claim in claims:
-            if claim.on_commit is not None and not dry:
+            claim.found = found_by(claim, outcome)
+            self.pending.remove(claim)
+        for claim in claims:
+            if claim.on_commit is not None:
                 claim.on_commit(claim.found)
         return True
 
@@ -178,35 +230,25 @@ class Ledger:
             raise Conflict(claim, index, found)
         return False
 
-    async def _wait(self, store: Store, work: Callable[[], R]) -> R:
-        return await store.off_loop(work) if self._call.is_async and store.shared else work()
+    async def _send(
+        self, store: StoreClient, transactions: Transactions, remedy: Remedy | None = None
+    ) -> list[Outcome]:
+        if self._call.is_async:
+            return await store.atransact(transactions, remedy)
+        return store.transact(transactions, remedy)
 
-    def _send(self, store: Store, transactions: Sequence[Sequence[Operation]]) -> list[Outcome]:
-        clock = self._call.policy.clock
-        try:
-            outcomes = store.transact(transactions, clock.time())
-        except StoreError:
-            store.skip_until = clock.now() + _SKIP_SECONDS
-            raise
-        store.skip_until = 0.0
-        return outcomes
+    async def _settle(self, store: StoreClient, transactions: Transactions) -> None:
+        # A call that never ran gives its claims back, however long the store is gone.
+        remedy, if_down = resend(transactions), not self._call.started
+        if self._call.is_async:
+            await store.atransact(transactions, remedy, if_down=if_down)
+        else:
+            store.transact(transactions, remedy, if_down=if_down)
 
-    def _send_deferred(self) -> StoreError | None:
-        with self._call.run.lock:
-            deferred, self._deferred = self._deferred, []
-        failure = None
-        for store in {store for store, _ in deferred}:
-            try:
-                self._send(store, [operations for its, operations in deferred if its is store])
-            except StoreError as error:
-                failure = error
-        return failure
-
-    def _report(self, error: StoreError | None) -> None:
-        if error is not None:
-            latest = self._call.violation
-            self._call.report(RULE, f"the store is unavailable ({error})")
-            self._call.violation = latest or self._call.violation
+    def _report(self, error: StoreError) -> None:
+        latest = self._call.violation
+        self._call.report(RULE, f"the store is unavailable ({error})")
+        self._call.violation = latest or self._call.violation
 
     def _refuse(self, error: StoreError, needed_for: Any) -> None:
         call = self._call

@@ -35,7 +35,7 @@ def pin(run: Run, text: str) -> None:
                 run.memory["pins"].remove(text)
                 raise ConfigError(f"A session can have at most {MAX_PINS} pins")
             put = Put(pins_key(run), json.dumps(pins), now + run.policy.session_ttl)
-            failed, (stored, _) = store.transact([[Expect(put.key, stored), put]], now)[0]
+            failed, (stored, _) = store.transact([[Expect(put.key, stored), put]])[0]
             if failed is None:
                 return
     except StoreError as error:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from agentguard.core.clock import Clock
 from agentguard.core.recorder import Recorder
-from agentguard.core.store import Store
+from agentguard.core.store_client import StoreClient
 from agentguard.core.usage import Tokens
 
 if TYPE_CHECKING:
@@ -89,8 +89,8 @@ class Policy:
     allowance: Allowance
     clock: Clock
     observer: Observer
-    store: Store
-    new_memory: Callable[[], Store]
+    store: StoreClient
+    new_memory: Callable[[Clock], StoreClient]
     session_ttl: float
     meters: tuple[Any, ...]
     """The guard's budgets that ``allowance`` cannot express."""

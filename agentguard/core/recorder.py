@@ -25,6 +25,14 @@ class Tape:
 class Recorder:
     """An audit log, as the chain sees it. Only ``record_intent`` may raise."""
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether its queue is full, though it is writing."""
+        return False
+
+    async def wait_for_room(self, *, is_async: bool) -> None:
+        """For a caller on an event loop, which recording never blocks."""
+
     def call_started(self, call: "Call") -> None:
         pass
 

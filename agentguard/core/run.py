@@ -14,12 +14,13 @@ from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from agentguard.core.errors import ConfigError, GuardError
+from agentguard.core.finalizers import locked, when_safe
 from agentguard.core.harness import HARNESS, SOURCE, Harness
 from agentguard.core.options import require_amount, require_count
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
 from agentguard.core.recorder import Recorder
-from agentguard.core.store import Store
+from agentguard.core.store_client import StoreClient
 from agentguard.core.usage import Tokens, Usage
 from agentguard.core.violation import Layer, Violation
 
@@ -106,7 +107,8 @@ class Run:
         self.loop_history: Any = None
         self._token: Token[Run | None] | None = None
         self._exit_error: BaseException | None = None
-        self._holds = 1
+        self._holds, self._unfinished = [None], [None]
+        """Lists, as a finaliser can append and pop with no lock."""
         # A malformed header starts a new trace, as the W3C standard asks.
         if traceparent and (header := re.fullmatch(_TRACEPARENT, traceparent.strip())):
             self.trace_id: str = header["trace"]
@@ -164,19 +166,20 @@ class Run:
 
     def count(self, tokens: Tokens, cost: float) -> None:
         if self.harness is not None:
-            self.harness.spent(tokens)
-        with self.lock:
-            for run in self.lineage:
-                run.usage.input_tokens += tokens.input
-                run.usage.output_tokens += tokens.output
-                run.usage.cost += cost
+            when_safe(self.harness.spent, tokens)
+        locked(self.lock, self._count, tokens, cost)
 
-    def own_store(self) -> Store:
-        """A store that lasts as long as this run."""
-        store: Store = self.memory.get(Store) or self.memory.setdefault(
-            Store, self.policy.new_memory()
-        )
-        return store
+    def _count(self, tokens: Tokens, cost: float) -> None:
+        for run in self.lineage:
+            run.usage.input_tokens += tokens.input
+            run.usage.output_tokens += tokens.output
+            run.usage.cost += cost
+
+    def own_store(self) -> tuple[StoreClient, str]:
+        """A store for what lasts as long as this run, and the start of its keys there."""
+        if StoreClient not in self.memory:
+            self.memory.setdefault(StoreClient, (self.policy.new_memory(self.policy.clock), ""))
+        return self.memory[StoreClient]  # type: ignore[no-any-return]
 
     def bind(self, function: Callable[P, R]) -> Callable[P, R]:
         """Return ``function`` made to run inside this run, on whichever thread calls it."""
@@ -222,6 +225,8 @@ class Run:
         self.release()
 
     async def __aenter__(self) -> Self:
+        if (audit := self.policy.audit) is not None and audit.is_behind:
+            await audit.wait_for_room(is_async=True)
         return self.__enter__()
 
     async def __aexit__(
@@ -231,27 +236,34 @@ class Run:
 
     def hold(self) -> None:
         """Keep the run open past its ``with`` block, until ``release``."""
-        with self.lock:
-            self._holds += 1
+        self._holds.append(None)
 
     def release(self) -> None:
-        with self.lock:
-            self._holds -= 1
-            if self._holds or self.closed:
-                return
-            self.closed = True
-            error, self._exit_error = self._exit_error, None
-        self.policy.observer.run_finished(self, self.error or error)
-        for audit in self.audits:
-            audit.run_finished(self, self.error or error)
+        self._holds.pop()
+        if self._holds:
+            return
+        try:
+            self._unfinished.pop()
+        except IndexError:
+            return
+        self.closed = True
+        error, self._exit_error = self._exit_error, None
+        when_safe(self._report_finish, error)
         if len(self.lineage) > 1:
             self.lineage[1].release()
 
+    def _report_finish(self, error: BaseException | None) -> None:
+        self.policy.observer.run_finished(self, self.error or error)
+        for audit in self.audits:
+            audit.run_finished(self, self.error or error)
+
     def end(self, error: GuardError) -> None:
         """Make every new call in this run, and in its children, raise ``error``."""
-        with self.lock:
-            if self.error is None:
-                self.error = error
+        locked(self.lock, self._end, error)
+
+    def _end(self, error: GuardError) -> None:
+        if self.error is None:
+            self.error = error
 
     @property
     def ended(self) -> bool:
@@ -269,10 +281,13 @@ class Run:
 
     def trim(self, records: list[Any]) -> None:
         """Bound ``steps`` or ``violations``."""
-        with self.lock:
-            if len(records) > MAX_RECORDS:
-                del records[: MAX_RECORDS // 10]
-                self.dropped += MAX_RECORDS // 10
+        if len(records) > MAX_RECORDS:
+            locked(self.lock, self._drop_oldest, records)
+
+    def _drop_oldest(self, records: list[Any]) -> None:
+        if len(records) > MAX_RECORDS:
+            del records[: MAX_RECORDS // 10]
+            self.dropped += MAX_RECORDS // 10
 
     def _become_child_of(self, parent: Run) -> None:
         self.lineage = (self, *parent.lineage)

@@ -7,7 +7,8 @@ from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical, comparable
 from agentguard.core.errors import ConfigError
 from agentguard.core.run import Run
-from agentguard.core.store import Store, digest
+from agentguard.core.store import digest
+from agentguard.core.store_client import StoreClient
 
 
 def session_key(run: Run) -> str:
@@ -24,7 +25,7 @@ def required_session(call: Call, purpose: str) -> str:
     return session_key(call.run)
 
 
-def sessions_around(call: Call) -> list[tuple[Store, str]]:
+def sessions_around(call: Call) -> list[tuple[StoreClient, str]]:
     """Each store and session that the call is part of, through every run around it."""
     runs = call.run.lineage
     stores = dict.fromkeys([call.policy.store, *(run.policy.store for run in runs)])

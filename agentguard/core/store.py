@@ -6,14 +6,16 @@ seconds since the epoch.
 """
 
 import hashlib
-import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
-R = TypeVar("R")
+from agentguard.core.errors import StoreError
 
 FORMAT = 1
-_THREADS = 16
+RECEIPT_SECONDS = 7_200
+"""For how long a store can still say what came of a request whose answer was lost."""
+LOCK_SECONDS = 10.0
 
 
 class Expect(NamedTuple):
@@ -47,6 +49,7 @@ class Add(NamedTuple):
 
 
 Operation = Expect | Get | Put | Delete | Add
+Transactions = Sequence[Sequence[Operation]]
 
 
 class Outcome(NamedTuple):
@@ -56,46 +59,60 @@ class Outcome(NamedTuple):
     """What each operation found before the transaction; for ``Add``, the sum."""
 
 
+FindOut = Callable[[], list[Outcome] | None]
+"""Gives a request's outcomes; or ``None``, after which it is certain never to be applied."""
+
+
+class StoreFailure(StoreError):
+    """A failure after which it can be found out whether the request was applied."""
+
+    def __init__(
+        self, message: str, *, timed_out: bool = False, find_out: FindOut = lambda: None
+    ) -> None:
+        super().__init__(message)
+        self.timed_out, self.find_out = timed_out, find_out
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return StoreError, self.args
+
+
 class Store:
     shared = True
     """Whether other processes see it, and whether using it waits on I/O."""
-    in_use = True
-    """False while it is certain to hold nothing that an ordinary tool call must look at."""
-    skip_until = 0.0
-    """After a failure, until when the callers that can do without it do not try."""
 
-    _threads: tuple[int, Any] | None = None
-
-    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+    def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
         raise NotImplementedError
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
         """The keys that start with ``prefix``, and their values. For tools, not for calls."""
         raise NotImplementedError
 
+    def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
+        """As ``scan``, for the values with one of these starts. A store may skip the others."""
+        return (entry for entry in self.scan(prefix, now) if entry[1].startswith(starts))
+
     def note_lasting_use(self) -> None:
         """Something is about to be kept that should outlive the process."""
 
-    async def off_loop(self, work: Callable[[], R]) -> R:
-        """Run ``work`` in a thread. Cancellation waits for it, since it cannot be called back."""
-        import asyncio
-        from concurrent.futures import ThreadPoolExecutor
 
-        if self._threads is None or self._threads[0] != os.getpid():
-            self._threads = os.getpid(), ThreadPoolExecutor(_THREADS, "agentguard-store")
-        future: asyncio.Future[R] = asyncio.wrap_future(self._threads[1].submit(work))
-        cancellation = None
-        while True:  # from 3.14 it may be done already; the loop gets its turn all the same
-            try:
-                await asyncio.wait([future])
-            except asyncio.CancelledError as error:
-                cancellation = error
-            if future.done():
-                break
-        if cancellation is not None:
-            future.exception()  # seen, so that it is not logged as lost
-            raise cancellation
-        return future.result()
+class StoreLock:
+    """Fails where a plain lock would hang, as for a finaliser that makes a guarded call."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._lock = name, threading.Lock()
+        self._holder: int | None = None
+
+    def __enter__(self) -> None:
+        thread = threading.get_ident()
+        if self._holder == thread:
+            raise StoreFailure(f"{self._name}: a finaliser interrupted another transaction")
+        if not self._lock.acquire(timeout=LOCK_SECONDS):
+            raise StoreFailure(f"{self._name}: database is locked", timed_out=True)
+        self._holder = thread
+
+    def __exit__(self, *_: object) -> None:
+        self._holder = None
+        self._lock.release()
 
 
 def digest(*parts: object) -> str:

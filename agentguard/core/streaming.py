@@ -4,7 +4,9 @@ The chain is one coroutine for the whole stream, so spans, breakers and middlewa
 ``emit`` suspends that coroutine with an item, and the drivers here hand the item to the consumer.
 """
 
+import inspect
 import types
+import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from contextvars import Context
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 from agentguard.core.call import Call
 from agentguard.core.chain import SUSPENDED
 from agentguard.core.errors import ConfigError
+from agentguard.core.finalizers import finalizing, in_finalizer
 
 Chain = Coroutine[Any, Any, Any]
 
@@ -52,6 +55,8 @@ def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
         raise ConfigError(call.stream_refusal)
     if not call.streams:
         call.streams, call.is_async = True, hasattr(source, "__anext__")
+        call.run.hold()
+        call.holds_run = True
         yield _Item(Opened(source))
 
 
@@ -63,6 +68,15 @@ def is_stream(value: Any) -> bool:
 def iterate(
     start: Callable[[], Chain], context: Context, first: Any = None
 ) -> Generator[Any, Any, Any]:
+    # Python clears the reference before it closes a generator that was dropped.
+    stream = sync_items(start, context, first, lambda: reference() is None)
+    reference = weakref.ref(stream)
+    return stream
+
+
+def sync_items(
+    start: Callable[[], Chain], context: Context, first: Any, is_dropped: Callable[[], bool]
+) -> Generator[Any, Any, Any]:
     chain = start()
     item = first or step_sync(chain, context, (chain.send, None))
     while not isinstance(item, _End):
@@ -70,6 +84,9 @@ def iterate(
         try:
             resume = chain.send, (yield item.value)
         except BaseException as error:
+            if isinstance(error, GeneratorExit) and (is_dropped() or in_finalizer()):
+                _finalize(chain, context)
+                raise
             resume = chain.throw, ConsumerSignal(error)
         item = step_sync(chain, context, resume)
     return item.value
@@ -85,8 +102,19 @@ async def aiterate(
         try:
             resume = chain.send, (yield item.value)
         except BaseException as error:
+            # The loop closes a dropped stream later, but in a cycle the collector has been first.
+            is_closed = inspect.getcoroutinestate(chain) == inspect.CORO_CLOSED
+            if is_closed or (isinstance(error, GeneratorExit) and in_finalizer()):
+                _finalize(chain, context)
+                raise
             resume = chain.throw, ConsumerSignal(error)
         item = await step_async(chain, context, resume)
+
+
+def _finalize(chain: Chain, context: Context) -> None:
+    """Only ``close`` is safe here: the collector may have closed any part of the chain already."""
+    with finalizing():
+        context.run(chain.close)
 
 
 def step_sync(chain: Chain, context: Context, resume: Any) -> _Item:

@@ -15,7 +15,7 @@ from agentguard.core.signals import CarriedStop
 from agentguard.core.streaming import is_stream
 from agentguard.core.workers import Workers
 from agentguard.layers.sources import Flow, Source
-from agentguard.resilience.timeout import Deadline
+from agentguard.resilience.timeout import Deadline, require_room
 
 _ORDINARY = frozenset({str, dict, list, int, float, bool, tuple, bytes, type(None)})
 
@@ -82,6 +82,8 @@ class Body:
             function, positional = self._function, self._positional
         else:
             function, positional = call.function or self._function, call.positional
+        if call.is_async and self._workers is not None and not self._is_fallback:
+            require_room(call, self._workers.abandoned)  # a cancelled caller leaves its thread
         if call.ledger is not None and call.ledger.pending:
             await call.ledger.commit()
         call.start()

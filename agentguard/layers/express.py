@@ -103,6 +103,7 @@ class Express:
             or (lacks_defaults and not site.parameters.all_by_keyword)
             or not self._is_valid(arguments)
             or circuit.failures
+            or (policy.audit is not None and policy.audit.is_behind)
             or not count_tool_call(run)
         ):
             return await execute(call, site.handler or site.build())

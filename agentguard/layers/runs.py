@@ -11,6 +11,7 @@ from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import is_failure
+from agentguard.core.finalizers import when_safe
 from agentguard.core.policy import Policy, Watcher
 from agentguard.core.principal import Principal
 from agentguard.core.run import Outcome, Run, Step
@@ -94,7 +95,11 @@ async def execute(
         if call.parent is not None:
             raise_if_abandoned()
         is_watched = run.observed or run.harness or run.audits or call.policy.audit
-        watchers = tell_of_start(call) if is_watched else ()
+        watchers: Watchers = ()
+        if is_watched:
+            if (audit := call.policy.audit or run.policy.audit) is not None and audit.is_behind:
+                await audit.wait_for_room(is_async=call.is_async)
+            watchers = tell_of_start(call)
         started = clock.now()
     else:
         started, watchers = under_way
@@ -103,14 +108,13 @@ async def execute(
     try:
         try:
             result = await handler(call)
-            return result
-        except GeneratorExit:  # the coroutine is being collected, and may not wait
+        except BaseException as error:
             if call.ledger is not None:
-                call.ledger.close_now()
+                await call.ledger.close(error)
             raise
-        finally:
-            if call.ledger is not None:
-                await call.ledger.close()
+        if call.ledger is not None:
+            await call.ledger.close()
+        return result
     except BaseException as error:
         failure = error
         if isinstance(error, GuardError) and not error.recorded:
@@ -123,7 +127,9 @@ async def execute(
         for each in run.lineage:
             each.add_step(step)
         for watcher, handle in watchers:
-            watcher.call_finished(call, handle, step, result, failure)
+            when_safe(watcher.call_finished, call, handle, step, result, failure)
+        if call.holds_run:
+            run.release()
         failure = None  # its traceback holds this frame
         try:  # noqa: SIM105 - suppress() is slow for this path
             CALL.reset(token)

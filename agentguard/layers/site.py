@@ -11,6 +11,7 @@ from agentguard.core.errors import ConfigError
 from agentguard.core.options import callables, require_amount, require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation, callers_scope
 from agentguard.core.run import RUN, Run
+from agentguard.core.store import digest
 from agentguard.core.violation import Layer
 from agentguard.core.workers import Workers
 from agentguard.layers.bodies import Body, kind_of
@@ -134,9 +135,9 @@ class Site:
         local = breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
         if not self.policy.store.shared:
             return local
-        from agentguard.resilience.shared_breaker import shared_breaker_stage
+        from agentguard.resilience.shared_breaker import SharedBreaker
 
-        return shared_breaker_stage(breaker, self.key, timeout, local)
+        return SharedBreaker(breaker, digest(self.policy.name, self.key), timeout, local)
 
     def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
         """``handler_for`` puts the function's own contract around a fallback's body."""

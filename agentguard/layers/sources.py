@@ -39,11 +39,13 @@ class Source:
     async def __aenter__(self) -> "Source":
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         iterator = self._iterator
         if getattr(iterator, "gi_running", False) or getattr(iterator, "ag_running", False):
             return  # it timed out in mid-step, and is closed when that step lets go of it
         if self._is_async:
+            if isinstance(error, GeneratorExit):
+                return  # nothing can be awaited; the event loop closes a generator that is dropped
             close = getattr(iterator, "aclose", None) or getattr(iterator, "close", None)
             if close is not None and isinstance(closing := close(), Awaitable):
                 await closing

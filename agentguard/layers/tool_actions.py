@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,8 @@ from agentguard.actions.approval import ApprovalStage
 from agentguard.actions.once import DEFAULT_LEASE, Remembering, checkpoint_stage, once_stage
 from agentguard.actions.reads import remember_stage
 from agentguard.actions.rehearsal import in_test_mode, rehearsal_stage
-from agentguard.actions.transaction import Undo, transaction_stage
+from agentguard.actions.transaction import transaction_stage
+from agentguard.actions.undo import Undo
 from agentguard.actions.untrusted import mark_untrusted
 from agentguard.contracts.results import Results
 from agentguard.core.call import Call
@@ -70,8 +72,10 @@ def _undo(site: Site, function: Callable[..., Any] | None) -> Undo | None:
         if in_test_mode(call):  # nothing was really done
             return
         args, kwargs = parameters.unbind(call.arguments, call.injected, positional)
-        await resolve(
-            call, function(*args, **kwargs, **({"result": result} if takes_result else {}))
-        )
+        work = partial(function, *args, **kwargs, **({"result": result} if takes_result else {}))
+        if call.is_async and call.dispatched and not site.kind.is_async:  # in a thread, as the tool
+            await resolve(call, await site.workers.arun(partial(copy_context().run, work)))
+        else:
+            await resolve(call, work())
 
     return undo

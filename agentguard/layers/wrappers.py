@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import weakref
 from collections.abc import Callable
 from contextvars import copy_context
 from types import MethodType
@@ -10,9 +9,10 @@ from typing import Any
 
 from agentguard.core.chain import drive
 from agentguard.core.errors import ConfigError
+from agentguard.core.finalizers import on_drop
 from agentguard.core.run import RUN
 from agentguard.core.signals import CarriedStop
-from agentguard.core.streaming import aiterate, iterate
+from agentguard.core.streaming import aiterate, iterate, sync_items
 from agentguard.layers.site import Site
 
 
@@ -67,7 +67,9 @@ def wrap(site: Site) -> Any:
 
     wrapper: Any = guarded_async if site.kind.is_async else guarded
     if site.kind.is_generator:
-        wrapper = GeneratorFunction(guarded_generator, aiterate if site.kind.is_async else iterate)
+        wrapper = GeneratorFunction(
+            guarded_generator, aiterate if site.kind.is_async else sync_items
+        )
     wrapper.__name__ = wrapper.__qualname__ = site.name  # a partial has none to copy
     functools.update_wrapper(wrapper, function)
     # Resolved, because some frameworks look annotations up in the wrapper's own globals.
@@ -110,17 +112,18 @@ class GeneratorFunction:
 
 def _start_stream(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     context, run = copy_context(), RUN.get()
-    release: Callable[[], object] = lambda: None  # noqa: E731
 
     async def chain() -> Any:
+        if run is None:
+            return await site.enter(args, kwargs)
+        if_never_read.detach()  # it would finish the run before the stream's usage is counted
         try:
             return await site.enter(args, kwargs)
         finally:
-            release()
+            run.release()
 
     stream = (aiterate if site.kind.is_async else iterate)(chain, context)
     if run is not None:
         run.hold()
-        # Also when the stream is dropped before its first item. It fires once.
-        release = weakref.finalize(stream, run.release)
+        if_never_read = on_drop(stream, run.release)
     return stream

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import BudgetError
+from agentguard.core.finalizers import locked
 from agentguard.core.policy import Allowance, Policy
 from agentguard.core.run import Run
 from agentguard.core.signals import is_control_flow
@@ -71,8 +72,7 @@ def count_tool_call(run: Run) -> bool:
 
 def refund_if_due(call: Call, error: BaseException) -> None:
     if is_uncounted(call, error) or (isinstance(error, BudgetError) and not call.started):
-        with call.run.lock:
-            _count(call.run, call.layer == "tool", -1)
+        locked(call.run.lock, _count, call.run, call.layer == "tool", -1)
 
 
 def warn_if_unmetered(run: Run) -> None:

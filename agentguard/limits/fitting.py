@@ -17,6 +17,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import finish_now
 from agentguard.core.errors import ContractError, StoreError
 from agentguard.core.failures import describe, is_failure
+from agentguard.core.finalizers import when_safe
 from agentguard.core.pins import pins_key, pins_of
 from agentguard.core.sessions import session_key
 from agentguard.core.store import Get, Put, digest
@@ -97,7 +98,7 @@ class Fitting:
         store, key = self._place
         value = json.dumps(asdict(self._known))
         if self._call is None or store is self._window.memory:
-            store.transact([[Put(key, value, time.time() + _UNSESSIONED_SECONDS)]], time.time())
+            when_safe(store.transact, [[Put(key, value, time.time() + _UNSESSIONED_SECONDS)]])
         else:
             until = self._call.policy.clock.time() + self._call.policy.session_ttl
             self._call.open_ledger().defer(store, [Put(key, value, until)])
@@ -109,7 +110,7 @@ class Fitting:
         found: Any = None, None
         if call is None or call.run.session_id is None:
             self._place = self._window.memory, key
-            found = *self._window.memory.transact([[Get(key)]], time.time())[0].found, None
+            found = *self._window.memory.transact([[Get(key)]])[0].found, None
         else:
             store, asked = call.policy.store, [[Get(key), Get(pins_key(call.run))]]
             try:

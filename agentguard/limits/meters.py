@@ -12,7 +12,8 @@ from agentguard.core.ledger import Claim
 from agentguard.core.policy import Policy
 from agentguard.core.run import Run
 from agentguard.core.sessions import required_session, session_key
-from agentguard.core.store import Add, Store, digest
+from agentguard.core.store import Add, digest
+from agentguard.core.store_client import StoreClient
 from agentguard.limits.allowance import is_uncounted
 
 RESERVATION_SECONDS = 600.0
@@ -81,6 +82,7 @@ class Meter:
             add = Add(key, reserved, min(lapses, self._until(policy)), limit + reserved - 1)
 
         with call.open_ledger().claim(store, [add], "its budget" if enforced else None) as claim:
+            claim.give_back = lambda _: [[add._replace(amount=-add.amount, limit=None)]]
             return await self._settling(policy, call, proceed, claim, add)
         if claim.conflict is not None and claim.conflict.index is not None:
             self._refuse(policy, call, rule)
@@ -109,10 +111,11 @@ class Meter:
                 if self.measure == "seconds" and (self._on_tool or not nested):
                     self.charge(policy, call, policy.clock.now() - started)
 
-    def _place(self, policy: Policy, call: Call) -> tuple[Store, str] | None:
+    def _place(self, policy: Policy, call: Call) -> tuple[StoreClient, str] | None:
         run = self._run(policy, call)
         if self._window == "run":
-            return run.own_store(), digest(self._identity)
+            store, prefix = run.own_store()
+            return store, prefix + digest(self._identity)
         who = call.run.principal
         if self._window == "session":
             if call.run.session_id is None:

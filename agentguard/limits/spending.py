@@ -2,6 +2,7 @@
 
 from agentguard.core.call import Call
 from agentguard.core.errors import BudgetError
+from agentguard.core.finalizers import in_finalizer, when_safe
 from agentguard.core.usage import Tokens
 from agentguard.limits.prices import Unpriced
 
@@ -9,10 +10,13 @@ from agentguard.limits.prices import Unpriced
 def charge(call: Call, model: str | None, tokens: Tokens, cost: float | None) -> None:
     """Raises, after counting all that can be counted, if money is limited and the price unknown."""
     meters, unpriced = call.meters(), None
-    if cost is None and any(tokens):
-        needed = [policy for policy, meter in meters if meter.measure == "cost"]
+    needed = [policy for policy, meter in meters if meter.measure == "cost"]
+    if needed and cost is None and any(tokens):
+        if in_finalizer():  # looking up a price may import a package
+            when_safe(charge, call, model, tokens, cost)
+            return
         try:
-            cost = needed[0].prices.cost(model, tokens) if needed else None
+            cost = needed[0].prices.cost(model, tokens)
         except Unpriced as error:
             unpriced = error
     call.run.count(tokens, cost or 0.0)

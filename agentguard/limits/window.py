@@ -1,18 +1,20 @@
 """``Window``: keeping a long conversation inside a model's context."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import drive
+from agentguard.core.clock import Clock
 from agentguard.core.errors import ConfigError, ContractError
 from agentguard.core.options import require_amount, require_count, require_type
 from agentguard.core.run import RUN
-from agentguard.core.store import Store
+from agentguard.core.store_client import StoreClient
 from agentguard.core.tokens import estimate_text
 from agentguard.limits.fitting import Fitting
-from agentguard.stores.memory import MemoryStore
+from agentguard.stores.memory import in_memory
 
 _BREAKS = ("\n\n", "\n", "。", ". ", "！", "？", "；", "; ", "，", ", ", " ")
 
@@ -35,7 +37,7 @@ class Window:
     summarize: Callable[[list[Any]], Any] | None = None
     tokenizer: Callable[[str], Any] | None = None
     growth: float | None = 3.0
-    memory: Store = field(default_factory=MemoryStore, init=False, repr=False)
+    memory: StoreClient = field(default_factory=lambda: in_memory(Clock()), init=False, repr=False)
     """Remembers the cuts of conversations that have no session."""
 
     def __post_init__(self) -> None:
@@ -108,4 +110,4 @@ class Window:
         finally:
             fitting.save()
             if call is not None:
-                await call.open_ledger().close()
+                await call.open_ledger().close(sys.exception())

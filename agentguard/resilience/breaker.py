@@ -53,18 +53,23 @@ class Circuit:
         self.epoch = 0
         self.failures = 0
         self.closed = True
-        self.blocked_until = 0.0
+        self._since, self._is_probing = 0.0, False
+        """When the cool-down or the probe began. Its end depends on the setting of the moment."""
+        self._handed_back: int | None = None
         self._lock = threading.Lock()
 
-    def take_probe(self, now: float, expiry: float) -> int | None:
+    def take_probe(self, now: float, cooldown: float, expiry: float) -> int | None:
         """A permit while the circuit is open: one at a time, and again if it never reports."""
         with self._lock:
             if not self.closed:
-                if now < self.blocked_until:
+                if self._handed_back != self.epoch and now < self.blocked_until(cooldown, expiry):
                     return None
-                self.blocked_until = now + expiry
+                self._since, self._is_probing = now, True
                 self.epoch += 1
             return self.epoch
+
+    def blocked_until(self, cooldown: float, expiry: float) -> float:
+        return self._since + (expiry if self._is_probing else cooldown)
 
     def succeeded(self, permit: int) -> bool:
         """Returns whether this closed the circuit."""
@@ -87,29 +92,28 @@ class Circuit:
             if self.closed and self.failures < breaker.failures:
                 return False
             self.closed = False
-            self.blocked_until = now + breaker.cooldown
+            self._since, self._is_probing = now, False
             self.epoch += 1
             return True
 
     def hand_back(self, permit: int) -> None:
         """The call showed nothing about the dependency, so if it was the probe, another may go."""
-        with self._lock:
-            if permit == self.epoch:
-                self.blocked_until = 0.0
+        if permit == self.epoch:  # with no lock, as a finaliser may call this
+            self._handed_back = permit
 
 
 def breaker_stage(breaker: Breaker, shared: Circuit, timeout: float | None) -> Middleware:
-    probe_expiry = probe_seconds(breaker, timeout)
+    waits = breaker.cooldown, probe_seconds(breaker, timeout)
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         circuit = shared if call.run.harness is None else call.run.harness.own(shared, Circuit)
         permit: int | None = circuit.epoch
         if not circuit.closed:
-            permit = circuit.take_probe(call.policy.clock.now(), probe_expiry)
+            permit = circuit.take_probe(call.policy.clock.now(), *waits)
             if permit is not None:
                 call.policy.observer.breaker_changed(call.name, "half_open")
         if permit is None:
-            call.fault(open_error(call, circuit.blocked_until - call.policy.clock.now()))
+            call.fault(open_error(call, circuit.blocked_until(*waits) - call.policy.clock.now()))
             return await proceed(call)
         try:
             result = await proceed(call)

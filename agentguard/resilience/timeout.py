@@ -9,10 +9,7 @@ from agentguard.core.abandonment import ATTEMPT, Attempt
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, drive
 from agentguard.core.errors import GuardTimeoutError
-from agentguard.core.workers import Workers
-
-MAX_ABANDONED = 32
-"""How many timed-out calls of one function may still be running before new ones are refused."""
+from agentguard.core.workers import MAX_ABANDONED, Workers
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
 
@@ -38,9 +35,7 @@ class Deadline:
         return self.on_thread(call, lambda: drive(work()), context)
 
     def require_room(self, call: Call) -> None:
-        if self._workers.abandoned + len(self._stubborn) >= MAX_ABANDONED and not call.emitted:
-            message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
-            raise call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
+        require_room(call, self._workers.abandoned + len(self._stubborn))
 
     def on_thread(self, call: Call, work: Callable[[], Any], context: Context) -> Any:
         attempt = _begin(call, context)
@@ -90,6 +85,13 @@ class Deadline:
         finally:
             if call.policy.clock.now() - started > self.seconds:
                 call.fault(timed_out(call, self.seconds))
+
+
+def require_room(call: Call, hanging: int) -> None:
+    rule = f"{call.layer}.timeout"
+    if hanging >= MAX_ABANDONED and not call.emitted and call.policy.enforces(rule):
+        message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
+        raise call.make_error(GuardTimeoutError, rule, message)
 
 
 def _begin(call: Call, context: Context) -> Attempt:

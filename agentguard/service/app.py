@@ -58,9 +58,8 @@ def create_app(
         return Response(verdict.model_dump_json(), media_type="application/json")
 
     async def health(request: Request) -> Response:
-        store = policy.store
         try:
-            await store.off_loop(lambda: store.transact([[Get("health")]], policy.clock.time()))
+            await policy.store.atransact([[Get("health")]])
         except StoreError:
             raise HTTPException(503, "the store is unavailable") from None
         return JSONResponse({"status": "ok"})

@@ -1,32 +1,26 @@
 """A run whose state is in the store, so that any worker can take its next question."""
 
-import asyncio
 import json
 import os
-import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import asdict, astuple
-from typing import Any, TypeVar
+from typing import Any
 
-from agentguard.core.errors import StoreError, error_named
+from agentguard.core.errors import error_named
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
 from agentguard.core.rendering import jsonable
 from agentguard.core.run import Run
 from agentguard.core.sessions import session_key
-from agentguard.core.store import Delete, Expect, Get, Operation, Outcome, Put, Store, digest
+from agentguard.core.store import digest
+from agentguard.core.store_client import StoreClient
 from agentguard.core.usage import Usage
 from agentguard.core.violation import Violation
 from agentguard.layers.runs import GuardedRun
 from agentguard.limits.history import History
+from agentguard.service.locks import RunLock
 from agentguard.service.protocol import Question
-
-R = TypeVar("R")
-
-IDLE_SECONDS = 86_400
-"""How long a run is kept after its last question."""
-WAIT_SECONDS = 10.0
 
 
 def _digest(value: Any) -> object:
@@ -44,20 +38,6 @@ class StoredHistory(History):
         return super().add(key, self.picture(result), error and self.picture(error), polls)
 
 
-class _Within(Store):
-    """A run's own store, as a corner of the shared one."""
-
-    def __init__(self, store: Store, prefix: str) -> None:
-        self._store, self._prefix, self.shared = store, prefix, store.shared
-
-    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
-        moved = [[op._replace(key=self._prefix + op.key) for op in each] for each in transactions]
-        return self._store.transact(moved, now)
-
-    async def off_loop(self, work: Callable[[], R]) -> R:
-        return await self._store.off_loop(work)
-
-
 @asynccontextmanager
 async def stored_run(
     policy: Policy, question: Question, traceparent: str | None, lease: float
@@ -69,37 +49,15 @@ async def stored_run(
     run_id = question.run_id or run.trace_id
     key = "run:" + digest(policy.name, run_id, session_key(run))
     run.id, run.eventful = key[-16:], True
-    run.memory[Store] = _Within(policy.store, f"{key}:")
-    holder = Expect(f"{key}:lock", os.urandom(8).hex())
-    state = await _take(policy, key, holder, lease)
+    run.memory[StoreClient] = policy.store, f"{key}:"
+    lock = RunLock(policy, key, lease)
+    state = await lock.take()
     try:
         _restore(run, json.loads(state or "{}"))
-        with run:
+        async with run:
             yield run, run_id
     finally:
-        kept = Put(key, json.dumps(_state_of(run)), policy.clock.time() + IDLE_SECONDS)
-        outcome = await _transact(policy, [holder, kept, Delete(holder.key)])
-    if outcome.failed is not None:
-        raise StoreError("the verdict took so long that another question has taken the run")
-
-
-async def _take(policy: Policy, key: str, holder: Expect, lease: float) -> str | None:
-    deadline, pause = time.monotonic() + WAIT_SECONDS, 0.001
-    while True:
-        lock = Put(holder.key, str(holder.start), policy.clock.time() + lease)
-        outcome = await _transact(policy, [Expect(lock.key, None), lock, Get(key)])
-        if outcome.failed is None:
-            return outcome.found[2]
-        if time.monotonic() > deadline:
-            raise StoreError("an earlier question about this run is still being answered")
-        await asyncio.sleep(pause := min(pause * 1.5, 0.02))
-
-
-async def _transact(policy: Policy, operations: list[Operation]) -> Outcome:
-    def send() -> Outcome:
-        return policy.store.transact([operations], policy.clock.time())[0]
-
-    return await policy.store.off_loop(send) if policy.store.shared else send()
+        await lock.release(json.dumps(_state_of(run)))
 
 
 def _state_of(run: Run) -> dict[str, Any]:

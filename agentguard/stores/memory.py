@@ -1,11 +1,12 @@
 """A store for one process."""
 
-import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
+from agentguard.core.clock import Clock
 from agentguard.core.options import warn_user
-from agentguard.core.store import Operation, Outcome, Store
+from agentguard.core.store import Outcome, Store, StoreLock, Transactions
+from agentguard.core.store_client import StoreClient
 
 MAX_ENTRIES = 100_000
 
@@ -16,14 +17,13 @@ class MemoryStore(Store):
     shared = False
 
     def __init__(self, *, chosen: bool = True) -> None:
-        self.in_use = False
         self._entries: OrderedDict[str, tuple[str, float]] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = StoreLock("the memory store")
         self._should_warn = not chosen
         self._has_overflowed = False
         self._now = 0.0
 
-    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+    def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
         from agentguard.stores.table import apply
 
         with self._lock:
@@ -70,3 +70,7 @@ class MemoryStore(Store):
 
     def delete(self, key: str) -> None:
         self._entries.pop(key, None)
+
+
+def in_memory(clock: Clock) -> StoreClient:
+    return StoreClient(MemoryStore(), clock)

@@ -1,10 +1,13 @@
 """A store for a fleet: Redis or Valkey."""
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib.resources import files
-from itertools import islice
 from typing import Any
 
 import redis
@@ -13,56 +16,88 @@ from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
 from agentguard.core.errors import ConfigError, StoreError
-from agentguard.core.store import FORMAT, Get, Operation, Outcome, Store
+from agentguard.core.store import (
+    FORMAT,
+    RECEIPT_SECONDS,
+    FindOut,
+    Get,
+    Operation,
+    Outcome,
+    Store,
+    StoreFailure,
+    Transactions,
+)
 
 PREFIX = "agentguard:"
 TIMEOUT_SECONDS = 2.0
-_SCAN_BATCH = 500
+_SCAN_BATCH = 100
+_WITH_START = """
+local keys = {}
+for _, key in ipairs(KEYS) do
+  local value = redis.call("HGET", key, "value")
+  for _, start in ipairs(ARGV) do
+    if value and string.sub(value, 1, #start) == start then
+      keys[#keys + 1] = key
+    end
+  end
+end
+return keys
+"""
 
 
 class RedisStore(Store):
     def __init__(self, url: str) -> None:
-        try:
-            self._client = redis.Redis.from_url(
-                url,
-                decode_responses=True,
-                socket_timeout=TIMEOUT_SECONDS,
-                socket_connect_timeout=TIMEOUT_SECONDS,
-                retry=Retry(NoBackoff(), 0),  # a script whose reply was lost may have run
-                max_connections=2**16,
-            )
-        except ValueError as error:
-            raise ConfigError("store: a Redis URL looks like redis://host:port/db") from error
+        self._client = _client_for(url)
         self._source = files("agentguard.stores").joinpath("transact.lua").read_text()
         self._sha = self._client.register_script(self._source).sha
-        self._loaded = False
+        self._loaded = self._is_up = False
+        self._numbers = itertools.count()
+        self._free_receipts: dict[int, list[str]] = {}
+        """By process, the keys of receipts that are no longer needed and can be written over."""
 
-    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+    def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
+        if not self._is_up:  # or each request during an outage would have to be asked about later
+            with self._as_store_error(), suppress(redis.ResponseError):
+                self._client.ping()
+        free, number = self._free_receipts.setdefault(os.getpid(), []), next(self._numbers)
+        try:
+            receipt = free.pop()
+        except IndexError:
+            receipt = f"{PREFIX}receipt:{os.urandom(12).hex()}"
         keys = [PREFIX + operation.key for each in transactions for operation in each]
-        described = [list(map(_describe, operations)) for operations in transactions]
-        arguments = (len(keys) + 1, PREFIX + "format", *keys, FORMAT, now, json.dumps(described))
-        with _as_store_error():
-            replies = self._run_script(arguments)
-        return [
-            Outcome(
-                None if failed < 0 else failed,
-                [each if isinstance(each, str) else None for each in found],
-            )
-            for failed, found in replies
-        ]
+        described = json.dumps([list(map(_describe, operations)) for operations in transactions])
+        with self._as_store_error(partial(self._find_out, receipt, number)):
+            replies = self._run_script(receipt, number, keys, now, described)
+        free.append(receipt)
+        return _outcomes(replies)
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
-        with _as_store_error():
-            found = {
-                key.removeprefix(PREFIX)
-                for key in self._client.scan_iter(f"{PREFIX}{prefix}*", 1000)
-            }
-        keys = iter(sorted(found))
-        while batch := list(islice(keys, _SCAN_BATCH)):
-            values = self.transact([[Get(key) for key in batch]], now)[0].found
-            yield from ((key, value) for key, value in zip(batch, values, strict=True) if value)
+        return self.find(prefix, ("",), now)
 
-    def _run_script(self, arguments: Any) -> Any:
+    def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
+        everything = self._client.scan_iter(f"{PREFIX}{prefix}*", 1000)
+        wanted: set[str] = set()
+        with self._as_store_error():
+            while batch := list(itertools.islice(everything, _SCAN_BATCH)):
+                matching: Any = self._client.eval(_WITH_START, len(batch), *batch, *starts)
+                wanted.update(key.removeprefix(PREFIX) for key in matching)
+        keys = iter(sorted(wanted))
+        while batch := list(itertools.islice(keys, _SCAN_BATCH)):
+            values = self.transact([[Get(key) for key in batch]], now)[0].found
+            for key, value in zip(batch, values, strict=True):
+                if value is not None and value.startswith(starts):
+                    yield key, value
+
+    def _find_out(self, receipt: str, number: int) -> list[Outcome] | None:
+        with self._as_store_error():
+            replies = self._run_script(receipt, number, [], 0)
+        return _outcomes(replies) if replies else None
+
+    def _run_script(
+        self, receipt: str, number: int, keys: list[str], now: float, *rest: str
+    ) -> Any:
+        keys = [PREFIX + "format", receipt, *keys]
+        arguments: Any = (len(keys), *keys, FORMAT, now, number, RECEIPT_SECONDS, *rest)
         if self._loaded:
             try:
                 return self._client.evalsha(self._sha, *arguments)
@@ -72,6 +107,50 @@ class RedisStore(Store):
         self._loaded = True
         return replies
 
+    @contextmanager
+    def _as_store_error(self, find_out: FindOut = lambda: None) -> Iterator[None]:
+        try:
+            yield
+        except (redis.ConnectionError, redis.TimeoutError, OSError) as error:
+            self._is_up = False
+            timed_out = isinstance(error, redis.TimeoutError | TimeoutError)
+            raise StoreFailure(f"Redis: {error}", timed_out=timed_out, find_out=find_out) from error
+        except redis.RedisError as error:
+            raise StoreError(f"Redis: {error}") from error
+        self._is_up = True
+
+
+def _client_for(url: str) -> redis.Redis:
+    """No message repeats the URL, as it may hold a password."""
+    try:
+        client = redis.Redis.from_url(
+            url,
+            decode_responses=True,
+            socket_timeout=TIMEOUT_SECONDS,
+            socket_connect_timeout=TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), 0),  # the guard decides how long a caller waits
+            max_connections=2**16,
+        )
+        pool = client.connection_pool
+        pool.connection_class(**pool.connection_kwargs)  # reads the options, and does not connect
+    except (ValueError, TypeError, AttributeError, redis.RedisError) as error:
+        if option := re.search(r"(keyword argument|value for) ['`](\w+)", str(error)):
+            is_unknown = option[1] == "keyword argument"
+            fault = "has an unknown option," if is_unknown else "has a bad value for"
+            raise ConfigError(f"store: the Redis URL {fault} {option[2]!r}") from None
+        raise ConfigError("store: a Redis URL looks like redis://host:port/db") from error
+    return client
+
+
+def _outcomes(replies: Any) -> list[Outcome]:
+    return [
+        Outcome(
+            None if failed < 0 else failed,
+            [each if isinstance(each, str) else None for each in found],
+        )
+        for failed, found in replies
+    ]
+
 
 def _describe(operation: Operation) -> dict[str, str]:
     fields = {name: value for name, value in operation._asdict().items() if value is not None}
@@ -79,11 +158,3 @@ def _describe(operation: Operation) -> dict[str, str]:
     if "until" in fields:
         fields["until"] = float(fields["until"])  # one spelling, as it names a counter's part
     return {"kind": type(operation).__name__} | {name: str(value) for name, value in fields.items()}
-
-
-@contextmanager
-def _as_store_error() -> Iterator[None]:
-    try:
-        yield
-    except (redis.RedisError, OSError) as error:
-        raise StoreError(f"Redis: {error}") from error

@@ -2,18 +2,18 @@
 
 import os
 import sqlite3
-import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from agentguard.core.errors import StoreError
-from agentguard.core.store import FORMAT, Operation, Outcome, Store
+from agentguard.core.store import FORMAT, Outcome, Store, StoreFailure, StoreLock, Transactions
 from agentguard.stores.forks import NO_FORK, Kept
 from agentguard.stores.table import apply
 
 BUSY_SECONDS = 10.0
 _SWEEP_EVERY = 256
+_PAGE = 100
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS agentguard_entries (
@@ -28,11 +28,12 @@ COMMIT;
 class SqliteStore(Store):
     def __init__(self, path: str) -> None:
         self.path = os.path.abspath(path)
-        self._connections: dict[int, tuple[threading.Lock, Kept]] = {}
+        self._connections: dict[int, tuple[StoreLock, Kept]] = {}
         """By process, since a fork may find the lock held."""
         self._transactions = 0
+        self._timeouts = 0
 
-    def transact(self, transactions: Sequence[Sequence[Operation]], now: float) -> list[Outcome]:
+    def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
         with self._connection() as connection, connection:
             connection.execute("BEGIN IMMEDIATE")
             if self._transactions % _SWEEP_EVERY == 0:
@@ -45,25 +46,40 @@ class SqliteStore(Store):
             return [apply(_Rows(connection), operations, now) for operations in transactions]
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
-        query = "SELECT key, value FROM agentguard_entries WHERE key >= ? AND key < ? AND until > ?"
-        with self._connection() as connection:
-            return iter(connection.execute(query, (prefix, prefix + "\x7f", now)).fetchall())
+        return self.find(prefix, ("",), now)
+
+    def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
+        """A page of keys at a time, so that calls get their turn in between."""
+        is_wanted = " OR ".join(f"substr(value, 1, {len(start)}) = ?" for start in starts)
+        query = f"""SELECT key, CASE WHEN until > ? AND ({is_wanted}) THEN value END
+            FROM agentguard_entries WHERE key >= ? AND key < ? ORDER BY key LIMIT {_PAGE}"""
+        first = prefix
+        while True:
+            with self._connection() as connection:
+                rows = connection.execute(query, (now, *starts, first, prefix + "\x7f")).fetchall()
+            yield from (row for row in rows if row[1] is not None)
+            if len(rows) < _PAGE:
+                return
+            first = rows[-1][0] + "\x01"
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
-        lock, kept = self._connections.setdefault(os.getpid(), (threading.Lock(), Kept()))
-        if not lock.acquire(timeout=BUSY_SECONDS):
-            raise StoreError(f"{self.path}: database is locked")
-        try:
-            with NO_FORK:
-                if kept.connection is None:
-                    kept.connection = self._open()
-                    NO_FORK.kept.add(kept)
-                yield kept.connection
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"{self.path}: {getattr(error, 'strerror', error)}") from error
-        finally:
-            lock.release()
+        lock, kept = self._connections.setdefault(os.getpid(), (StoreLock(self.path), Kept()))
+        timeouts = self._timeouts
+        with lock:
+            if self._timeouts != timeouts:  # this thread has been waiting behind that one
+                raise StoreFailure(f"{self.path}: database is locked", timed_out=True)
+            try:
+                with NO_FORK:
+                    if kept.connection is None:
+                        kept.connection = self._open()
+                        NO_FORK.kept.add(kept)
+                    yield kept.connection
+            except (sqlite3.Error, OSError) as error:
+                is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+                self._timeouts += is_busy
+                message = f"{self.path}: {getattr(error, 'strerror', error)}"
+                raise StoreFailure(message, timed_out=is_busy) from error
 
     def _open(self) -> sqlite3.Connection:
         create_private(self.path)  # it holds arguments and results

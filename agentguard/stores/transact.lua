@@ -1,9 +1,13 @@
 -- The transactions of table.py, run inside Redis.
 --
--- KEYS[1] holds the format; the others are the operations' keys, in order.
--- ARGV: the format, the time, and the transactions as JSON: lists of operations, each an object.
+-- KEYS: the format's, the receipt's, and then the operations' keys, in order.
+-- ARGV: the format, the time, the request's number, the seconds to keep its receipt, and the
+-- transactions as JSON: lists of operations, each an object.
 -- A value is a hash of "value" and "until". A counter is a hash from each expiry to an amount.
 -- Numbers travel as text, because cjson would round them.
+--
+-- A request that changes anything leaves its number and outcomes as a receipt. Sent again with no
+-- transactions, it only asks for that receipt, and if there is none it can never be applied.
 
 local format = redis.call("GET", KEYS[1])
 if not format then
@@ -12,7 +16,19 @@ elseif format ~= ARGV[1] then
   return redis.error_reply("the data has format " .. format .. "; this release reads " .. ARGV[1])
 end
 
-local now = tonumber(ARGV[2])
+local now, request, described = tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[5]
+
+local function keep_receipt(outcomes)
+  redis.call("HSET", KEYS[2], "request", ARGV[3], "outcomes", cmsgpack.pack(outcomes))
+  redis.call("EXPIRE", KEYS[2], ARGV[4])
+end
+
+if (tonumber(redis.call("HGET", KEYS[2], "request")) or -1) >= request then
+  return cmsgpack.unpack(redis.call("HGET", KEYS[2], "outcomes"))
+elseif not described then
+  keep_receipt(false)
+  return false
+end
 
 local function value_of(key)
   local entry = redis.call("HMGET", key, "value", "until")
@@ -66,8 +82,8 @@ local function change(key, op)
   end
 end
 
-local outcomes, first_key = {}, 1
-for t, operations in ipairs(cjson.decode(ARGV[3])) do
+local outcomes, first_key, changed = {}, 2, false
+for t, operations in ipairs(cjson.decode(described)) do
   local found, failed = {}, -1
   for i, op in ipairs(operations) do
     local holds = true
@@ -82,9 +98,13 @@ for t, operations in ipairs(cjson.decode(ARGV[3])) do
   if failed < 0 then
     for i, op in ipairs(operations) do
       change(KEYS[first_key + i], op)
+      changed = changed or op.kind == "Put" or op.kind == "Delete" or (op.amount or "0") ~= "0"
     end
   end
   first_key = first_key + #operations
   outcomes[t] = { failed, found }
+end
+if changed then
+  keep_receipt(outcomes)
 end
 return outcomes

@@ -1,9 +1,10 @@
 """From a guard's ``store=`` to a store. Nothing is connected to until it is used."""
 
+import os
 from typing import Any
 
 from agentguard.core.errors import ConfigError
-from agentguard.core.options import missing_extra
+from agentguard.core.options import missing_extra, warn_user
 from agentguard.core.store import Store
 from agentguard.stores.memory import MemoryStore
 
@@ -15,6 +16,7 @@ def open_store(url: Any) -> Store:
     if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
         from agentguard.stores.sqlite import SqliteStore
 
+        _refuse_options(rest[1:])
         return SqliteStore(rest[1:])
     if scheme in ("redis", "rediss", "valkey", "valkeys", "unix"):
         try:
@@ -26,4 +28,17 @@ def open_store(url: Any) -> Store:
     raise ConfigError(
         'store must be "memory", "sqlite:///relative/path", "sqlite:////absolute/path" or '
         '"redis://host:port/db"'
+    )
+
+
+def _refuse_options(path: str) -> None:
+    name, _, options = path.partition("?")
+    if name == path:
+        return
+    if not os.path.exists(path):
+        raise ConfigError(f"store: a SQLite URL takes no options. Leave out {'?' + options!r}.")
+    # Another file would not know of the writes that this one has recorded, and they could repeat.
+    warn_user(
+        f"store: a SQLite URL takes no options, so the store is the file named {path!r}. To mend "
+        "that, stop every worker, rename the file and any -wal file beside it, and change the URL."
     )

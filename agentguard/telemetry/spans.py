@@ -13,7 +13,7 @@ from opentelemetry.trace import (
     TraceFlags,
 )
 
-from agentguard.core.call import Call
+from agentguard.core.call import CALL, Call
 from agentguard.core.rendering import render
 from agentguard.core.run import Run, Step
 from agentguard.core.signals import is_control_flow
@@ -96,7 +96,8 @@ class Spans:
     ) -> None:
         span = opened.span
         try:
-            context.detach(opened.token)
+            if CALL.get() is call:  # a call that was dropped ends in another context
+                context.detach(opened.token)
             if step.attempts > 1:
                 span.set_attribute("agentguard.attempts", step.attempts)
             if step.outcome != "ok":

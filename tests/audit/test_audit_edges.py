@@ -185,7 +185,7 @@ def test_a_log_that_is_locked_at_the_start_is_written_later_and_counts_its_losse
         guard = ag.Guard(audit=ag.Audit("audit.db", queue=1))
         for _ in range(5):
             guard.input(lambda question: "ok")("hi")
-    assert guard.flush()
+    assert [guard.flush(), guard.flush()] == [False, True]
     assert sum(loss["records"] for loss in exported("loss")) > 0
 
 

@@ -224,7 +224,7 @@ def test_without_the_store_it_still_fits_and_a_pin_holds_for_the_run(guard):
         ("store.unavailable", "warned", text)
         for text in (
             "a pin holds for this run only, as the store is unavailable (cut)",
-            "earlier pins and cuts are out of reach (cut)",
+            "earlier pins and cuts are out of reach (it failed a moment ago)",
         )
     ]
     assert (run.violations[0].layer, run.violations[0].target) == ("state", "pin")

@@ -1,7 +1,6 @@
 """Which run a hook belongs to. Context variables do not travel from one node to the next."""
 
 import threading
-import weakref
 from typing import Any
 
 from langgraph.config import get_config
@@ -9,6 +8,7 @@ from langgraph.config import get_config
 from agentguard.bridge.bridge import Bridge
 from agentguard.bridge.requests import Visit
 from agentguard.core.errors import GuardError
+from agentguard.core.finalizers import on_drop
 from agentguard.core.run import Run
 
 
@@ -70,14 +70,14 @@ class Invocations:
             configurable = {}
         if "__pregel_task_id" not in configurable:  # a ToolNode that is invoked with no graph
             invocation = Invocation(self._bridge, configurable)
-            weakref.finalize(invocation, invocation.request.close)
+            on_drop(invocation, invocation.request.close)
             return invocation
         writer = runtime.stream_writer
         graph = configurable["checkpoint_ns"].rpartition("|")[0]  # a subgraph may share the writer
         with self._lock:
             if (graphs := self._open.get(id(writer))) is None:
                 graphs = self._open[id(writer)] = {}
-                weakref.finalize(writer, self._forget, id(writer))
+                on_drop(writer, self._forget, id(writer))
             if graph not in graphs:
                 graphs[graph] = Invocation(self._bridge, configurable)
             return graphs[graph]

@@ -47,7 +47,8 @@ class SharedNode(Node):
         self._key = "paused:" + digest(configurable.get("thread_id"), self._task)
         self._serde = configurable["__pregel_checkpointer"].serde
         self._is_resumed = bool(configurable.get("__pregel_resuming"))
-        self._lock = threading.RLock()
+        self._lock, self._using_store = threading.RLock(), threading.Lock()
+        """Only a thread waits for the second, which is held for a whole round trip."""
         self._asked: list[Any] = []
         """The id of the call that each question so far was about; ``None`` if not known."""
         self._answers: list[Any] = []
@@ -55,24 +56,18 @@ class SharedNode(Node):
         self._signal: GraphInterrupt | None = None
         self._is_paused, self._running, self._left = False, 0, calls
 
-    def recall(self) -> None:
-        with self._lock:
-            if self._is_resumed:
-                self._is_resumed = False
-                (outcome,) = self._policy.store.transact(
-                    [[Get(self._key)]], self._policy.clock.time()
-                )
-                if (entry := outcome.found[0]) is not None:
-                    self._asked, kind, outputs = json.loads(entry)
-                    self._outputs = self._serde.loads_typed((kind, b64decode(outputs)))
+    async def recall(self, is_async: bool) -> None:
+        if self._is_resumed:
+            await self._with_store(self._read, is_async)
 
     async def run(self, call_id: Any, work: Work, is_async: bool) -> Any:
         if call_id in self._outputs:
-            return self._finished(call_id, self._outputs[call_id])
+            return await self._finished(call_id, self._outputs[call_id], is_async)
         with self._lock:
             self._running += 1
         try:
-            return self._finished(call_id, await work(partial(self._ask, call_id)))
+            output = await work(partial(self._ask, call_id))
+            return await self._finished(call_id, output, is_async)
         except GraphInterrupt as error:
             signal = error
         finally:
@@ -83,7 +78,7 @@ class SharedNode(Node):
             if signal is not self._signal:  # a tool's own question, whose answer is no approval
                 self._asked[len(self._answers) :] = [None]
                 self._signal = signal
-            self._remember()
+        await self._with_store(self._remember, is_async)
         if is_async:  # a sync node waits for the other calls itself
             await asyncio.sleep(0)
             while self._running:
@@ -103,23 +98,38 @@ class SharedNode(Node):
                 self._asked += [None] * (len(self._answers) - len(self._asked))
             return _verdict(self._answers[self._asked.index(call_id)])
 
-    def _finished(self, call_id: str, output: Any) -> Any:
+    async def _finished(self, call_id: str, output: Any, is_async: bool) -> Any:
         with self._lock:
             self._outputs[call_id], self._left = output, self._left - 1
-            if self._is_paused:
-                self._remember()
-            elif not self._left:
+            if not (self._is_paused or self._left):
                 self._nodes.pop(self._task, None)
+        if self._is_paused:
+            await self._with_store(self._remember, is_async)
         return output
 
+    async def _with_store(self, work: Callable[[], None], is_async: bool) -> None:
+        if is_async:
+            await self._policy.store.off_loop(work)
+        else:
+            work()
+
+    def _read(self) -> None:
+        with self._using_store:
+            if self._is_resumed:
+                (entry,) = self._policy.store.transact([[Get(self._key)]])[0].found
+                if entry is not None:
+                    self._asked, kind, outputs = json.loads(entry)
+                    self._outputs = self._serde.loads_typed((kind, b64decode(outputs)))
+                self._is_resumed = False
+
     def _remember(self) -> None:
-        kind, outputs = self._serde.dumps_typed(self._outputs)
-        entry, now = (
-            json.dumps([self._asked, kind, b64encode(outputs).decode()]),
-            self._policy.clock.time(),
-        )
-        self._policy.store.note_lasting_use()
-        self._policy.store.transact([[Put(self._key, entry, now + self._policy.session_ttl)]], now)
+        with self._using_store:
+            with self._lock:
+                kind, outputs = self._serde.dumps_typed(self._outputs)
+                entry = json.dumps([self._asked, kind, b64encode(outputs).decode()])
+            until = self._policy.clock.time() + self._policy.session_ttl
+            self._policy.store.note_lasting_use()
+            self._policy.store.transact([[Put(self._key, entry, until)]])
 
 
 async def node_of(invocation: Invocation, request: ToolCallRequest, is_async: bool) -> Node:
@@ -130,7 +140,7 @@ async def node_of(invocation: Invocation, request: ToolCallRequest, is_async: bo
     node: SharedNode = invocation.nodes.setdefault(
         configurable["__pregel_task_id"], SharedNode(invocation, configurable, calls)
     )
-    node.recall()
+    await node.recall(is_async)
     return node
 
 

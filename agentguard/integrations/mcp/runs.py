@@ -2,7 +2,6 @@
 
 import threading
 import uuid
-import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from agentguard.bridge.bridge import Bridge
 from agentguard.bridge.requests import Request
+from agentguard.core.finalizers import on_drop
 from agentguard.core.policy import Policy
 from agentguard.core.principal import Principal
 from agentguard.core.run import current_run
@@ -40,7 +40,7 @@ class Runs:
         self._local_session = uuid.uuid4().hex
         self._open: OrderedDict[Caller, tuple[Request, float]] = OrderedDict()
         self._lock = threading.Lock()
-        weakref.finalize(self, _close_all, self._open)
+        on_drop(self, _close_all, self._open)
 
     @contextmanager
     def visit(self, context: ServerRequestContext[Any, Any] | None) -> Iterator[None]:
