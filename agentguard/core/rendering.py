@@ -14,6 +14,7 @@ from pydantic_core import to_jsonable_python
 from agentguard.core.text import encodable
 
 _MAX_DEPTH = 100
+_KEY_ROOM = 200
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 
 
@@ -107,7 +108,8 @@ class _Copier:
                 if self.room <= 0:
                     break
                 self.room -= 4
-                mapping[str(self.copy(key, depth))] = self.copy(item, depth)
+                name = self._key(key, depth)  # before its value, which may use up the room
+                mapping[name] = self.copy(item, depth)
             return mapping
         if isinstance(value, _SEQUENCES):
             items = []
@@ -118,6 +120,18 @@ class _Copier:
                 items.append(self.copy(item, depth))
             return items
         return self.copy(_simpler(value), depth)
+
+    def _key(self, key: Any, depth: int) -> str:
+        """Part of a key would read as another key, so only a very long one is cut, with a mark."""
+        if type(key) is str and len(key) <= self.room:
+            self.room -= len(key)
+            return key
+        extra = max(_KEY_ROOM - self.room, 0) + 1
+        self.room += extra
+        name = str(self.copy(key, depth))
+        is_cut = self.room <= 0
+        self.room -= extra
+        return f"{name}…" if is_cut else name
 
 
 def _simpler(value: Any) -> Any:

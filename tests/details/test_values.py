@@ -152,7 +152,7 @@ def test_no_more_is_copied_than_is_asked_for():
     assert jsonable("😀😀😀".encode(), 2) == "😀😀"
     assert jsonable([1] * 9, 6) == jsonable([1] * 9, 5) == [1] * 3
     assert jsonable(dict.fromkeys("abcd", 1), 12) == {"a": 1, "b": 1}
-    assert jsonable(dict.fromkeys("abcd", b"xy"), 15) == {"a": "xy", "b": "xy", "": ""}
+    assert jsonable(dict.fromkeys("abcd", b"xy"), 15) == {"a": "xy", "b": "xy", "c": ""}
     assert measured({"ab": ["cde", 1, 1.5, None]}, 100)[1] == 16
 
 
