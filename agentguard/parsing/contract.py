@@ -18,6 +18,7 @@ from agentguard.parsing.spelling import fold
 
 if TYPE_CHECKING:
     from agentguard.parsing.conform import Walk
+    from agentguard.parsing.payload import Candidate, Search
 
 MAX_CHARS = 4_000_000
 
@@ -30,7 +31,7 @@ _MOST_WORK = 2_000_000
 
 def load_repairs() -> None:
     """Import now what a model's drift will need. By then, files may be out of reach."""
-    for name in (".model_screen", ".payload", ".records", "difflib", "json"):
+    for name in (".model_screen", ".parts", ".payload", ".records", "difflib", "json"):
         import_module(name, __package__)
 
 
@@ -163,33 +164,47 @@ class Contract:
             fitting = [each for each in asides if not self._walk(each, MODEL).problems]
             candidates += [candidates[0]._replace(value=each) for each in fitting]
         if not candidates or not takes_containers:
-            data, kinds = search.bare_answer()
+            data, kinds, _ = search.bare_answer()
             if "bare_text" in kinds and takes_containers:
                 raise Mismatch.of(f"it holds no JSON, expected {self.shape.expected}")
         elif len(candidates) == 1:
-            data, kinds = candidates[0]
+            data, kinds, _ = self._whole(search, candidates[0])
         else:
-            data, kinds = self._only_reading(candidates)
+            data, kinds = self._only_reading(search, candidates)
         return data, [Repair(kind) for kind in sorted(kinds)]
 
     def _only_reading(
-        self, candidates: Sequence[tuple[Any, frozenset[str]]]
+        self, search: Search, candidates: Sequence[Candidate]
     ) -> tuple[Any, frozenset[str]]:
         """Of several values in one reply, all that are meant as the answer must agree."""
         from agentguard.parsing.scalars import same
 
         if len(candidates) > _MOST_CANDIDATES:
             raise Mismatch.of("it holds many JSON values; send exactly one")
-        walks = [(self._walk(data, MODEL), data, kinds) for data, kinds in candidates]
-        meant = [each for each in walks if not each[0].problems or self._is_an_attempt(each[1])]
-        if not meant:
-            return candidates[0]
-        (first, data, kinds), *others = meant
-        if not all(same(first.value, other.value) for other, _, _ in others):
+        walks = [(self._walk(each.value, MODEL), each) for each in candidates]
+        meant = [
+            (w, each) for w, each in walks if not w.problems or self._is_an_attempt(each.value)
+        ]
+        (first, chosen), *others = meant or walks[:1]
+        try:
+            self._whole(search, chosen)
+        except Mismatch:
+            if not others:
+                raise
+            self._whole(search, others[-1][1])  # it may be quoted first, and given whole at the end
+        if not all(same(first.value, other.value) for other, _ in others):
             raise Mismatch.of("it holds JSON values that differ; send exactly one")
         if others and Repair("item_for_list") in first.repairs:
             raise Mismatch.of("it holds an item more than once; send one list")
-        return data, kinds | {"repeated"} if others else kinds
+        return chosen.value, chosen.repairs | {"repeated"} if others else chosen.repairs
+
+    def _whole(self, search: Search, candidate: Candidate) -> Candidate:
+        """Raises if the candidate is only a part of some other structure."""
+        from agentguard.parsing.parts import require_whole
+
+        if "extracted" in candidate.repairs:
+            require_whole(candidate.value, *search.around(candidate), self.shape, _fits)
+        return candidate
 
     def _is_an_attempt(self, data: Any) -> bool:
         """Whether a value that does not fit was still meant to, unlike a citation or an aside."""
@@ -203,3 +218,7 @@ class Contract:
             if isinstance(item, dict | list):
                 pending += item.values() if isinstance(item, dict) else item
         return False
+
+
+def _fits(value: Any, shape: Shape) -> bool:
+    return not Contract(shape)._walk(value, MODEL).problems

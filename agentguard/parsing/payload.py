@@ -43,6 +43,7 @@ _INVISIBLE = " \t\r\n\ufeff\u200b\u200c\u200d\u2060\u00a0\u3000"
 class Candidate(NamedTuple):
     value: Any
     repairs: frozenset[str]
+    start: int = 0
 
 
 class Search:
@@ -55,10 +56,12 @@ class Search:
         self._start_answer(0)
 
     def _start_answer(self, at: int) -> None:
-        self.answer_start = self._last_end = at
+        self.answer_start = self._reply_start = self._last_end = at
         self.candidates: list[Candidate] = []
         self.asides: list[Any] = []
         """Empty values and ``[1]`` in a sentence: more likely a figure of speech or a citation."""
+        self._spans: list[tuple[int, int, str]] = []
+        """Where JSON, reasoning and other code stand, and what ``around`` puts in their place."""
         self._damage: Mismatch | None = None
         self._prose_brackets = 0
         self._after_key = False
@@ -77,15 +80,31 @@ class Search:
             elif landmark.lastgroup == "code":
                 end = text.find("```", at)
                 at = len(text) if end < 0 else end + 3
+                self._spans.append((landmark.start(), at, "\n"))
             elif landmark.lastgroup == "reasoned":
                 self._start_answer(at)  # a chat template ate the opening tag
             else:
                 at = self._skip_reasoning(at)
+                self._spans.append((landmark.start(), at, "\n"))
         if _MORE_WAS_COMING.search(text.rstrip()[-20:]):
             self._damaged(CUT_OFF)
         if self._damage is not None:
             raise self._damage
         return self.candidates
+
+    def around(self, candidate: Candidate) -> tuple[str, str]:
+        """The reply before and after a candidate, without other JSON, reasoning or code."""
+        before: list[str] = []
+        after: list[str] = []
+        side, at = before, self._reply_start
+        for start, end, stand_in in self._spans:
+            side.append(self.text[at:start])
+            if start == candidate.start:
+                side = after
+            else:
+                side.append(stand_in)
+            at = end
+        return "".join(before), "".join(after) + self.text[at:]
 
     def bare_answer(self) -> Candidate:
         """The answer as one scalar, for when it holds no object or list."""
@@ -129,6 +148,7 @@ class Search:
             value, end = reader.value(start, 0, ":")
         except Unreadable as error:
             return self._unreadable(start, error)
+        self._spans.append((start, end, "0"))
         lead = before.rstrip(" \t")[-1:]
         if self._prose_brackets and before.rstrip()[-1:] in tuple(",，:：[［"):
             self._damaged("it is part of a larger value that is not valid JSON")
@@ -141,7 +161,7 @@ class Search:
         else:
             if (start, end) != self._trimmed:
                 reader.repairs.add("extracted")
-            self.candidates.append(Candidate(value, frozenset(reader.repairs)))
+            self.candidates.append(Candidate(value, frozenset(reader.repairs), start))
             self._after_key = bool(_KEY_PRECEDES.search(before))
             self._last_end = end
         return end
