@@ -26,10 +26,13 @@ class Baseline(BaseModel):
     def read(cls, path: Path) -> "Baseline | None":
         if not path.exists():
             return None
+        text = read_text(path, MAX_CHARS)
         try:
-            baseline = cls.model_validate_json(read_text(path, MAX_CHARS))
+            baseline = cls.model_validate_json(text)
         except ValidationError as error:
-            why = error.errors()[0]["msg"]
+            first = error.errors()[0]
+            why = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+            why = why if text.strip() else "the file is empty"
             raise ConfigError(f"{path} is not a baseline ({why}). Restore or delete it.") from None
         if baseline.version > VERSION:
             raise ConfigError(f"{path} was written by a later version of agentguard")

@@ -45,13 +45,13 @@ class Document:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._lines: dict[Location, int] = {}
-        self._yaml = YAML(typ="safe", pure=True)
+        self._yaml, self._is_json = YAML(typ="safe", pure=True), False
         if path.suffix.lower() in (".jsonl", ".ndjson"):
             records = list(read_json_values(path))
             self._lines = {(index,): line for index, (line, _) in enumerate(records)}
             self.data: Any = [record for _, record in records]
             return
-        self._text, self._is_json = read_text(path, MAX_CHARS).lstrip("\ufeff"), False
+        self._text = read_text(path, MAX_CHARS).lstrip("\ufeff")
         if _TOO_DEEP.search(self._text):
             raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep")
         with suppress(ValueError, RecursionError):  # YAML would misread its tabs and some escapes

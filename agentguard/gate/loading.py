@@ -23,8 +23,13 @@ _SERVICE = "<service>"
 def load_suite(path: Path) -> Suite:
     document = Document(path)
     if not isinstance(document.data, dict):
-        hint = " A list of cases goes under cases:, beside a target:." * bool(document.data)
-        raise ConfigError(f"{path}: a suite is a mapping with a target and cases.{hint}")
+        hint = " A list of cases goes under cases:, beside a target:." * isinstance(
+            document.data, list
+        )
+        raise ConfigError(
+            f"{path}: {_contents(document.data)}, but a suite is a mapping with a target and "
+            f"cases.{hint}"
+        )
     # Keys that start with x- are there to hold YAML anchors.
     data = {key: value for key, value in document.data.items() if not key.startswith("x-")}
     if isinstance(target := data.get("target"), str):
@@ -35,15 +40,37 @@ def load_suite(path: Path) -> Suite:
         data[_SERVICE], data["target"] = target, None
     cases_file, start = document, ("cases",)
     if isinstance(data.get("cases"), str):
-        cases_file = Document(path.parent / data.pop("cases").replace("\\", "/"))
+        if not (name := data.pop("cases")).strip():
+            raise ConfigError(f"{document.place(start)}: the path of the cases file is empty")
+        cases_file = Document(path.parent / name.replace("\\", "/"))
     suite = _validated(Suite, data, document, ())
     if cases_file is not document:
-        cases = cases_file.data
-        if not (isinstance(cases, dict) and cases.keys() == {"cases"}):
-            cases, start = {"cases": cases}, ()  # type: ignore[assignment]
-        suite.cases = _validated(list[Case], cases["cases"] or [], cases_file, start)
+        cases, start = _listed_cases(cases_file)
+        suite.cases = _validated(list[Case], cases, cases_file, start)
     _require_sense(suite, document, cases_file, start)
     return suite
+
+
+def _listed_cases(file: Document) -> tuple[Any, Location]:
+    """What a cases file lists, and where in the file that is."""
+    if isinstance(file.data, dict) and file.data.keys() == {"cases"}:
+        return file.data["cases"] or [], ("cases",)
+    if not (isinstance(file.data, list) and file.data):
+        why = "a cases file is a list of cases"
+        if file.data in (None, [], {}):
+            why = "a suite with no cases does not pass"
+        raise ConfigError(f"{file.path}: {_contents(file.data)}, but {why}")
+    return file.data, ()
+
+
+def _contents(data: Any) -> str:
+    if data is None:
+        return "the file is empty, or holds only comments or null"
+    if data in ([], {}):
+        return "the file is empty, or lists nothing"
+    if isinstance(data, list | dict):
+        return f"the file holds a {'list' if isinstance(data, list) else 'mapping'}"
+    return f"the file holds only the value {clip(repr(data), 60)}"
 
 
 def _validated(kind: type[T], data: Any, document: Document, start: Location) -> T:
