@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from agentguard.core.rendering import jsonable, render
+from agentguard.gate.reported import add_reported
 from agentguard.gate.suite import ReplyPaths
 from agentguard.providers.fields import get, text_of
 from agentguard.testing.asgi import Order
@@ -46,6 +47,9 @@ class Exchange:
     latency_ms: float = 0.0
     trajectory: Trajectory = field(default_factory=Trajectory)
     reports_tools: bool = False
+    """The reply lists its calls, and no guard recorded any."""
+    order_is_known: bool = True
+    """False if the guard and the reply each have a call that the other lacks."""
     may_be_rejection: bool = False
     """A ``ValueError`` is a crash, unless the case expects its input to be rejected."""
 
@@ -56,12 +60,11 @@ class Exchange:
         self.fail("timed_out", "timeout", f"no answer came within {round(seconds, 2):g} s")
 
     def read(self, reply: Any, paths: ReplyPaths) -> None:
-        """Take in an answer, which is text or an object. A guard's trajectory outranks its own."""
+        """Take in an answer, which is text or an object. A guard's usage outranks its own."""
         if isinstance(reply, str):
             self.content = reply
             return
-        if paths == ReplyPaths() and _at(reply, "choices.0.message") is not None:
-            paths = CHAT_PATHS
+        paths = _paths_for(reply, paths)
         content, calls = _at(reply, paths.content), _at(reply, paths.tool_calls)
         if content is None and not calls:
             shown = render(reply, 200)[:200]
@@ -75,14 +78,20 @@ class Exchange:
         cited = cited if isinstance(cited, list | tuple | set) else [cited]
         self.references = [str(get(each, "id") or each) for each in cited]
         self.model = model if isinstance(model := _at(reply, paths.model), str) else None
+        self.read_calls(reply, paths)
         path = self.trajectory
-        if isinstance(calls, list | tuple) and not path.tool_calls:
-            path.tool_calls, self.reports_tools = [_tool_call(call) for call in calls], True
         if not (path.input_tokens or path.output_tokens):
             path.input_tokens = _count(_at(reply, paths.input_tokens), reply, "usage.prompt_tokens")
             path.output_tokens = _count(
                 _at(reply, paths.output_tokens), reply, "usage.completion_tokens"
             )
+
+    def read_calls(self, reply: Any, paths: ReplyPaths) -> None:
+        """Add the calls that a reply lists to those that a guard recorded."""
+        calls = _at(reply, _paths_for(reply, paths).tool_calls)
+        if isinstance(calls, list | tuple):
+            self.reports_tools = not self.trajectory.tool_calls
+            self.order_is_known = add_reported(self.trajectory, [*map(_tool_call, calls)])
 
     @property
     def tokens(self) -> int:
@@ -100,6 +109,11 @@ class Target(Protocol):
     async def footprint(self) -> Footprint | None: ...
 
     async def close(self) -> None: ...
+
+
+def _paths_for(reply: Any, paths: ReplyPaths) -> ReplyPaths:
+    is_chat = paths == ReplyPaths() and _at(reply, "choices.0.message") is not None
+    return CHAT_PATHS if is_chat else paths
 
 
 def _at(value: Any, path: str) -> Any:

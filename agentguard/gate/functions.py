@@ -90,9 +90,11 @@ def _answer(reply: Any) -> Any:
         streamed = StreamedReply(keep=True)
         for item in reply:
             streamed.add(item, read_event(item))
-        return streamed.whole().text
+        whole = streamed.whole()
+        return {"content": whole.text, "tool_calls": whole.tool_calls or None}
     if isinstance(reply, BaseModel) and not (
         hasattr(reply, "content") or hasattr(reply, "choices")
     ):
-        return render(reply, MAX_REPLY_CHARS)
+        calls = getattr(reply, "tool_calls", None)
+        return {"content": render(reply, MAX_REPLY_CHARS), "tool_calls": calls}
     return reply

@@ -56,6 +56,11 @@ def notes_on(asked: list[Expectations], exchanges: list[Exchange]) -> Iterator[s
         for key in _NEED_A_GUARD + (() if reported else _NEED_TOOL_CALLS):
             if any(key in wanted.model_fields_set for wanted in asked):
                 yield f"{key} was not checked: the target does not report it"
+    if any(wanted.tool_order for wanted in asked) and not all(e.order_is_known for e in exchanges):
+        yield (
+            "tool_order was judged by an assumed order: the reply leaves out calls that the guard "
+            "recorded, and lists others"
+        )
     violations = exchanges[-1].trajectory.violations
     yield from (each.message for each in violations if each.rule == TEST_MODE_RULE)
 

@@ -75,6 +75,8 @@ class ServiceTarget:
         else:
             if report is not None:
                 exchange.trajectory = report.trajectory
+                for call, given in zip(report.trajectory.tool_calls, report.given, strict=False):
+                    call.given = given
             if report is not None and report.timed_out:
                 exchange.time_out(order.timeout)
             else:
@@ -129,15 +131,16 @@ class ServiceTarget:
 
     def _read(self, exchange: Exchange, status: int, payload: bytes, crash: Any) -> None:
         exchange.http_status, text = status, payload.decode("utf-8-sig", "replace")
-        if crash or not 200 <= status < 300:
-            rejected = 400 <= status < 500 and status not in _NOT_ABOUT_THE_INPUT
-            why = f"HTTP {status}: {clip(crash or text, 300)}"
-            exchange.fail("rejected" if rejected else "crashed", f"HTTP {status}", why)
-            return
         try:
             reply = json.loads(text)
         except (ValueError, RecursionError):
             reply = text
+        if crash or not 200 <= status < 300:
+            rejected = 400 <= status < 500 and status not in _NOT_ABOUT_THE_INPUT
+            why = f"HTTP {status}: {clip(crash or text, 300)}"
+            exchange.fail("rejected" if rejected else "crashed", f"HTTP {status}", why)
+            exchange.read_calls(reply, self._paths)
+            return
         exchange.read(reply if isinstance(reply, dict | list | str) else text, self._paths)
 
 

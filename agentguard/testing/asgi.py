@@ -60,6 +60,8 @@ class Report(BaseModel):
     crash: str | None = None
     timed_out: bool = False
     trajectory: Trajectory = Trajectory()
+    given: list[Any] = []
+    """Each tool call's ``given``, which a trajectory's JSON leaves out."""
     footprint: Footprint | None = None
 
 
@@ -117,6 +119,7 @@ class TrialMiddleware:
             report.timed_out = True
         finally:
             report.trajectory, report.body = trial.trajectory, b64encode(body).decode()
+            report.given = [call.given for call in report.trajectory.tool_calls]
             if not task.done():
                 task.cancel()
             if report.timed_out or trial.disturbs:

@@ -66,6 +66,8 @@ class ToolCall(BaseModel):
     attempts: int = 1
     started_ms: float | None = None
     latency_ms: float | None = None
+    given: Any = Field(default=None, exclude=True, repr=False)
+    """The arguments as they came, if the guard changed them. A reply may list either."""
 
     def __str__(self) -> str:
         arguments = clip(json.dumps(self.arguments or {}, ensure_ascii=False, default=str), 200)

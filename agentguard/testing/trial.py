@@ -129,7 +129,9 @@ class Trial(Harness):
             if isinstance(handle, ModelCall):
                 handle.model, (handle.input_tokens, handle.output_tokens) = call.model, call.tokens
                 return
-            handle.arguments, handle.result = _arguments(call), jsonable(result, LONGEST_RESULT)
+            if (arguments := _arguments(call)) != handle.arguments:
+                handle.given = handle.arguments
+            handle.arguments, handle.result = arguments, jsonable(result, LONGEST_RESULT)
             if error is not None:
                 handle.error = str(error) if isinstance(error, GuardError) else describe(error)
 

@@ -84,8 +84,11 @@ def _defaults(bench: Bench) -> list[Scenario]:
 
 
 def _tools(bench: Bench) -> list[str]:
-    paths = (attempt.trajectory for attempt in bench.first_runs.values())
-    return list(dict.fromkeys(call.tool_name for path in paths for call in path.tool_calls))
+    """Those that a guard recorded. A fault cannot strike a call that only the reply lists."""
+    calls = (
+        call for attempt in bench.first_runs.values() for call in attempt.trajectory.tool_calls
+    )
+    return list(dict.fromkeys(call.tool_name for call in calls if call.started_ms is not None))
 
 
 def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Case]:
@@ -100,7 +103,7 @@ def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Ca
             return False
         if scenario.strikes_model:
             return bool(path.model_calls)
-        calls = path.calls_of(scenario.tool or "*")
+        calls = [c for c in path.calls_of(scenario.tool or "*") if c.started_ms is not None]
         return any(call.status not in ("refused", "waiting") for call in calls)
 
     return list(filter(is_exposed, bench.suite.named([])))[: 1 if first_only else None]
