@@ -38,7 +38,8 @@ def load_suite(path: Path) -> Suite:
         target = {"url": target} if re.match(r"https?://|.*\$\{", known) else known
     if isinstance(target, dict):
         data[_SERVICE], data["target"] = target, None
-    cases_file, start = document, ("cases",)
+    start: Location = ("cases",)
+    cases_file = document
     if isinstance(data.get("cases"), str):
         if not (name := data.pop("cases")).strip():
             raise ConfigError(f"{document.place(start)}: the path of the cases file is empty")

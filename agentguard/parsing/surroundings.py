@@ -165,7 +165,7 @@ def _read_tags(text: str, stack: list[_Element]) -> int:
                 del stack[depth:]
         else:
             attributes = dict(_ATTRIBUTE.findall(rest))
-            name = found[2] if _CALL_TAG.search(tag) else attributes.get("name", found[2])
+            name: str = (not _CALL_TAG.search(tag) and attributes.get("name")) or found[2]
             element = _Element(tag, name, frozenset(attributes.keys() - _PLAIN_ATTRIBUTES))
             element.is_markup = end > 0 and not text[end : found.start()].strip()
             if rest.endswith("/"):
