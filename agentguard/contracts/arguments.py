@@ -2,7 +2,8 @@
 
 import dataclasses
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from inspect import Parameter
 from typing import Annotated, Any, NamedTuple, NotRequired
 
@@ -11,10 +12,12 @@ from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from agentguard.core.call import Call
+from agentguard.core.canonical import canonical
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import require_known
 from agentguard.core.parameters import Parameters, UnresolvedAnnotation
 from agentguard.core.rendering import jsonable
+from agentguard.core.snapshot import snapshot
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import Mismatch, Problem, Repair
 from agentguard.parsing.modes import ARGUMENT, MODEL, Mode
@@ -32,6 +35,62 @@ class Written(NamedTuple):
     source: Any
     repairs: list[Repair]
     mismatch: Mismatch | None = None
+
+
+class Converted:
+    """Stands in ``call.contract`` when some arguments must not be converted again.
+
+    A middleware further in may still change one, and then it is validated as usual.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        *,
+        checked: Checked | None = None,
+        names: Iterable[str] | None = None,
+        replaces: dict[str, Any] | None = None,
+    ) -> None:
+        """Give what came of checking the call's arguments, or else those that they replace."""
+        self.contract: Arguments | None = contract_of(call)
+        self._checked, self._replaces, self._is_input = checked, replaces, call.layer == "input"
+        self._snapshots = {
+            name: snapshot(call.arguments[name])
+            for name in (call.arguments if names is None else names)
+        }
+
+    def check(self, arguments: "Arguments", given: dict[str, Any], mode: Mode) -> Checked:
+        same = [n for n, was in self._snapshots.items() if n in given and snapshot(given[n]) == was]
+        if self._checked is None:
+            return self._rebuilt(partial(arguments.check, mode=mode), given, same)
+        if len(same) == len(given) == len(self._snapshots):
+            return self._checked
+        (values, repairs), (known, _) = arguments.check(given, mode), self._checked
+        return values | {name: known[name] for name in same if name in known}, repairs
+
+    def _rebuilt(
+        self, check: Callable[[Any], Checked], given: dict[str, Any], converted: list[str]
+    ) -> Checked:
+        """The ``converted`` arguments keep their values, and only get their types."""
+        from agentguard.parsing.converted import as_json, restored, takes_its_own  # rarely needed
+
+        form, replaced = as_json if self._is_input else canonical, self._replaces or {}
+        try:
+            (values, repairs), strict = check(given), False
+        except Mismatch:
+            # A validator may refuse its own output. The replaced arguments then give the types.
+            (values, repairs), strict = check(replaced), True
+            has_same_names = given.keys() == values.keys() or given.keys() == replaced.keys()
+            if not has_same_names or takes_its_own(check, values, canonical):
+                raise
+        kept = (name for name in converted if name in values)
+        return values | {
+            n: restored(values[n], given[n], form, strict=strict) for n in kept
+        }, repairs
+
+
+def contract_of(call: Call) -> Any:
+    return call.contract.contract if type(call.contract) is Converted else call.contract
 
 
 class Arguments:
@@ -151,7 +210,8 @@ def admission(arguments: Arguments, rule: str, lead: str, advice: str = "") -> A
 
     def admit(call: Call) -> None:
         given = call.arguments
-        if is_valid and not call.dispatched and is_valid(given):
+        is_converted = type(call.contract) is Converted
+        if is_valid and not (call.dispatched or is_converted) and is_valid(given):
             if len(given) < count and call.policy.enforces(rule):
                 call.arguments = arguments.with_defaults(given)
             return
@@ -159,7 +219,12 @@ def admission(arguments: Arguments, rule: str, lead: str, advice: str = "") -> A
         try:
             if written is not None and written.mismatch is not None:
                 raise Mismatch(written.mismatch.problems)
-            checked, repairs = arguments.check(given, MODEL if call.dispatched else ARGUMENT)
+            mode = MODEL if call.dispatched else ARGUMENT
+            checked, repairs = (
+                call.contract.check(arguments, given, mode)
+                if is_converted
+                else arguments.check(given, mode)
+            )
         except Mismatch as mismatch:
             error = contract_error(call, rule, contract, mismatch, lead, advice)
         else:

@@ -44,6 +44,9 @@ class Contract:
     screen_suffices = False
     """Whether a program's value that passes the screen is valid as it stands."""
 
+    has_validators = False
+    """Whether code of the user's own may change a value."""
+
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
         self._screens: dict[Mode, Callable[[Any], bool]] = {}

@@ -48,6 +48,7 @@ class TypeContract(Contract):
         self.screen_suffices = outline.plain
         self._strict = outline.strict
         self._converts = outline.converts
+        self.has_validators = outline.has_validators
 
     def validate(self, value: Any, mode: Mode) -> Checked:
         try:

@@ -56,6 +56,7 @@ class TypeOutline:
         """Some part refuses the JSON form of its type unless it is read from JSON text."""
         self.converts = False
         """A validated value may equal the original and yet be of another type."""
+        self.has_validators = False
         self.plain = True
         """Validation checks nothing but JSON types, and builds nothing."""
         self._definitions: dict[str, Schema] = {}
@@ -69,6 +70,7 @@ class TypeOutline:
         config = schema.get("config", config)
         self.strict |= bool(schema.get("strict") or config.get("strict"))
         self.converts |= kind in ("enum", "decimal", "literal") or kind.startswith("function")
+        self.has_validators |= kind.startswith("function") or bool(schema.get("post_init"))
         self.plain &= (
             kind in _PLAIN_KINDS
             and _PLAIN_KEYS.issuperset(schema)

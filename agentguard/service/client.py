@@ -6,7 +6,7 @@ import re
 import weakref
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from agentguard.bridge.replies import HostedReply
+from agentguard.contracts.arguments import Arguments, Converted, contract_of
 from agentguard.core.call import Call
 from agentguard.core.canonical import NotData, canonical
 from agentguard.core.chain import Proceed
@@ -26,11 +27,11 @@ from agentguard.core.errors import (
     error_named,
 )
 from agentguard.core.failures import describe, is_failure
-from agentguard.core.options import names, require_amount, require_choice
-from agentguard.core.rendering import jsonable
+from agentguard.core.options import names, require_amount, require_choice, warn_user
 from agentguard.core.rewriting import map_texts
 from agentguard.core.text import encodable
 from agentguard.core.workers import Workers
+from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import ARGUMENT, MODEL
 from agentguard.providers.replies import read_reply
@@ -39,6 +40,7 @@ from agentguard.service.protocol import Verdict
 LAYERS = ("input", "decision", "tool", "output")
 RULE = "service.unavailable"
 _SKIP_SECONDS = 2.0
+_CONVERTED: dict[str, Any] = {"converted": True}
 
 
 class RemotePolicy:
@@ -72,6 +74,7 @@ class RemotePolicy:
         self._clients: dict[int, httpx.Client] = {}
         """By process, since a fork must not share connections."""
         self._workers, self._skip_until = Workers(), 0.0
+        self._warned_of_older_service = False
         weakref.finalize(self, _close_own, self._clients)
 
     async def __call__(self, call: Call, proceed: Proceed) -> Any:
@@ -82,10 +85,15 @@ class RemotePolicy:
     async def _input(self, call: Call, proceed: Proceed) -> Any:
         subject = call.subject
         # An inner guarded helper is no new turn.
-        if subject in call.arguments and not _inside(call, "input"):
-            assert subject is not None
-            message = await self._checked(call, "input", "message", call.arguments[subject])
-            call.arguments = {**call.arguments, subject: message}
+        if subject is None or subject not in call.arguments or _inside(call, "input"):
+            return await proceed(call)
+        given, is_built = call.arguments, _holds_instances(call.arguments[subject])
+        question = {"message": as_json(given[subject]), "name": call.name}
+        verdict = await self._ask(call, "input", **question, **_CONVERTED if is_built else {})
+        if verdict is not None and _rewrote(verdict):
+            call.arguments = {**given, subject: (message := _like(given[subject], verdict.value))}
+            if (is_built or verdict.converted) and not isinstance(message, BaseModel):
+                call.contract = Converted(call, names=[subject], replaces=given)
         return await proceed(call)
 
     async def _decision(self, call: Call, proceed: Proceed) -> Any:
@@ -100,7 +108,8 @@ class RemotePolicy:
             raise
         text = None if call.streams else call.said
         is_parsed = not call.streams and (isinstance(result, str) or read_reply(result) is None)
-        said = {"reply": text or None, "value": _as_json(result) if is_parsed else None}
+        said = {"reply": text or None, "value": as_json(result) if is_parsed else None}
+        said |= _CONVERTED if is_parsed and result != text else {}
         verdict = await self._ask(call, "decision", name=call.name, **said, **_spent(call))
         if verdict is None or not _rewrote(verdict) or verdict.value == text:
             return result
@@ -116,14 +125,17 @@ class RemotePolicy:
     async def _tool(self, call: Call, proceed: Proceed) -> Any:
         if call.unknown or (call.written is not None and call.written.mismatch is not None):
             return await proceed(call)  # which refuses it
-        given = _as_they_will_run(call)
-        verdict = await self._ask(call, "tool-call", name=call.name, arguments=given)
+        question = _as_they_will_run(call)
+        given = question["arguments"]
+        verdict = await self._ask(call, "tool-call", name=call.name, **question)
         if verdict is not None and verdict.already_done:
             call.outcome = "repeated"
             return verdict.value
         if verdict is not None and _rewrote(verdict):
-            call.arguments = verdict.value
+            replaced, call.arguments = call.arguments, verdict.value
+            call.contract = Converted(call, replaces=replaced)
         about = {"name": call.name, "arguments": given if verdict is None else verdict.value}
+        about |= _CONVERTED
         try:
             result = await proceed(call)
         except Exception as error:
@@ -158,7 +170,8 @@ class RemotePolicy:
         return await self._checked(call, "output", "answer", await proceed(call))
 
     async def _checked(self, call: Call, route: str, key: str, value: Any, **more: Any) -> Any:
-        verdict = await self._ask(call, route, **{key: _as_json(value), "name": call.name} | more)
+        question = {key: as_json(value), "name": call.name} | _CONVERTED | more
+        verdict = await self._ask(call, route, **question)
         return _like(value, verdict.value) if verdict is not None and _rewrote(verdict) else value
 
     async def _ask(self, call: Call, route: str, **question: Any) -> Verdict | None:
@@ -189,6 +202,8 @@ class RemotePolicy:
             client.post, f"{self._url}/v1/{route}", content=encodable(body), headers=headers
         )
         response = await self._workers.arun(send) if call.is_async else send()
+        if response.status_code == 422 and "converted: unknown key" in response.text:
+            return await self._post_to_older_service(call, route, question)
         if (status := response.status_code) != 200:
             why = f"HTTP {status} {response.text:.200}" if status < 500 else f"HTTP {status}"
             raise _NoVerdict(why, is_outage=status >= 500)
@@ -196,6 +211,20 @@ class RemotePolicy:
             return Verdict.model_validate_json(response.content)
         except ValidationError:
             raise _NoVerdict("its answer is no verdict", is_outage=False) from None
+
+    async def _post_to_older_service(
+        self, call: Call, route: str, question: dict[str, Any]
+    ) -> Verdict:
+        older = {k: v for k, v in question.items() if k not in ("converted", "unconverted")}
+        if older.keys() == question.keys():
+            raise _NoVerdict("HTTP 422", is_outage=False)
+        if not self._warned_of_older_service:
+            self._warned_of_older_service = True
+            warn_user(
+                "The validation service is older than this client, and runs its validators on "
+                "values that are converted already. Upgrade agentguard on the service."
+            )
+        return await self._post(call, route, older)
 
     def _unavailable(self, call: Call, why: str, *, is_outage: bool) -> None:
         """A wrong token or an oversized value is no outage, and must not be a way round."""
@@ -220,16 +249,21 @@ def _require_address(url: str) -> None:
     raise ConfigError("RemotePolicy's url must be http:// or https://, and then a host")
 
 
-def _as_json(value: Any) -> Any:
-    """Under the names that its type is built from. Secrets stay masked, as a model sees them."""
-    is_model = isinstance(value, BaseModel)
-    return jsonable(value.model_dump(by_alias=True, warnings=False) if is_model else value)
+def _holds_instances(value: Any) -> bool:
+    """An instance has been through its validators. Plain data has yet to meet the contract."""
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_instances, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, BaseModel) or is_dataclass(value)
 
 
 def _like(original: Any, data: Any) -> Any:
+    """The service's data as the model that was sent, with no validator applied to it again."""
     if isinstance(original, BaseModel):
-        with suppress(ValidationError):
-            return type(original).model_validate(data)
+        build = type(original).model_validate
+        with suppress(ValidationError, Mismatch):
+            if takes_its_own(build, original, as_json):
+                return restored(build(data), data, as_json)
+            return restored(original, data, as_json, strict=True)
     return data
 
 
@@ -268,12 +302,32 @@ def _spent(call: Call) -> dict[str, Any]:
     return {"usage": usage, "model": call.model, "counted": True}
 
 
-def _as_they_will_run(call: Call) -> Any:
-    """Or ``"7"`` for ``7`` would be a way past the service's ``once`` and ``before``."""
-    with suppress(Mismatch, NotData):  # the local contract has the word on those
-        checked, _ = call.contract.check(call.arguments, MODEL if call.dispatched else ARGUMENT)
-        return canonical(checked)
-    return _as_data(call.arguments)
+def _as_they_will_run(call: Call) -> dict[str, Any]:
+    """Or ``"7"`` for ``7`` would be a way past the service's ``once`` and ``before``.
+
+    The call keeps what was built here, since a default such as a new id differs each time.
+    """
+    contract, mode = contract_of(call), MODEL if call.dispatched else ARGUMENT
+    try:
+        if isinstance(call.contract, Converted):
+            checked = call.contract.check(contract, call.arguments, mode)
+        else:
+            checked = contract.check(call.arguments, mode)
+        data = canonical(checked[0])
+    except (Mismatch, NotData):  # the local contract has the word on those
+        return {"arguments": _as_data(call.arguments)}
+    call.contract = Converted(call, checked=checked)
+    question = {"arguments": data} | _CONVERTED
+    with suppress(NotData):
+        if contract.contract.has_validators and not _is_stable(contract, data):
+            question["unconverted"] = canonical(call.arguments)
+    return question
+
+
+def _is_stable(contract: Arguments, data: dict[str, Any]) -> bool:
+    with suppress(Mismatch):
+        return bool(canonical(contract.check(data, MODEL)[0]) == data)
+    return False
 
 
 def _as_data(arguments: dict[str, Any]) -> Any:

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
+from agentguard.contracts.arguments import Converted
 from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed, compose
@@ -22,6 +24,12 @@ from agentguard.layers.input import InputSite
 from agentguard.layers.output import OutputSite
 from agentguard.layers.runs import execute, settle_failure
 from agentguard.limits.allowance import run_budget
+from agentguard.parsing.contract import Contract
+from agentguard.parsing.converted import as_json, restored
+from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import RESULT
+from agentguard.parsing.reporting import report_repairs
+from agentguard.parsing.type_contract import contract_for
 from agentguard.providers.replies import read_reply
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
@@ -29,6 +37,7 @@ from agentguard.service.runs import StoredHistory, stored_run
 from agentguard.service.tools import (
     Permitted,
     claim_and_start,
+    keep_converted,
     permission_chain,
     result_chain,
     site_for,
@@ -48,7 +57,9 @@ class Judge:
         self._lease = _LEASE_SECONDS + wiring.approvals.timeout * bool(wiring.approvals.approver)
         self._tool = lru_cache(1_000)(partial(site_for, wiring))
         self._text_site = lru_cache(100)(self._build_text_site)
-        self._text_site("output", None)  # so that a check which needs tools' results gets them
+        self._contract = lru_cache(100)(self._build_contract)
+        # So that a check which needs tools' results gets them.
+        self._text_site("output", None, typed=True)
 
     async def verdict(self, question: Question, traceparent: str | None) -> Verdict:
         policy, verdict = self._wiring.policy, Verdict(allowed=False)
@@ -80,6 +91,7 @@ class Judge:
         return Verdict(
             allowed=not repeated,
             value=jsonable(value),
+            converted=self._converts_input(question),
             already_done=repeated,
             feedback="\n\n".join(call.notes) or None,
             notes=list(call.notes),
@@ -93,12 +105,14 @@ class Judge:
             case protocol.InputQuestion():
                 call = call_of("input", "user_message", message=question.message)
                 (site := self._text_site("input", question.name)).describe(call)
+                if question.converted:
+                    call.contract = Converted(call, replaces=call.arguments)
                 return call, site.handler or site.build()
             case protocol.OutputQuestion():
-                site = self._text_site("output", question.name)
-                return call_of(
-                    "output", "answer", value=question.answer
-                ), site.handler or site.build()
+                call = call_of("output", "answer", value=question.answer)
+                is_built = question.converted and self._build_answer(call, question.name)
+                site = self._text_site("output", question.name, typed=not is_built)
+                return call, site.handler or site.build()
             case protocol.ModelCallQuestion():
                 stages = [*self._wiring.middleware, settle_failure, run_budget]
                 return call_of("decision", "model", model=question.model), compose(
@@ -115,7 +129,43 @@ class Judge:
             return call, result_chain(tool, question)
         call.arguments, call.written = tool.arguments.read(question.arguments)
         call.function = tool.function  # so that text with no reading is refused in shadow mode too
+        if question.converted:
+            keep_converted(tool, call, question.unconverted)
         return call, permission_chain(tool)
+
+    def _build_answer(self, call: Call, name: str | None) -> bool:
+        """Give a converted answer its type here, if the output layer would convert it again."""
+        if (contract := self._contract("output", name)) is None:
+            return False
+        try:
+            built, repairs = contract.check(sent := call.arguments["value"], RESULT)
+            answer = restored(built, sent, as_json)
+        except Mismatch:  # the output layer refuses it
+            return False
+        if answer is built:
+            return False
+        report_repairs(call, "output.contract", contract, repairs)
+        call.arguments = {"value": answer}
+        return True
+
+    def _converts_input(self, question: Question) -> bool:
+        if not isinstance(question, protocol.InputQuestion):
+            return False
+        contract = self._contract("input", question.name)
+        return contract is not None and contract.has_validators
+
+    def _build_contract(self, layer: Layer, name: str | None) -> Contract | None:
+        if (annotation := self._annotation(layer, name)) is not Any:
+            with suppress(ConfigError):  # pydantic has no schema for it, and so no validator
+                return contract_for(annotation, f"{name}: the annotation")
+        return None
+
+    def _annotation(self, layer: Layer, name: str | None) -> Any:
+        named = self._named(layer, name)
+        if layer == "input":
+            return named.parameters.annotation(named.subject) if named and named.subject else Any
+        has_type = named and not named.kind.is_generator
+        return named.parameters.annotation("return") if has_type else Any
 
     def _decision(self, question: protocol.DecisionQuestion) -> Proceed:
         reply, usage, contract = question.reply, question.usage, None
@@ -135,22 +185,23 @@ class Judge:
                 count_tokens(call, question.model, Tokens(usage.input_tokens, usage.output_tokens))
             if reply is None:
                 return None
-            return await run_checks(call, checks, accept_reply(call, contract, reply))
+            value = accept_reply(call, contract, reply)
+            if question.converted and contract is not None and question.value is not None:
+                value = restored(value, question.value, as_json)
+            return await run_checks(call, checks, value)
 
         return compose([settle_failure, None if question.counted else run_budget], judged)
 
-    def _build_text_site(self, layer: Layer, name: str | None) -> InputSite | OutputSite:
-        checks = self._checks(layer, name)
+    def _build_text_site(
+        self, layer: Layer, name: str | None, *, typed: bool = True
+    ) -> InputSite | OutputSite:
+        checks, annotation = self._checks(layer, name), self._annotation(layer, name)
         site: InputSite | OutputSite
-        named = self._named(layer, name)
         if layer == "input":
             limit = min((each.max_chars for each in self._sites(layer, name)), default=100_000)
-            has_type = named and named.subject
-            taking = _taking(named.parameters.annotation(named.subject) if has_type else Any)
-            site = InputSite(self._wiring, taking, limit, checks, None, ())
+            site = InputSite(self._wiring, _taking(annotation), limit, checks, None, ())
         else:
-            has_type = named and not named.kind.is_generator
-            giving = _giving(named.parameters.annotation("return") if has_type else Any)
+            giving = _giving(annotation if typed else Any)
             site = OutputSite(self._wiring, giving, None, checks, None)
         site.build()
         return site

@@ -29,7 +29,12 @@ class Question(Closed):
     principal: Who | None = None
 
 
-class InputQuestion(Question):
+class ValueQuestion(Question):
+    converted: bool = False
+    """The values have been through the caller's validators, so the service must not change them."""
+
+
+class InputQuestion(ValueQuestion):
     """May this message go to the agent? It starts a new turn."""
 
     message: Any
@@ -48,7 +53,7 @@ class Spent(Closed):
     output_tokens: Count = 0
 
 
-class DecisionQuestion(Question):
+class DecisionQuestion(ValueQuestion):
     """Can this reply be used? Its tokens are counted, and its tool calls repaired."""
 
     reply: str | dict[str, Any] | None = None
@@ -63,15 +68,17 @@ class DecisionQuestion(Question):
     name: Name | None = None
 
 
-class ToolCallQuestion(Question):
+class ToolCallQuestion(ValueQuestion):
     """May this tool run? If so, run it with the verdict's value, and report its result."""
 
     name: Name
     arguments: dict[str, Any] | str = Field(default_factory=dict)
     """An object, or the text that the model wrote."""
+    unconverted: dict[str, Any] | None = None
+    """With converted: the arguments as they came, for validators that refuse their own output."""
 
 
-class ToolResultQuestion(Question):
+class ToolResultQuestion(ValueQuestion):
     """May this result go to the model? Loops are found from these."""
 
     name: Name
@@ -86,7 +93,7 @@ class ToolResultQuestion(Question):
     """The tool was not run yet, say for an approval of the caller's own. That is no failure."""
 
 
-class OutputQuestion(Question):
+class OutputQuestion(ValueQuestion):
     """May this answer go to the user?"""
 
     answer: Any
@@ -99,6 +106,8 @@ class Verdict(BaseModel):
     allowed: bool
     value: Any = None
     """What to use from here on: the message, reply, arguments, result or answer, as repaired."""
+    converted: bool = False
+    """From /v1/input: the value has been through a type with validators. Do not run them again."""
     already_done: bool = False
     """A once-only write was made before, so it is not allowed. The value is its first result."""
     feedback: str | None = None

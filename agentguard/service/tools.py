@@ -3,20 +3,26 @@
 Retry, time-out, breaker, fallback and undo are in neither: they are for whoever runs the tool.
 """
 
+import re
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import Any
 
 from agentguard.actions.approval import ApprovalStage
-from agentguard.actions.once import action_of
+from agentguard.actions.once import PREFIX, action_of
 from agentguard.actions.reads import remember_stage
 from agentguard.actions.unknown import resolve_write
 from agentguard.actions.untrusted import mark_untrusted
 from agentguard.bridge.tools import HostedTool
+from agentguard.contracts.arguments import Converted
+from agentguard.contracts.results import Results
 from agentguard.core.call import Call
+from agentguard.core.canonical import NotData, canonical
 from agentguard.core.chain import Proceed, compose
 from agentguard.core.errors import ConfigError
 from agentguard.core.options import names
+from agentguard.core.store import Get
 from agentguard.layers.handoff import ErrorText
 from agentguard.layers.tool import (
     ToolSite,
@@ -31,11 +37,13 @@ from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS
 from agentguard.layers.wiring import Wiring
 from agentguard.limits.allowance import run_budget
 from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.converted import as_json, restored
+from agentguard.parsing.findings import Mismatch, Repair
 from agentguard.parsing.modes import MODEL
 from agentguard.service.protocol import ToolResultQuestion
 
 _ANY_ARGUMENTS = {"type": "object", "additionalProperties": True}
+_NUMBER = re.compile(r"[+-]?[\d.]++(?:[eE][+-]?\d++)?")
 
 
 class Permitted(BaseException):
@@ -60,9 +68,14 @@ def permission_chain(site: ToolSite) -> Proceed:
         call.outcome = "ok"
         raise Permitted
 
+    def first_result(call: Call, kept: dict[str, Any]) -> Any:
+        result = site.returns.restore(call, kept)
+        return restored(result, kept["data"], canonical)
+
+    how = remembering(options, site.returns)._replace(restore=first_result)
     stages = [
         before_stage(before),
-        once_for(site, options.get("once"), remembering(options, site.returns)),
+        once_for(site, options.get("once"), how),
         no_result,
         ApprovalStage(
             wiring.approvals, options.get("risk"), options.get("approve_for") or 1, effect != "read"
@@ -77,6 +90,58 @@ def permission_chain(site: ToolSite) -> Proceed:
     return site.around([], frame(wiring.loops, options, admit, compose(stages, claim_and_start)))
 
 
+def keep_converted(site: ToolSite, call: Call, unconverted: dict[str, Any] | None) -> None:
+    """Have the contract give types to a client's converted arguments, and convert none again."""
+    arguments, sent = site.arguments, call.arguments
+    if unconverted is not None:
+        with suppress(Mismatch, NotData):
+            values, _ = arguments.check(unconverted, MODEL)
+            data = canonical(values)
+            if all(name in data and data[name] == item for name, item in sent.items()):
+                call.contract = Converted(call, checked=(values, ()))
+                return
+    with suppress(Mismatch, NotData):  # the contract says so in its turn
+        values, repairs = arguments.check(sent, MODEL)
+        if (data := canonical(values)) != sent:
+            sent = _reshaped(site, sent)
+            wanted = _normalised(sent, data, _converted_again(site, data))
+            values = restored(values, wanted, canonical)
+            if wanted != sent:  # a repair makes the client run with the verdict's value
+                repairs = [*repairs, Repair("normalised")]
+        call.contract = Converted(call, checked=(values, repairs))
+
+
+def _reshaped(site: ToolSite, arguments: dict[str, Any]) -> Any:
+    with suppress(Mismatch, NotData):
+        return canonical(site.arguments.contract.reshape(arguments)[0])
+    return arguments
+
+
+def _converted_again(site: ToolSite, data: dict[str, Any]) -> Any:
+    with suppress(Mismatch, NotData):
+        return canonical(site.arguments.check(data, MODEL)[0])
+    return None
+
+
+def _normalised(sent: Any, once: Any, twice: Any) -> Any:
+    """``sent``, with the text that this guard reads its own way, such as an address in lower case.
+
+    Or another spelling would be a way past ``once``. Text that a second pass changes again may
+    have been converted by the client, and so may any number, so those stay.
+    """
+    if isinstance(sent, dict) and isinstance(once, dict):
+        again = twice if isinstance(twice, dict) else {}
+        return {
+            key: _normalised(item, once[key], again.get(key)) if key in once else item
+            for key, item in sent.items()
+        }
+    if isinstance(sent, list) and isinstance(once, list) and len(sent) == len(once):
+        items = twice if isinstance(twice, list) and len(twice) == len(sent) else [None] * len(sent)
+        return list(map(_normalised, sent, once, items))
+    is_text = isinstance(sent, str) and not _NUMBER.fullmatch(sent)
+    return once if is_text and (once == twice or not isinstance(once, str)) else sent
+
+
 async def claim_and_start(call: Call) -> None:
     await call.open_ledger().commit()
     call.start()
@@ -87,7 +152,8 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
         return partial(_settle_once, site, happened=False, result=None)
     options = site.options
     limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-    accept = acceptance(site.returns, site.checks("checks", options.get("checks")), limit)
+    returns = _ConvertedResults(site.returns) if question.converted else site.returns
+    accept = acceptance(returns, site.checks("checks", options.get("checks")), limit)
 
     async def reported(call: Call) -> Any:
         call.started = True
@@ -99,21 +165,58 @@ def result_chain(site: ToolSite, question: ToolResultQuestion) -> Proceed:
         await _settle_once(site, call, happened=True, result=result)
         return result
 
-    def build_arguments(call: Call) -> None:
-        with suppress(Mismatch):  # the first half has said so already
-            call.arguments, _ = site.arguments.check(call.arguments, MODEL)
-
     rest = compose([remember_stage(site.wiring.remembered_reads)], reported)
-    return frame(site.wiring.loops, options, build_arguments, rest)
+
+    async def with_arguments(call: Call) -> Any:
+        arguments = await _as_it_ran(site, call, converted=question.converted)
+
+        def admit(call: Call) -> None:
+            call.arguments = arguments
+
+        return await frame(site.wiring.loops, options, admit, rest)(call)
+
+    return with_arguments
+
+
+class _ConvertedResults(Results):
+    def __init__(self, results: Results) -> None:
+        self._results = results
+
+    def check(self, call: Call, value: Any) -> Any:
+        return restored(self._results.check(call, value), value, as_json)
+
+
+async def _as_it_ran(site: ToolSite, call: Call, *, converted: bool) -> Any:
+    """A result comes with the verdict's value, or from some clients with the first arguments."""
+    sent = call.arguments
+    try:
+        built, _ = site.arguments.check(sent, MODEL)
+        kept = restored(built, sent, canonical)
+    except Mismatch:  # the first half has said so already, or these are its converted values
+        return sent
+    if converted or kept is built:
+        return kept
+    if site.options.get("once") and call.run.session_id is not None:
+        probe = copy(call)
+        probe.arguments = kept
+        key = PREFIX + _action(site, probe)
+        (entry,) = (await call.open_ledger().read(call.policy.store, [[Get(key)]])).found
+        return built if entry is None else kept
+    with suppress(NotData):
+        if _converted_again(site, data := canonical(built)) == data:
+            return built  # then it does no harm to have converted them twice
+    return kept
+
+
+def _action(site: ToolSite, call: Call) -> str:
+    once = site.options.get("once")
+    return action_of(call, None if once is True else names("once", once))
 
 
 async def _settle_once(site: ToolSite, call: Call, *, happened: bool, result: Any) -> None:
-    if not (once := site.options.get("once")) or call.run.session_id is None:
+    if not site.options.get("once") or call.run.session_id is None:
         return
-    action, store = (
-        action_of(call, None if once is True else names("once", once)),
-        call.policy.store,
-    )
+    action, store = _action(site, call), call.policy.store
     with suppress(ConfigError):  # it was settled before
         await store.off_loop(
             partial(resolve_write, store, call.policy.clock, action, happened, result)
