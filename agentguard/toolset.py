@@ -12,6 +12,7 @@ from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Proceed, compose, drive
 from agentguard.core.errors import ApprovalRequired, ConfigError, ContractError, GuardError, Refuse
 from agentguard.core.failures import describe, is_failure
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import require_choice
 from agentguard.core.rendering import render
 from agentguard.core.run import RUN
@@ -117,7 +118,7 @@ class Toolset:
         if member is None:
             handler = unknown_tool(wiring, call, written, self._members)
         else:
-            handler = _prepare(call, member, written, inject or {})
+            handler = await offloaded(call, written, _prepare, call, member, written, inject or {})
             self._refuse_another_tools_call(call, member, written)
 
         return await tool_result(call, handler, own_run=outer_run is None)
@@ -151,7 +152,7 @@ async def tool_result(call: Call, handler: Proceed, *, own_run: bool = False) ->
     # A middleware may have put a value of its own in place of the one that was rendered.
     rendered, content = call.rendered or (None, None)
     if content is None or rendered is not value:
-        content = render(value, _UNLIMITED)
+        content = await offloaded(call, value, render, value, _UNLIMITED)
     differs = bool(call.notes) or call.shortened
     return ToolResult(True, value, _with_notes(call, content), call.violation, None, differs)
 

@@ -16,6 +16,7 @@ from agentguard.core.chain import Proceed, resolve
 from agentguard.core.errors import ApprovalRequired, PolicyError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.ledger import Claim
+from agentguard.core.offloading import offloaded
 from agentguard.core.sessions import arguments_as_data, required_session, session_key
 from agentguard.core.signals import is_control_flow
 from agentguard.core.snapshot import snapshot
@@ -86,7 +87,7 @@ class ApprovalStage:
             return [uses, *(refile(request) if request else ())]
 
         # A request that was filed for this very call is settled by the grant, unless it was denied.
-        own, filed = key_of(self._request(call, "dangerous", self._covers, 0).id), None
+        own, filed = key_of((await self._request(call, "dangerous", self._covers, 0)).id), None
         while True:
             granted = [*operations, Expect(own, filed), Delete(own)]
             with call.open_ledger().claim(call.policy.store, granted, "approval") as claim:
@@ -114,7 +115,7 @@ class ApprovalStage:
         # No one is troubled over a call that would be refused or answered from the ledger anyway.
         await call.open_ledger().commit(dry=True)
         settings = self._settings
-        request = self._request(call, reason, covers, settings.timeout)
+        request = await self._request(call, reason, covers, settings.timeout)
         shown = snapshot(call.arguments)
         try:
             by = await ask(call, approver, request, settings.timeout, settings.workers)
@@ -129,7 +130,7 @@ class ApprovalStage:
     ) -> Any:
         """The framework keeps the waiting call, and brings it back with the answer."""
         await call.open_ledger().commit(dry=True)
-        request = self._request(call, reason, covers, self._settings.ttl)
+        request = await self._request(call, reason, covers, self._settings.ttl)
         try:
             verdict = await resolve(call, pause(request))
         except Exception as signal:
@@ -154,8 +155,8 @@ class ApprovalStage:
         required_session(call, "waiting for approval")
         store, ledger = call.policy.store, call.open_ledger()
         store.note_lasting_use()
-        request = self._request(call, reason, covers, self._settings.ttl)
-        filing = Filed("pending", request).put()
+        request = await self._request(call, reason, covers, self._settings.ttl)
+        filing = await offloaded(call, request.arguments, Filed("pending", request).put)
         while True:
             use_up = Expect(filing.key, "approved:"), Delete(filing.key)
             with ledger.claim(store, use_up, "approval") as claim:
@@ -184,7 +185,12 @@ class ApprovalStage:
             elif claim.found is not None and claim.give_back is not None:
                 call.open_ledger().defer(claim.store, *claim.give_back(claim.found))
 
-    def _request(self, call: Call, reason: Any, covers: Covers, seconds: float) -> ApprovalRequest:
+    async def _request(self, call: Call, *terms: Any) -> ApprovalRequest:
+        return await offloaded(call, call.arguments, self._new_request, call, *terms)
+
+    def _new_request(
+        self, call: Call, reason: Any, covers: Covers, seconds: float
+    ) -> ApprovalRequest:
         run, arguments = call.run, arguments_as_data(call)
         bound_to = digest(
             call.policy.name, call.name, session_key(run), comparable(arguments), covers

@@ -17,6 +17,7 @@ from agentguard.core.canonical import NotData, canonical, comparable
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
 from agentguard.core.ledger import Claim
+from agentguard.core.offloading import offloaded
 from agentguard.core.sessions import arguments_as_data, required_session
 from agentguard.core.signals import is_control_flow
 from agentguard.core.store import Delete, Expect, Operation, Put, digest
@@ -56,7 +57,7 @@ def once_stage(identifying: tuple[str, ...] | None, how: Remembering) -> Middlew
     async def stage(call: Call, proceed: Proceed) -> Any:
         if call.run.session_id is None and not call.policy.enforces("once.repeat"):
             return await proceed(call)
-        action = action_of(call, identifying)
+        action = await offloaded(call, call.arguments, action_of, call, identifying)
         if any(action in outer.remembered_as for outer in call.enclosing()):
             raise ConfigError(f"{call.name} has once, and is called inside the very same call")
         return await _Once(call, action, how, "once").run(proceed)
@@ -76,7 +77,7 @@ def checkpoint_stage(how: Remembering) -> Middleware:
             call.policy.name,
             call.name,
             required_session(call, "a checkpoint"),
-            comparable(arguments_as_data(call)),
+            await offloaded(call, call.arguments, lambda: comparable(arguments_as_data(call))),
             [owner.checkpoint, within],
         )
         with owner.lock:
@@ -104,6 +105,7 @@ class _Once:
         call.action = self._action
         call.remembered_as += (self._action,)
         needed_for = self._group if call.policy.enforces(rule) else None
+        self._arguments = await offloaded(call, call.arguments, _storable, call.arguments)
         replacing, pause = None, 0.005
         while True:
             with call.open_ledger().claim(self._store, (), needed_for) as claim:
@@ -115,7 +117,7 @@ class _Once:
                         self._failed(error)
                     raise
                 if claim.found is not None:
-                    self._succeeded(result)
+                    await self._succeeded(result)
                 return result
 
             if claim.conflict is None or claim.conflict.index is None:
@@ -128,7 +130,7 @@ class _Once:
                 call.report(rule, f"{call.name} repeats an earlier call", "degraded")
                 return await proceed(call)
             if state == "done":
-                result = self._restored(first)
+                result = await offloaded(call, found, self._restored, first)
                 if result is not _LOST:
                     return self._answer_with(result, first)
                 if not (self._how.repeatable and self._has_same_arguments(first)):
@@ -147,7 +149,7 @@ class _Once:
         self._record = {
             "nonce": os.urandom(8).hex(),
             "tool": call.name,
-            "arguments": _storable(call.arguments),
+            "arguments": self._arguments,
             "session_id": call.run.session_id,
             "principal": who and asdict(who),
             "started": now,
@@ -161,17 +163,23 @@ class _Once:
     def _put(self, state: str, **more: Any) -> Put:
         return Put(self._key, entry(state, self._record | more), self._until)
 
-    def _succeeded(self, result: Any) -> None:
-        if self._call.undone:
+    async def _succeeded(self, result: Any) -> None:
+        call = self._call
+        if self._how.repeatable and call.outcome == "degraded":
+            self._settle(Delete(self._key))  # better run again than answer with less
             return
-        kept: dict[str, Any] = {}
+        done = None
+        try:
+            done = await offloaded(call, result, self._done, result)
+        finally:  # whatever became of the entry meanwhile, this is now the truth
+            if not call.undone:
+                call.open_ledger().defer(self._store, [done or self._put("done")])
+
+    def _done(self, result: Any) -> Put:
         with suppress(ValueError):
             if len(json.dumps(data := self._how.keep(result))) <= MAX_STORED_CHARS:
-                kept["result"] = data
-        if self._how.repeatable and self._call.outcome == "degraded":
-            self._settle(Delete(self._key))  # better run again than answer with less
-        else:  # whatever became of the entry meanwhile, this is now the truth
-            self._call.open_ledger().defer(self._store, [self._put("done", **kept)])
+                return self._put("done", result=data)
+        return self._put("done")
 
     def _failed(self, error: BaseException) -> None:
         call = self._call

@@ -6,6 +6,7 @@ from typing import Any
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.cited import note_ids
+from agentguard.core.offloading import offloaded
 from agentguard.core.sessions import fact_key
 from agentguard.core.store import Put
 
@@ -22,7 +23,7 @@ def remember_stage(wanted: Wanted) -> Middleware:
             if call.arguments.keys() >= set(names)
         ]
         result = await proceed(call)
-        note_ids(call, result)
+        await offloaded(call, result, note_ids, call, result)
         if facts and call.excused is None:
             for run in call.run.lineage:
                 run.memory.update(dict.fromkeys(facts, True))

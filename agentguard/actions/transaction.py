@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from agentguard.actions.undo import TRANSACTION, Rollback, Undo, Write
@@ -133,7 +132,10 @@ class Transaction:
             work = self._after_inner(rollback)
             self._loop.call_soon_threadsafe(start_shielded, work, context=context)
         else:
-            undo_all = partial(context.run, lambda: drive(rollback.run(is_async=False)))
+
+            def undo_all() -> None:
+                context.run(drive, rollback.run(is_async=False))
+
             if not start_thread(undo_all, "agentguard-undo"):
                 undo_all()
 

@@ -16,6 +16,7 @@ from agentguard.contracts.answers import NoTraceback
 from agentguard.core.call import CALL, Call
 from agentguard.core.check import layers_of
 from agentguard.core.errors import ConfigError, Refuse
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import callables, require_known, require_type
 from agentguard.core.run import RUN
 from agentguard.core.spans import SpanCheck
@@ -165,7 +166,8 @@ class Bridge:
             call.run.memory[tool] = True
             call.report("tool.schema", f"its arguments go unchecked: {tool.unusable_schema}")
             call.violation = None
-        return await tool_result(call, tool.accept(call, written, invoke))
+        handler = await offloaded(call, written, tool.accept, call, written, invoke)
+        return await tool_result(call, handler)
 
     async def deny_tool(self, tool: HostedTool, written: Any) -> ToolResult:
         """Record a refusal that the framework acts on without coming back to the tool."""

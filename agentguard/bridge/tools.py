@@ -16,6 +16,7 @@ from agentguard.contracts.results import Results
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ConfigError
+from agentguard.core.offloading import offloaded
 from agentguard.core.parameters import Parameters
 from agentguard.core.sessions import arguments_as_data
 from agentguard.layers.bodies import Body, kind_of
@@ -146,7 +147,8 @@ class _Attempts:
         self._tool, self._invoke, self._written = tool, invoke, call.arguments
 
     async def __call__(self, call: Call) -> Any:
-        data, changed = self._tool.for_framework(call, self._written)
+        convert = self._tool.for_framework
+        data, changed = await offloaded(call, call.arguments, convert, call, self._written)
         handoff = Handoff(call, self._tool.decorated, changed)
         token = HANDOFF.set(handoff)
         try:

@@ -14,6 +14,7 @@ from typing import Any
 from agentguard.core.call import Call
 from agentguard.core.check import Check, Wrapper, rule_of
 from agentguard.core.errors import ConfigError
+from agentguard.core.offloading import offloaded
 from agentguard.core.rewriting import map_texts
 from agentguard.core.spans import LOOK_BEHIND, Span, SpanCheck, merged, redact
 from agentguard.core.verdicts import act_on, run_checks
@@ -54,7 +55,7 @@ class _Scanner:
             self._text += piece.text
             self._queue.append(piece)
         if last or self._origin + len(self._text) >= self._look_again_at:
-            self._decide(last)
+            await offloaded(self._call, self._text, self._decide, last)
         return self._release()
 
     def _decide(self, last: bool) -> None:

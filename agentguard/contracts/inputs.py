@@ -8,6 +8,7 @@ from uuid import UUID
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ContractError
+from agentguard.core.offloading import offloaded
 from agentguard.core.rendering import texts_in
 from agentguard.core.text import is_blank
 
@@ -40,12 +41,15 @@ async def session_stage(call: Call, proceed: Proceed) -> Any:
 def text_stage(subject: str | None, max_chars: int) -> Middleware:
     """Guards the subject, with all the text inside it, and every other argument that is text."""
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
+    def check(call: Call) -> None:
         for name, value in call.arguments.items():
             guarded = name == subject or (isinstance(value, str) and name != "session_id")
             if guarded and (fault := _fault(value, max_chars, may_be_blank=name != subject)):
                 rule, complaint = fault
                 call.refuse(call.make_error(ContractError, rule, f"{name} {complaint}", field=name))
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        await offloaded(call, call.arguments, check, call)
         return await proceed(call)
 
     return stage

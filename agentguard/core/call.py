@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from agentguard.core.abandonment import raise_if_abandoned
@@ -69,6 +70,8 @@ class Call:
     """Sentences to add to what the model is told."""
     violation: Violation | None = None
     """The latest one."""
+    announcements: list[Callable[[], None]] | None = None
+    """Of the violations that a thread finds while it works for the call."""
     outcome: Outcome | None = None
     remedy: Action = "blocked"
     """What a fault would lead to at this point of the chain, for shadow mode to record."""
@@ -325,7 +328,11 @@ class Call:
         for run in self.run.lineage:
             run.violations.append(violation)
             run.trim(run.violations)
-        when_safe(self._announce, violation, private)
+        announce = partial(when_safe, self._announce, violation, private)
+        if (waiting := self.announcements) is None:
+            announce()
+        else:
+            waiting.append(announce)
 
     def _announce(self, violation: Violation, private: bool) -> None:
         if self.run.harness is not None:

@@ -11,6 +11,8 @@ class BuiltIn:
     """A ready-made check, which can tell a tool what it needs."""
 
     rule = ""
+    only_reads = False
+    """Whether it goes through the whole value, and calls no function of the user's."""
 
     def __init__(
         self,

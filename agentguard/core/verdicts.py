@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple
 
 from agentguard.core.call import Call
 from agentguard.core.chain import resolve
-from agentguard.core.check import Check, FailOpen, layers_of, name_of, rule_of
+from agentguard.core.check import BuiltIn, Check, FailOpen, Wrapper, layers_of, name_of, rule_of
 from agentguard.core.errors import ContractError, GuardError, PolicyError, SecurityError
 from agentguard.core.failures import describe, is_failure
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import require_choice, require_type
 from agentguard.core.store import Expect
 from agentguard.core.violation import Kind
@@ -69,7 +70,12 @@ async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
 
 async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
     try:
-        verdict = check(value)
+        if call.is_async and _only_reads(check):
+            verdict = await offloaded(
+                call, call.arguments if value is call else value, check, value
+            )
+        else:
+            verdict = check(value)
         if verdict is None or verdict is True:
             return None
         verdict = await resolve(call, verdict)
@@ -83,6 +89,12 @@ async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
         return None
 
     return act_on(call, check, verdict, value)
+
+
+def _only_reads(check: Check) -> bool:
+    while isinstance(check, Wrapper) and not getattr(check, "only_warns", False):
+        check = check.__wrapped__
+    return isinstance(check, BuiltIn) and check.only_reads
 
 
 def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None:

@@ -9,6 +9,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
 from agentguard.core.check import Check
 from agentguard.core.errors import ConfigError
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import require_count, require_known
 from agentguard.core.streaming import emit, is_stream
 from agentguard.core.verdicts import run_checks
@@ -68,7 +69,8 @@ class DecisionSite(Site):
         async def accept(call: Call, response: Any) -> Any:
             if contract is None and call.streams:
                 return response  # it has been handed on already
-            return await run_checks(call, checks, accept_reply(call, contract, response))
+            value = await offloaded(call, response, accept_reply, call, contract, response)
+            return await run_checks(call, checks, value)
 
         def asking(body: Body, deadline: Deadline | None) -> Proceed:
             # A generator does nothing until it is asked for an item, which has its own deadline.

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from agentguard.core.abandonment import ATTEMPT
 from agentguard.core.call import CALL, Call
 from agentguard.core.chain import Middleware, Proceed, compose
+from agentguard.core.offloading import is_large
 from agentguard.core.run import RUN, Step
 from agentguard.core.signals import CarriedStop
 from agentguard.core.snapshot import snapshot
@@ -85,6 +86,8 @@ class Express:
             return await site.enter(args, kwargs)
 
         arguments, injected = site.parameters.bind(args, kwargs)
+        if self._is_async and is_large(arguments):
+            return await site.enter(args, kwargs)
         call = Call(policy, "tool", site.name, arguments, run, self._is_async)
         call.parent = parent = CALL.get()
         call.injected = injected

@@ -8,6 +8,7 @@ from agentguard.contracts.inputs import session_stage, text_stage
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed
 from agentguard.core.errors import ConfigError
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import names, require_count
 from agentguard.core.verdicts import run_checks
 from agentguard.layers.flows import accepting
@@ -44,7 +45,7 @@ class InputSite(Site):
         admit = admission(Arguments(self.name, self.parameters), "input.contract", lead)
 
         async def contract_stage(call: Call, proceed: Proceed) -> Any:
-            admit(call)
+            await offloaded(call, call.arguments, admit, call)
             return await proceed(call)
 
         stages = [

@@ -9,6 +9,7 @@ from agentguard.contracts.results import Results, item_type
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.check import Check
+from agentguard.core.offloading import offloaded
 from agentguard.core.streaming import is_stream
 from agentguard.core.verdicts import run_checks
 from agentguard.layers.bodies import Body
@@ -59,7 +60,8 @@ class OutputSite(Site):
                 if call.streams or is_stream(answer):
                     return await body.source(call, answer, deadline).pump(flow(call), announce=True)
                 check_not_empty(call, answer)
-                return await run_checks(call, checks, whole.check(call, answer))
+                answer = await offloaded(call, answer, whole.check, call, answer)
+                return await run_checks(call, checks, answer)
 
             return handler
 

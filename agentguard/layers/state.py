@@ -13,6 +13,7 @@ from agentguard.contracts.states import (
 from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ConfigError
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import names, require_known
 from agentguard.core.verdicts import run_checks
 from agentguard.layers.flows import accepting
@@ -56,14 +57,19 @@ class StateSite(Site):
 
         async def step(call: Call) -> Any:
             given = call.arguments.get(self._subject)
-            frozen = picture_fields(contract, given, self._frozen)
+            frozen = await offloaded(call, given, picture_fields, contract, given, self._frozen)
 
-            async def accept(call: Call, result: Any) -> Any:
-                changed_in_place = in_place and result is None
-                state = check_state(call, contract, given if changed_in_place else result)
+            def validated(result: Any) -> Any:
+                state = check_state(call, contract, result)
                 check_frozen(call, contract, frozen, state)
                 if state is not given:
                     check_frozen(call, contract, frozen, given)
+                return state
+
+            async def accept(call: Call, result: Any) -> Any:
+                changed_in_place = in_place and result is None
+                state = given if changed_in_place else result
+                state = await offloaded(call, state, validated, state)
                 checked = await run_checks(call, self._checks, state)
                 return None if changed_in_place and checked is state else checked
 

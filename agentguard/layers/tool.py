@@ -9,6 +9,7 @@ from agentguard.contracts.results import Results, item_type, reported_error, rep
 from agentguard.core.call import Call
 from agentguard.core.chain import Middleware, Proceed, compose
 from agentguard.core.check import Check, name_of
+from agentguard.core.offloading import offloaded
 from agentguard.core.options import names, require_type, warn_user
 from agentguard.core.rendering import render
 from agentguard.core.run import Run
@@ -143,7 +144,7 @@ def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
     async def accept(call: Call, result: Any) -> Any:
         failed = reports_error(result)
         if not failed:
-            result = results.check(call, result)
+            result = await offloaded(call, result, results.check, call, result)
         if checks:  # an error's text goes to the model too, so it is checked as well
             result = await run_checks(call, checks, result)
         if failed:

@@ -10,6 +10,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Proceed
 from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.core.failures import describe, is_failure
+from agentguard.core.offloading import offloaded
 from agentguard.layers.runs import record_failure
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
 from agentguard.limits.loops import LoopGuard, Loops
@@ -36,13 +37,16 @@ def frame(
 
     async def framed(call: Call) -> Any:
         if loop is not None:
-            history, key = call.loop_entry or loop.enter(call)
+            history, key = call.loop_entry or await offloaded(
+                call, call.arguments, loop.enter, call
+            )
         call.writes, call.effect = writes, effect
         try:
             try:
-                admit(call)
+                await offloaded(call, call.arguments, admit, call)
                 result = await rest(call)
-                if (call.dispatched or type(result) is str) and not fits(call, result, limit):
+                shown = call.dispatched and type(result) is not str and result
+                if not await offloaded(call, shown, fits, call, result, limit):
                     result = await shorten(call, result, limit, summarize)
             except Exception as error:
                 _conclude(call, error, stops=options.get("on_error") == "stop")
@@ -52,7 +56,7 @@ def frame(
                 loop.failed(call, history, key, error)
             raise
         if loop is not None:
-            loop.returned(call, history, key, result)
+            await offloaded(call, result, loop.returned, call, history, key, result)
         return result
 
     return framed

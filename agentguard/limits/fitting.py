@@ -18,6 +18,7 @@ from agentguard.core.chain import finish_now
 from agentguard.core.errors import ContractError, StoreError
 from agentguard.core.failures import describe, is_failure
 from agentguard.core.finalizers import when_safe
+from agentguard.core.offloading import offloaded
 from agentguard.core.pins import pins_key, pins_of
 from agentguard.core.sessions import session_key
 from agentguard.core.store import Get, Put, digest
@@ -71,6 +72,8 @@ class Fitting:
 
     async def fit(self) -> list[Any]:
         await self._load()
+        if self._call is not None:
+            await offloaded(self._call, self._messages, self._predict, self._assemble())
         window, fitted = self._window, self._assemble()
         before = self._predict(fitted)
         if before >= window.trim * window.tokens:

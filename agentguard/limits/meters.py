@@ -9,6 +9,7 @@ from agentguard.core.chain import Proceed
 from agentguard.core.errors import BudgetError, ConfigError, PolicyError, Refuse
 from agentguard.core.failures import describe
 from agentguard.core.ledger import Claim
+from agentguard.core.offloading import offloaded
 from agentguard.core.policy import Policy
 from agentguard.core.run import Run
 from agentguard.core.sessions import required_session, session_key
@@ -77,7 +78,7 @@ class Meter:
             add = Add(key, self._units(self._weigh(call)), self._until(policy), limit)
         else:
             # It may start while anything is left. The reservation is to hold back the others.
-            reserved = self._units(self._estimate(call))
+            reserved = self._units(await offloaded(call, call.arguments, self._estimate, call))
             lapses = _round_up(policy.clock.time() + RESERVATION_SECONDS, 10)
             add = Add(key, reserved, min(lapses, self._until(policy)), limit + reserved - 1)
 

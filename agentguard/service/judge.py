@@ -12,6 +12,7 @@ from agentguard.core.call import Call
 from agentguard.core.chain import Proceed, compose
 from agentguard.core.check import Check
 from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError
+from agentguard.core.offloading import in_thread, is_large, offloaded
 from agentguard.core.options import callables
 from agentguard.core.rendering import jsonable
 from agentguard.core.run import Run
@@ -73,11 +74,12 @@ class Judge:
         return verdict
 
     async def _judged(self, run: Run, question: Question) -> Verdict:
-        call, chain = self._prepared(run, question)
+        prepare = partial(self._prepared, run, question)
+        call, chain = await in_thread(prepare) if is_large(question) else prepare()
         try:
             value = await execute(call, chain)
         except Permitted:
-            value = arguments_as_data(call)
+            value = await offloaded(call, call.arguments, arguments_as_data, call)
         except GuardError as error:
             verdict = _refusal(run.error or error, ended=run.ended)
             verdict.feedback = "\n\n".join([verdict.feedback or "", *call.notes])
@@ -90,7 +92,7 @@ class Judge:
         repeated = call.outcome == "repeated"
         return Verdict(
             allowed=not repeated,
-            value=jsonable(value),
+            value=await offloaded(call, value, jsonable, value),
             converted=self._converts_input(question),
             already_done=repeated,
             feedback="\n\n".join(call.notes) or None,
@@ -185,7 +187,7 @@ class Judge:
                 count_tokens(call, question.model, Tokens(usage.input_tokens, usage.output_tokens))
             if reply is None:
                 return None
-            value = accept_reply(call, contract, reply)
+            value = await offloaded(call, reply, accept_reply, call, contract, reply)
             if question.converted and contract is not None and question.value is not None:
                 value = restored(value, question.value, as_json)
             return await run_checks(call, checks, value)
