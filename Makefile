@@ -26,7 +26,7 @@ MEASUREMENTS := $(abspath $(VENV))/coverage
 DATA := COVERAGE_FILE="$(MEASUREMENTS)/data"
 MEASURED := $(if $(COVERAGE),$(DATA) COVERAGE_PROCESS_START="$(CURDIR)/pyproject.toml")
 
-.PHONY: demo test test-slow test-frameworks test-core test-lowest coverage coverage-erase lint bench-setup
+.PHONY: demo test test-slow soak test-frameworks test-core test-lowest coverage coverage-erase lint bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
@@ -37,6 +37,9 @@ test: $(VENV)/has-test
 
 test-slow: $(VENV)/has-test
 	$(BIN)/python -m pytest --numprocesses=2 -m slow tests/gate
+
+soak: $(VENV)/has-test
+	$(BIN)/python benchmarks/soak.py --seconds 16
 
 test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
 	$(MEASURED) $(BIN)/python -m pytest tests/frameworks --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp
