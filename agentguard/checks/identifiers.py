@@ -1,7 +1,9 @@
 """Telling a real card, account or identity number from any other run of digits."""
 
 import re
+from collections.abc import Iterable
 from datetime import date
+from string import ascii_letters
 
 # Each scheme's opening digits, and the lengths that it issues.
 _CARDS = (
@@ -36,15 +38,27 @@ IBAN_LENGTH = {code: length for length, codes in _IBAN_LENGTHS.items() for code 
 _PROVINCE = r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]"
 
 
+def card_prefixes(lengths: Iterable[int]) -> str:
+    """A pattern for the opening digits of the cards that have one of ``lengths``."""
+    return "|".join(start for start, issued in _CARDS if set(issued) & set(lengths))
+
+
+_CARD_PREFIX = {length: re.compile(card_prefixes([length])) for length in range(12, 20)}
+_PLAIN = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(b"0123456789", bytes(sum(divmod(2 * n, 10)) for n in range(10)))
+_LETTER_VALUES = {ord(letter): str(int(letter, 36)) for letter in ascii_letters}
+
+
 def is_card(digits: str) -> bool:
-    if not any(len(digits) in lengths and re.match(start, digits) for start, lengths in _CARDS):
+    prefix = _CARD_PREFIX.get(len(digits))
+    if prefix is None or not prefix.match(digits):
         return False
-    doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
-    return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
+    raw = digits.encode()
+    return sum(raw[::-2].translate(_PLAIN) + raw[-2::-2].translate(_DOUBLED)) % 10 == 0
 
 
 def is_iban(compact: str) -> bool:
-    return int("".join(str(int(each, 36)) for each in compact[4:] + compact[:4])) % 97 == 1
+    return int((compact[4:] + compact[:4]).translate(_LETTER_VALUES)) % 97 == 1
 
 
 def is_ssn(digits: str) -> bool:

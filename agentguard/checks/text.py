@@ -43,10 +43,18 @@ class TextCheck(SpanCheck):
         whole = value.arguments if isinstance(value, Call) else value
         param = self._param if isinstance(value, Call) else None
         spans: list[Span] = []
+        clean_keys: set[str] = set()  # each row of a table repeats them
 
         def look(text: str, key: object) -> str:
-            spans.extend(found := self.find_under(key, text))
-            return redact(text, merged(found)) if found and self.redacts else text
+            may_be_key = key is None and type(text) is str
+            if may_be_key and text in clean_keys:
+                return text
+            if found := self.find_under(key, text):
+                spans.extend(found)
+                return redact(text, merged(found)) if self.redacts else text
+            if may_be_key:
+                clean_keys.add(text)
+            return text
 
         redacted = map_texts(whole[param] if param else whole, look)
         return (

@@ -20,9 +20,12 @@ def map_texts(value: Any, change: Change, key: object = None) -> Any:
     """A copy of ``value`` with each string changed. What needs no change is shared, not copied."""
     if isinstance(value, str):
         return value if (changed := change(value, key)) == value else changed
-    if value is None or isinstance(value, bool | float):
+    if value is None or isinstance(value, (bool, float)):
         return value
-    if isinstance(value, Mapping):
+    if type(value) is int:
+        shown = str(value)
+        return value if (changed := change(shown, key)) == shown else changed
+    if isinstance(value, (dict, Mapping)):
         return _map_mapping(value, change)
     if isinstance(value, list | tuple | set | frozenset | deque):
         items = [map_texts(item, change, key) for item in value]
@@ -42,7 +45,7 @@ def map_texts(value: Any, change: Change, key: object = None) -> Any:
                 twin = copy.copy(value) if twin is value else twin
                 object.__setattr__(twin, field.name, new)
         return twin
-    # A number, bytes or any other object reaches a model as text, so that is what is judged.
+    # Bytes or any other object reaches a model as text, as a number does, so that is judged.
     shown = render(value, _WHOLE)
     return value if (changed := change(shown, key)) == shown else changed
 
