@@ -1,7 +1,7 @@
 """Keys, tokens and passwords."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agentguard.checks.text import WORD_START, Response, TextCheck
@@ -19,31 +19,32 @@ class Format(NamedTuple):
     pattern: re.Pattern[str]
 
 
-def _key(label: str, hints: str, form: str) -> Format:
-    return Format(label, tuple(hints.split()), re.compile(rf"{WORD_START}(?P<secret>{form})"))
+def _key(label: str, prefixes: str, rest: str, *, after: str = "") -> Format:
+    """One of ``prefixes`` at the start of a word, and then ``rest``."""
+    hints = tuple(prefixes.split())
+    # re skips quickly to a prefix that opens a pattern, but tries a look-behind at every position.
+    start = "|".join(rf"{hint}(?<={WORD_START}{after}{hint})" for hint in map(re.escape, hints))
+    return Format(label, hints, re.compile(rf"(?P<secret>(?:{start}){rest})"))
 
 
 _REST = "[A-Za-z0-9_-]"
-_MIXED = rf"(?={_REST}{{0,200}}?[0-9A-Z])"  # unlike sk-learn-pipeline-example
+_MIXED = r"(?=[a-z_-]{0,200}+[0-9A-Z])"  # unlike sk-learn-pipeline-example
 _PEM = "-----BEGIN"
 FORMATS = (
-    _key("api key", "sk-", rf"sk-{_MIXED}{_REST}{{20,}}+"),
-    _key("api key", "k_live_ k_test_", r"[sr]k_(?:live|test)_[A-Za-z0-9]{16,}+"),
-    _key("api key", "AKIA ASIA", r"A[KS]IA[A-Z0-9]{16}(?![A-Za-z0-9])"),
-    _key("api key", "AIza", rf"AIza{_REST}{{30,}}+"),
-    _key("api key", "LTAI AKID", r"(?:LTAI[A-Za-z0-9]{12,}+|AKID[A-Za-z0-9]{28,}+)"),
-    _key("api key", "SG.", rf"SG\.{_REST}{{16,}}+\.{_REST}{{16,}}+"),
-    _key("api key", "gsk_ xai- pplx-", r"(?:gsk_|xai-|pplx-)[A-Za-z0-9]{40,}+"),
-    _key("token", "ghp_ gho_ ghu_ ghs_ ghr_", r"gh[pousr]_[A-Za-z0-9]{30,}+"),
-    _key(
-        "token",
-        "github_pat_ glpat- pypi-Ag ya29.",
-        rf"(?:github_pat_|glpat-|pypi-Ag|ya29\.){_REST}{{20,}}+",
-    ),
-    _key("token", "xox xapp-", r"(?:xox[abeoprs]|xapp)-[A-Za-z0-9-]{10,}+"),
-    _key("token", "hf_ npm_ whsec_", r"(?:hf|npm|whsec)_[A-Za-z0-9]{30,}+"),
-    _key("token", "hooks.slack.com", r"hooks\.slack\.com/services/[A-Za-z0-9/]{20,}+"),
-    _key("jwt", "eyJ", rf"(?<![_-])eyJ{_REST}{{7,}}+\.{_REST}{{3,}}+\.{_REST}*+"),
+    _key("api key", "sk-", rf"{_MIXED}{_REST}{{20,}}+"),
+    _key("api key", "sk_live_ sk_test_ rk_live_ rk_test_", r"[A-Za-z0-9]{16,}+"),
+    _key("api key", "AKIA ASIA", r"[A-Z0-9]{16}(?![A-Za-z0-9])"),
+    _key("api key", "AIza", rf"{_REST}{{30,}}+"),
+    _key("api key", "LTAI", r"[A-Za-z0-9]{12,}+"),
+    _key("api key", "AKID", r"[A-Za-z0-9]{28,}+"),
+    _key("api key", "SG.", rf"{_REST}{{16,}}+\.{_REST}{{16,}}+"),
+    _key("api key", "gsk_ xai- pplx-", r"[A-Za-z0-9]{40,}+"),
+    _key("token", "ghp_ gho_ ghu_ ghs_ ghr_", r"[A-Za-z0-9]{30,}+"),
+    _key("token", "github_pat_ glpat- pypi-Ag ya29.", rf"{_REST}{{20,}}+"),
+    _key("token", "xox xapp", r"(?:(?<=xox)[abeoprs]|(?<=xapp))-[A-Za-z0-9-]{10,}+"),
+    _key("token", "hf_ npm_ whsec_", r"[A-Za-z0-9]{30,}+"),
+    _key("token", "hooks.slack.com", r"/services/[A-Za-z0-9/]{20,}+"),
+    _key("jwt", "eyJ", rf"{_REST}{{7,}}+\.{_REST}{{3,}}+\.{_REST}*+", after="(?<![_-])"),
     Format(
         "private key",
         (_PEM,),
@@ -74,6 +75,7 @@ FORMATS = (
         re.compile(r"(?i:secret_?access_?key)[\"' :=]{1,6}(?P<secret>[A-Za-z0-9/+]{40,}+)"),
     ),
 )
+_HINTS = [(hint, each) for each in FORMATS for hint in each.hints]
 _TRAILING_WORD = re.compile(r"[!-~]*+")
 _URL_SO_FAR = re.compile(r"://[^\s/\"]{0,310}+\Z")
 _PEM_SO_FAR = re.compile(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
@@ -103,13 +105,20 @@ class _Secrets(TextCheck):
         return isinstance(other, _Secrets) and {*other._values} <= {*self._values}
 
     def find(self, text: str) -> list[Span]:
+        return self._find(text, _HINTS)
+
+    def find_each(self, texts: Sequence[str]) -> list[list[Span]]:
+        whole = "\n".join(texts)
+        hints = [(hint, form) for hint, form in _HINTS if hint in whole]
+        return [self._find(text, hints) for text in texts]
+
+    def _find(self, text: str, hints: list[tuple[str, Format]]) -> list[Span]:
         spans = []
-        for label, hints, pattern in FORMATS:
-            for hint in hints:
-                if (first := text.find(hint)) >= 0:
-                    matches = pattern.finditer(text, max(first - 4, 0) if len(hints) == 1 else 0)
-                    spans += [Span(*found.span("secret"), label) for found in matches]
-                    break
+        tried = None
+        for hint, form in hints:
+            if hint in text and form is not tried:
+                tried, matches = form, form.pattern.finditer(text)
+                spans += [Span(*found.span("secret"), form.label) for found in matches]
         for value in self._values:
             at = -1
             while (at := text.find(value, at + 1)) >= 0:

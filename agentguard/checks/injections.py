@@ -19,6 +19,8 @@ from agentguard.core.verdicts import Fail
 _REACH = 160
 """The most that a phrasing runs on either side of its hint."""
 
+_HINTS = [(hint, tell) for tell in TELLS for hint in tell.hints]
+_PIECE = 256
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n(?=[-*|#] )")
 _INVISIBLE = "\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 _LOOK_ALIKES = str.maketrans("аеорсухіјѕԁһԛԝɡıαεικνορτυ’", "aeopcyxijsdhqwgiaeikvoptu'")
@@ -100,8 +102,8 @@ class _Injection(TextCheck):
 def _signs(text: str) -> Iterator[tuple[str, bool]]:
     """Each label that applies, and whether it is weak."""
     plain = undisguised(text)
-    for tell in TELLS:
-        if _shows(tell, plain):
+    for hint, tell in _HINTS:
+        if hint in plain and _shows(tell, hint, plain):
             yield tell.label, tell.weak
     if not text.isascii() and _SUSPECT.search(text):
         yield from ((label, weak) for label, pattern, weak in _DISGUISES if pattern.search(text))
@@ -110,15 +112,20 @@ def _signs(text: str) -> Iterator[tuple[str, bool]]:
 def undisguised(text: str) -> str:
     if text.isascii():
         return text.lower()
-    text = _STRIPPED.sub("", unicodedata.normalize("NFKD", text)).lower()
-    return text.translate(_LOOK_ALIKES) if _SUSPECT.search(text) or "’" in text else text
+    # In pieces, since normalizing takes quadratic time on a run of combining marks.
+    pieces = [
+        _STRIPPED.sub("", unicodedata.normalize("NFKD", text[at : at + _PIECE])).lower()
+        for at in range(0, len(text), _PIECE)
+    ]
+    if any(_SUSPECT.search(piece) or "’" in piece for piece in pieces):
+        pieces = [piece.translate(_LOOK_ALIKES) for piece in pieces]
+    return "".join(pieces)
 
 
-def _shows(tell: Tell, text: str) -> bool:
-    for hint in tell.hints:
-        at = text.find(hint)
-        while at >= 0:
-            if tell.pattern.search(text, max(at - _REACH, 0), at + 2 * _REACH):
-                return True
-            at = text.find(hint, at + _REACH)
+def _shows(tell: Tell, hint: str, text: str) -> bool:
+    at = text.find(hint)
+    while at >= 0:
+        if tell.pattern.search(text, max(at - _REACH, 0), at + 2 * _REACH):
+            return True
+        at = text.find(hint, at + _REACH)
     return False

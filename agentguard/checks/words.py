@@ -129,4 +129,6 @@ def _phrase(check: str, phrase: object) -> re.Pattern[str]:
         edge.isascii() and edge.isalnum() for edge in (phrase.strip()[0], phrase.strip()[-1])
     )
     body = r"\s++".join(map(re.escape, phrase.split()))
-    return re.compile("(?<![a-z0-9])" * opens + body + "(?![a-z0-9])" * closes, re.IGNORECASE)
+    if opens:  # after the first letter, so that it is not tried at every position
+        body = f"{body[0]}(?<![a-z0-9].){body[1:]}"
+    return re.compile(body + "(?![a-z0-9])" * closes, re.IGNORECASE)

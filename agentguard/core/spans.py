@@ -27,6 +27,10 @@ class SpanCheck(BuiltIn):
     def find(self, text: str) -> list[Span]:
         raise NotImplementedError
 
+    def find_each(self, texts: Sequence[str]) -> list[list[Span]]:
+        """``find`` for each of ``texts``. A check may do part of its work once for them all."""
+        return [self.find(text) for text in texts]
+
     def settled(self, text: str, at: int) -> int:
         """The last position, at or before ``at``, that no span could come to lie across.
 
