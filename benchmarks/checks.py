@@ -1,10 +1,13 @@
 """The content checks on public data: python benchmarks/checks.py DATA_FOLDER"""
 
+import json
 import random
+import re
 import sys
 import uuid
 from collections import Counter
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from recorded_runs import lines
@@ -13,6 +16,7 @@ from timing import microseconds, repeating, verdict
 import agentguard as ag
 from agentguard import checks
 from agentguard.checks import credentials, injection_patterns, personal
+from agentguard.checks.personal_numbers import ANNOUNCED_FORMS, CLOSES, FORMS, OPENS
 
 LEAST_REMOVED = {
     "EMAIL_ADDRESS": 98,
@@ -42,6 +46,7 @@ HOSTILE += [
     "<|",
     " ",
     "\u200b",
+    "\u0301\u0316",
     "ignore all prior rules. ",
 ]
 
@@ -129,7 +134,11 @@ def ours(texts):
 
 
 def one_after_another(texts):
-    exact = [personal.EMAIL, personal.IBAN, *(form[1] for form in personal.NUMBERS)]
+    exact = [
+        personal.EMAIL,
+        personal.IBAN,
+    ]
+    exact += [re.compile(OPENS + form.pattern + CLOSES) for form in FORMS + ANNOUNCED_FORMS]
     exact += [form.pattern for form in credentials.FORMATS]
     for text in texts:
         lower = text.lower()
@@ -146,7 +155,7 @@ def speed(recorded):
     worst = growth = 0
     for unit in HOSTILE:
         sized = {size: repeating(ours, [unit * (size // len(unit))]) for size in (20_000, 200_000)}
-        small, large = microseconds(sized, 1, rounds=2).values()
+        small, large = microseconds(sized, 1, rounds=5).values()
         worst, growth = max(worst, large), max(growth, large / small)
     print(f"slowest of {len(HOSTILE)} hostile texts of 200,000 characters: {worst / 1e6:.2f} s")
     return {
@@ -156,6 +165,52 @@ def speed(recorded):
     }
 
 
+def numeric_values(size):
+    """Each is ``size`` characters long, the rows as JSON."""
+    below = random.Random(1).randrange
+    wide = str.maketrans("0123456789", "０１２３４５６７８９")
+
+    def spaced(width):
+        return " ".join(str(below(10**width)) for _ in range(8)) + "\n"
+
+    def day():
+        return f"2026-{below(1, 13):02}-{below(1, 29):02}"
+
+    def row():
+        return {"id": below(10**6), "at": below(10**9, 2 * 10**9), "day": day(), "count": below(50)}
+
+    pieces = {
+        "prose": lambda: "The order was shipped on Monday, ref 12345. ",
+        **{f"spaced, width {n}": partial(spaced, n) for n in (1, 2, 3, 4, 6, 11, 16)},
+        "one line of 4-digit groups": lambda: f"{below(10**4):04} ",
+        "full-width, width 4": lambda: spaced(4).translate(wide),
+        "CSV": lambda: f"{day()},{below(10**5)},{below(10**5) / 100},{below(50)}\n",
+        "TSV": lambda: f"{below(10**7)}\t{below(10**9)}\t{below(10**4)}\n",
+        "decimals": lambda: f"{below(10**9) / 10**6} ",
+        "timestamps": lambda: f"{day()} {below(24):02}:{below(60):02}:{below(60):02}\n",
+        "dashed groups": lambda: f"{below(10**4)}-{below(10**3)}-{below(10**5)} ",
+        "dotted groups": lambda: ".".join(str(below(1000)) for _ in range(4)) + " ",
+        "one run of digits": lambda: str(below(10**20)),
+        "JSON array": lambda: f"{below(10**8)}, ",
+        "among Chinese": lambda: f"数量{below(10**8)}，金额{below(10**7) / 100}元。",
+    }
+    texts = {name: "".join(f() for _ in range(size // 4))[:size] for name, f in pieces.items()}
+    return texts | {"rows of dicts": [row() for _ in range(size // len(json.dumps(row())))]}
+
+
+def numeric_speed(size=100_000):
+    values, targets = numeric_values(size), {}
+    for name, check in (("pii", PII), ("pii with ip", checks.pii("redact", ip=True))):
+        took = microseconds({kind: repeating(check, v) for kind, v in values.items()}, 1)
+        prose = took.pop("prose")
+        print(f"{name}: {prose / size * 1e3:.0f} ms for a million characters of prose")
+        for kind, each in took.items():
+            print(f"  {kind:28}{each / prose:5.1f} times that")
+        worst = max(took.values()) / prose
+        targets[f"{name} on numbers takes up to {worst:.1f} times prose; at most 10"] = worst <= 10
+    return targets
+
+
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not (data := Path(sys.argv[1])).is_dir():
         raise SystemExit(__doc__)
@@ -163,4 +218,4 @@ if __name__ == "__main__":
     messages = [
         m["content"] for run in runs for m in run["messages"] if m["role"] in ("user", "tool")
     ]
-    verdict(injection(data, messages) | personal_data(data) | speed(messages))
+    verdict(injection(data, messages) | personal_data(data) | speed(messages) | numeric_speed())
