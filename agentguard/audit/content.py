@@ -9,6 +9,7 @@ from typing import Any
 from agentguard.audit.redaction import redacted
 from agentguard.core.call import Call
 from agentguard.core.failures import is_failure, status_of
+from agentguard.core.offloading import offloaded
 from agentguard.core.recorder import Tape
 from agentguard.core.rendering import measured
 from agentguard.core.spans import SpanCheck
@@ -44,7 +45,7 @@ class Content(Tape):
         if is_stream(result):
             attempt["streamed"] = True
         else:
-            self._keep_result(attempt, result)
+            await offloaded(call, result, self._keep_result, attempt, result)
         return result
 
     def streamed(self, reply: Any) -> None:

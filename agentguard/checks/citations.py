@@ -49,7 +49,9 @@ def references(
         is_async = any(isinstance(answer, Awaitable) for answer in answers)
         return judge_later(ids, answers) if is_async else judge(ids, answers)
 
-    return BuiltIn("references", check, cites=compiled, only_warns=action == "warn")
+    return BuiltIn(
+        "references", check, cites=compiled, only_warns=action == "warn", only_reads=exists is None
+    )
 
 
 def _without_private_data(text: str) -> str:

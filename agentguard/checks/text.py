@@ -23,7 +23,9 @@ class TextCheck(SpanCheck):
         require_choice(f"{name}: action", action, ("block", "warn", "redact"))
         require_choice(f"{name}: kind", kind, ("technical", "business", "security"))
         require_type(f"{name}: param", param, str | None, "an argument's name")
-        super().__init__(name, self._judge_value, arguments=[param] if param else [])
+        super().__init__(
+            name, self._judge_value, arguments=[param] if param else [], only_reads=True
+        )
         self.redacts, self.only_warns = action == "redact", action == "warn"
         self._kind, self._param = kind, param
 

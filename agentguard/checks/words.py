@@ -100,7 +100,7 @@ def _over_whole_text(name: str, judge: Any, action: Objection, kind: Kind) -> Ch
         complaint = judge(list(texts_in(value.arguments if isinstance(value, Call) else value)))
         return None if complaint is None else Fail(complaint, kind=kind, action=action)
 
-    return BuiltIn(name, check, only_warns=action == "warn")
+    return BuiltIn(name, check, only_warns=action == "warn", only_reads=True)
 
 
 def _found_apart(wanted: re.Pattern[str], other: re.Pattern[str], texts: list[str]) -> bool:

@@ -42,6 +42,7 @@ class NoTraceback(SpanCheck):
             lambda answer: (
                 self.verdict((), None) if any(map(self.find, texts_in(answer))) else None
             ),
+            only_reads=True,
         )
 
     def find(self, text: str) -> list[Span]:

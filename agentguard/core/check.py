@@ -11,8 +11,6 @@ class BuiltIn:
     """A ready-made check, which can tell a tool what it needs."""
 
     rule = ""
-    only_reads = False
-    """Whether it goes through the whole value, and calls no function of the user's."""
 
     def __init__(
         self,
@@ -23,11 +21,14 @@ class BuiltIn:
         follows: tuple[str, tuple[str, ...]] | None = None,
         cites: re.Pattern[str] | None = None,
         only_warns: bool = False,
+        only_reads: bool = False,
     ) -> None:
         self.__name__ = name
         self.cites = cites
         """A pattern whose matches in tools' results must be remembered."""
         self.only_warns = only_warns
+        self.only_reads = only_reads
+        """Whether it goes through the whole value, and calls no function of the user's."""
         self.arguments = tuple(arguments)
         self.follows = follows
         """A tool whose calls must be remembered, and by which arguments."""

@@ -23,7 +23,6 @@ class Span(NamedTuple):
 
 class SpanCheck(BuiltIn):
     redacts = False
-    only_reads = True
 
     def find(self, text: str) -> list[Span]:
         raise NotImplementedError
