@@ -3,9 +3,10 @@
 import importlib
 import typing
 
-from agentguard.core.call import Call, current_call
-from agentguard.core.clock import Clock
-from agentguard.core.errors import (
+from agentguard.clock import Clock
+from agentguard.engine.call import Call, current_call
+from agentguard.engine.run import Run, current_run
+from agentguard.errors import (
     ApprovalRequired,
     BudgetError,
     CircuitOpenError,
@@ -19,26 +20,25 @@ from agentguard.core.errors import (
     SecurityError,
     StoreError,
 )
-from agentguard.core.principal import Principal
-from agentguard.core.run import Run, current_run
-from agentguard.core.violation import Violation
 from agentguard.guard import Guard
-from agentguard.limits.budget import Budget
-from agentguard.limits.loops import Loops
-from agentguard.resilience.breaker import Breaker
-from agentguard.resilience.fallback import answer_without_tool
-from agentguard.resilience.retry import Retry
+from agentguard.principal import Principal
+from agentguard.rules.budgets.budget import Budget
+from agentguard.rules.loops.calls import Loops
+from agentguard.rules.resilience.breaker import Breaker
+from agentguard.rules.resilience.fallback import answer_without_tool
+from agentguard.rules.resilience.retry import Retry
+from agentguard.violation import Violation
 
 if typing.TYPE_CHECKING:
     from agentguard import checks
-    from agentguard.actions.approvers import TerminalApprover
+    from agentguard.approval_request import ApprovalRequest
     from agentguard.audit.settings import Audit
-    from agentguard.contracts.decision import Decision, ToolCall
-    from agentguard.core.approval import ApprovalRequest
-    from agentguard.core.verdicts import Fail, Replace
-    from agentguard.limits.window import Window
-    from agentguard.parsing.parse import parse
-    from agentguard.parsing.relative import RelativeTime
+    from agentguard.engine.verdicts import Fail, Replace
+    from agentguard.parsing.decision import Decision, ToolCall
+    from agentguard.rules.actions.approvers import TerminalApprover
+    from agentguard.rules.contracts.parse import parse
+    from agentguard.rules.contracts.relative_time import RelativeTime
+    from agentguard.rules.window.window import Window
     from agentguard.telemetry.providers import telemetry_providers
     from agentguard.toolset import ToolResult, Toolset
 
@@ -86,18 +86,18 @@ __all__ = [
 
 # Imported on first use, so that a process pays only for what it needs.
 _HOMES = {
-    "ApprovalRequest": "core.approval",
+    "ApprovalRequest": "approval_request",
     "Audit": "audit.settings",
-    "Decision": "contracts.decision",
-    "Fail": "core.verdicts",
-    "RelativeTime": "parsing.relative",
-    "Replace": "core.verdicts",
-    "TerminalApprover": "actions.approvers",
-    "ToolCall": "contracts.decision",
+    "Decision": "parsing.decision",
+    "Fail": "engine.verdicts",
+    "RelativeTime": "rules.contracts.relative_time",
+    "Replace": "engine.verdicts",
+    "TerminalApprover": "rules.actions.approvers",
+    "ToolCall": "parsing.decision",
     "ToolResult": "toolset",
     "Toolset": "toolset",
-    "Window": "limits.window",
-    "parse": "parsing.parse",
+    "Window": "rules.window.window",
+    "parse": "rules.contracts.parse",
     "telemetry_providers": "telemetry.providers",
 }
 

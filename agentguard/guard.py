@@ -11,41 +11,41 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
-from agentguard.actions.desk import Desk
-from agentguard.actions.risks import Approvals
-from agentguard.core.chain import Middleware, users_middleware
-from agentguard.core.check import Check, name_of
-from agentguard.core.clock import Clock
-from agentguard.core.errors import ConfigError
-from agentguard.core.finalizers import finish_postponed, watch_collector
-from agentguard.core.options import as_tuple, callables, names, require_amount, require_type
-from agentguard.core.policy import Policy
-from agentguard.core.principal import Principal
-from agentguard.core.recorder import Recorder
-from agentguard.core.rules import require_known_rules
-from agentguard.core.run import Run
-from agentguard.core.violation import Violation
+from agentguard.clock import Clock
+from agentguard.engine.check import Check, name_of
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.middleware import Middleware, users_middleware
+from agentguard.engine.run import Run
+from agentguard.engine.watchers import Recorder
+from agentguard.engine.wrappers import decorate
+from agentguard.errors import ConfigError
+from agentguard.layers.rule_ids import require_known_rules
 from agentguard.layers.runs import GuardedRun
-from agentguard.layers.tool import ToolSite
+from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolOptions, matches, validate
 from agentguard.layers.wiring import Wiring
-from agentguard.layers.wrappers import decorate
-from agentguard.limits.budget import Budget, guard_limits
-from agentguard.limits.loops import Loops, as_loops
-from agentguard.limits.prices import Prices
-from agentguard.limits.spending import charge
+from agentguard.options import as_tuple, callables, names, require_amount, require_type
+from agentguard.principal import Principal
+from agentguard.rules.actions.answering import Approvals
+from agentguard.rules.actions.risks import ApprovalSettings
+from agentguard.rules.budgets.budget import Budget, guard_limits
+from agentguard.rules.budgets.prices import Prices
+from agentguard.rules.budgets.spending import charge
+from agentguard.rules.loops.calls import Loops, as_loops
+from agentguard.runtime.finalizers import finish_postponed, watch_collector
 from agentguard.stores.memory import in_memory
 from agentguard.stores.urls import open_store
 from agentguard.telemetry.logs import log
 from agentguard.telemetry.observer import Telemetry
+from agentguard.violation import Violation
 
 if TYPE_CHECKING:
-    from agentguard.actions.approvers import Approver
-    from agentguard.actions.transaction import Transaction
     from agentguard.audit.settings import Audit
     from agentguard.layers.decision import DecisionOptions
     from agentguard.layers.signatures import Decorator, TypedDecision
-    from agentguard.limits.window import Window
+    from agentguard.rules.actions.approvers import Approver
+    from agentguard.rules.actions.transaction import Transaction
+    from agentguard.rules.window.window import Window
     from agentguard.toolset import Toolset
 
 P = ParamSpec("P")
@@ -56,7 +56,7 @@ Checks = Check | Sequence[Check]
 Fallback = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
-class Guard(Desk):
+class Guard(Approvals):
     """Guards one agent. Make it once; it is safe to share between threads and tasks.
 
     Args:
@@ -118,7 +118,7 @@ class Guard(Desk):
         require_amount("approval_timeout", approval_timeout)
         require_amount("approval_ttl", approval_ttl)
         if window is not None:
-            from agentguard.limits.window import Window
+            from agentguard.rules.window.window import Window
 
             require_type("window", window, Window, "a Window")
         require_type("clock", clock, Clock | None, "a Clock")
@@ -140,7 +140,7 @@ class Guard(Desk):
         self.version = version
         super().__init__(open_store(store), clock or Clock())
         allowance, meters = guard_limits(budget)
-        policy = Policy(
+        config = GuardConfig(
             name=name,
             version=version,
             shadow=shadowed,
@@ -158,9 +158,9 @@ class Guard(Desk):
             captures=capture_content,
             audit=_open_audit(audit),
         )
-        approvals = Approvals(approver, approval_timeout, approval_ttl, require_risk)
+        approvals = ApprovalSettings(approver, approval_timeout, approval_ttl, require_risk)
         self._wiring = Wiring(
-            policy, tuple(map(users_middleware, stages)), as_loops(loops), approvals, window
+            config, tuple(map(users_middleware, stages)), as_loops(loops), approvals, window
         )
 
     def __repr__(self) -> str:
@@ -185,10 +185,10 @@ class Guard(Desk):
         require_type("traceparent", traceparent, str | None, "a string")
         watching = None
         if watch is not None:
-            from agentguard.contracts.states import Watch
+            from agentguard.rules.contracts.states import Watch
 
             watching = Watch(watch)
-        run = GuardedRun(self._wiring.policy, session_id, principal, traceparent, watching)
+        run = GuardedRun(self._wiring.config, session_id, principal, traceparent, watching)
         if checkpoint is not None:
             require_type("checkpoint", checkpoint or None, str, "a name for the request")
             run.checkpoint, run.eventful = checkpoint, True
@@ -199,14 +199,14 @@ class Guard(Desk):
 
         Returns whether all of it arrived, and the log has dropped nothing since the last flush.
         """
-        audit, deadline = self._wiring.policy.audit, time.monotonic() + timeout
+        audit, deadline = self._wiring.config.audit, time.monotonic() + timeout
         waits = [finish_postponed, *([audit.flush] if audit else []), self._client.flush]
         arrived = [wait(max(deadline - time.monotonic(), 0)) for wait in waits]
         return all(arrived)
 
     def transaction(self) -> Transaction:
         """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
-        from agentguard.actions.transaction import Transaction
+        from agentguard.rules.actions.transaction import Transaction
 
         return Transaction()
 
@@ -237,10 +237,12 @@ class Guard(Desk):
         The first parameter, or the one that ``param`` names, is the request: it may not be blank,
         and ``checks`` see it. Text that is too long or holds control characters is refused.
         """
-        from agentguard.layers.input import InputSite
+        from agentguard.layers.input import InputFunction
 
         wiring = self._wiring
-        return decorate(function, lambda f: InputSite(wiring, f, max_chars, checks, param, ignore))
+        return decorate(
+            function, lambda f: InputFunction(wiring, f, max_chars, checks, param, ignore)
+        )
 
     @overload
     def decision(  # type: ignore[overload-overlap]
@@ -265,10 +267,10 @@ class Guard(Desk):
         the response, its tool calls repaired. A reply that cannot be used is asked for again, at
         most ``reasks`` times, with feedback added to a copy of ``messages`` or ``prompt``.
         """
-        from agentguard.layers.decision import DecisionSite
+        from agentguard.layers.decision import DecisionFunction
 
         function, spec = _function_or_contract(contract)
-        return decorate(function, lambda f: DecisionSite(self._wiring, f, spec, options))
+        return decorate(function, lambda f: DecisionFunction(self._wiring, f, spec, options))
 
     @overload
     def tool(
@@ -284,7 +286,7 @@ class Guard(Desk):
         A tool is taken to be a write, which is never retried, unless ``effect`` says ``"read"`` or
         ``"idempotent"``. ``before`` checks see the ``Call``, and ``checks`` the result.
         """
-        return decorate(function, lambda f: ToolSite(self._wiring, f, name, options))
+        return decorate(function, lambda f: ToolFunction(self._wiring, f, name, options))
 
     @overload
     def state(  # type: ignore[overload-overlap]
@@ -314,11 +316,11 @@ class Guard(Desk):
         The type defaults to the state parameter's annotation. The step may change neither the
         ``frozen`` fields nor the shared objects in ``watch``.
         """
-        from agentguard.layers.state import StateSite
+        from agentguard.layers.state import StateFunction
 
         wiring, (function, spec) = self._wiring, _function_or_contract(contract)
         return decorate(
-            function, lambda f: StateSite(wiring, f, spec, frozen, watch, checks, param)
+            function, lambda f: StateFunction(wiring, f, spec, frozen, watch, checks, param)
         )
 
     @overload
@@ -337,9 +339,11 @@ class Guard(Desk):
         timeout: float | None = None,
     ) -> Any:
         """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
-        from agentguard.layers.output import OutputSite
+        from agentguard.layers.output import OutputFunction
 
-        return decorate(function, lambda f: OutputSite(self._wiring, f, fallback, checks, timeout))
+        return decorate(
+            function, lambda f: OutputFunction(self._wiring, f, fallback, checks, timeout)
+        )
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
         """Gather functions and bound methods, decorated or not, for a model to call."""
@@ -356,15 +360,15 @@ class Guard(Desk):
         require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
         validate(f"tool_policy({pattern!r})", options)
         wiring = self._wiring
-        matching = [site for site in wiring.tools if matches(pattern, site.names)]
+        matching = [target for target in wiring.tools if matches(pattern, target.names)]
         wiring.tool_policies.add(pattern, options)
         try:
-            for site in matching:
-                site.prepare()
+            for target in matching:
+                target.prepare()
         except ConfigError:
             wiring.tool_policies.remove(options)
-            for site in matching:
-                site.prepare()
+            for target in matching:
+                target.prepare()
             raise
         # A framework's tool is known only from its first call, when these would come too late.
         wiring.provide_for((*as_tuple(options.get("before")), *as_tuple(options.get("checks"))))

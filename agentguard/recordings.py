@@ -8,11 +8,11 @@ from typing import Any
 
 from agentguard.audit.reader import Filter, is_audit_log, open_log
 from agentguard.audit.transcripts import Audited, transcripts
-from agentguard.core.errors import ConfigError
-from agentguard.core.files import read_json_values
-from agentguard.core.text import suggest
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.providers.transcripts import read_definitions, read_transcript
+from agentguard.text import suggest
+from agentguard.values.files import read_json_values
 
 
 @dataclass
@@ -89,11 +89,11 @@ def _own_tools(guard: Guard, record: dict[str, Any]) -> list[Any] | None:
     """The guard's contracts, for the tools that it has. Any other may take what it likes."""
     if isinstance(record, Audited) and not record["has_content"]:
         return None
-    if not (sites := [site for site in guard._wiring.tools if site.handler]):
+    if not (targets := [target for target in guard._wiring.tools if target.handler]):
         return None
     called = {call.name for turn in read_transcript(record["messages"]) for call in turn.calls}
     schemas = {name: {"type": "object"} for name in called} | {
-        site.name: site.arguments.json_schema() for site in sites if site.name in called
+        target.name: target.arguments.json_schema() for target in targets if target.name in called
     }
     return [{"name": name, "parameters": schema} for name, schema in schemas.items()]
 

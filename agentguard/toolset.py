@@ -6,27 +6,27 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from agentguard.contracts.arguments import Written
-from agentguard.core.approval import ApprovalRequest
-from agentguard.core.call import CALL, Call
-from agentguard.core.chain import Proceed, compose, drive
-from agentguard.core.errors import ApprovalRequired, ConfigError, ContractError, GuardError, Refuse
-from agentguard.core.failures import describe, is_failure
-from agentguard.core.offloading import offloaded
-from agentguard.core.options import require_choice
-from agentguard.core.rendering import render
-from agentguard.core.run import RUN
-from agentguard.core.signals import CarriedStop
-from agentguard.core.text import clip, encodable, printable, suggest
-from agentguard.core.violation import Violation
-from agentguard.layers.bodies import kind_of
-from agentguard.layers.handoff import way_through
+from agentguard.approval_request import ApprovalRequest
+from agentguard.engine.bodies import kind_of
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.handoff import way_through
+from agentguard.engine.middleware import Proceed, compose, drive
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.run import RUN
+from agentguard.errors import ApprovalRequired, ConfigError, ContractError, GuardError, Refuse
 from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
-from agentguard.layers.tool import ToolSite, warn_of_no_run
+from agentguard.layers.tool import ToolFunction, warn_of_no_run
 from agentguard.layers.tool_frame import frame
 from agentguard.layers.wiring import Wiring
+from agentguard.options import require_choice
 from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.findings import Mismatch
+from agentguard.rules.contracts.arguments import RawArguments
+from agentguard.runtime.failures import describe, is_failure
+from agentguard.runtime.signals import CarriedStop
+from agentguard.text import clip, encodable, printable, suggest
+from agentguard.values.rendering import render
+from agentguard.violation import Violation
 
 _UNLIMITED = 2**62
 _LONGEST_REFUSAL = 10_000
@@ -50,7 +50,7 @@ class ToolResult:
 
 
 class Member(NamedTuple):
-    site: ToolSite
+    target: ToolFunction
     function: Callable[..., Any]
     """The site's function, or the outermost of the decorators around it."""
     bound: dict[str, Any]
@@ -68,15 +68,15 @@ class Toolset:
         self._members: dict[str, Member] = {}
         for function in functions:
             member = _member(wiring, function)
-            if self._members.setdefault(member.site.name, member) is not member:
+            if self._members.setdefault(member.target.name, member) is not member:
                 raise ConfigError(
-                    f"Two tools are named {member.site.name!r}. Rename one with name=."
+                    f"Two tools are named {member.target.name!r}. Rename one with name=."
                 )
 
     def schemas(self, format: Literal["openai", "responses", "anthropic"] = "openai") -> list[Any]:
         """The ``tools`` argument for Chat Completions, the Responses API or Anthropic."""
         require_choice("format", format, ("openai", "responses", "anthropic"))
-        return [_describe(member.site, format) for member in self._members.values()]
+        return [_describe(member.target, format) for member in self._members.values()]
 
     def dispatch(
         self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
@@ -110,9 +110,9 @@ class Toolset:
         name = name if member else printable_name(name)
         if outer_run is None:
             warn_of_no_run(wiring, name if member else "that the model named")
-        run = outer_run or GuardedRun(wiring.policy)
+        run = outer_run or GuardedRun(wiring.config)
         call = Call(
-            member.site.policy if member else wiring.policy, "tool", name, {}, run, is_async
+            member.target.config if member else wiring.config, "tool", name, {}, run, is_async
         )
         call.parent, call.dispatched = CALL.get(), True
         if member is None:
@@ -132,9 +132,11 @@ class Toolset:
             if (
                 name in self._members
                 and name != call.name
-                and name not in member.site.arguments.contract.shape.by_key
+                and name not in member.target.arguments.contract.shape.by_key
             ):
-                call.written = Written(written, [], Mismatch.of(f"they are written for {name}"))
+                call.written = RawArguments(
+                    written, [], Mismatch.of(f"they are written for {name}")
+                )
 
 
 async def tool_result(call: Call, handler: Proceed, *, own_run: bool = False) -> ToolResult:
@@ -179,55 +181,55 @@ def _member(wiring: Wiring, function: Any) -> Member:
     if isinstance(function, type) or not callable(function):
         raise ConfigError(f"toolset takes functions and bound methods, not {function!r:.80}")
     unbound = function.__func__ if inspect.ismethod(function) else function
-    site: ToolSite | None = getattr(unbound, "__agentguard_tool__", None)
-    if site is None:
-        site, unbound = ToolSite(wiring, function, None, {}), function
-        site.prepare()
-    elif unbound is site.wrapper:
-        unbound = site.function
-    elif kind_of(unbound) == site.kind:
-        site.way_through = way_through
+    target: ToolFunction | None = getattr(unbound, "__agentguard_tool__", None)
+    if target is None:
+        target, unbound = ToolFunction(wiring, function, None, {}), function
+        target.prepare()
+    elif unbound is target.wrapper:
+        unbound = target.function
+    elif kind_of(unbound) == target.kind:
+        target.way_through = way_through
     else:
         raise ConfigError(
-            f"A decorator outside @guard.tool changed whether {site.name} is async or a generator. "
-            "Put @guard.tool outermost."
+            f"A decorator outside @guard.tool changed whether {target.name} is async or a "
+            "generator. Put @guard.tool outermost."
         )
-    first = next(iter(site.parameters.signature.parameters), None)
-    if inspect.ismethod(function) and site.function is not function and first:
-        site.parameters.ignore_if_present([first])
-        return Member(site, unbound, {first: function.__self__})
+    first = next(iter(target.parameters.signature.parameters), None)
+    if inspect.ismethod(function) and target.function is not function and first:
+        target.parameters.ignore_if_present([first])
+        return Member(target, unbound, {first: function.__self__})
     if first in ("self", "cls"):
-        raise ConfigError(f"{site.name} is a method. Pass it bound, as instance.{site.name}.")
-    return Member(site, unbound, {})
+        raise ConfigError(f"{target.name} is a method. Pass it bound, as instance.{target.name}.")
+    return Member(target, unbound, {})
 
 
 def _prepare(call: Call, member: Member, written: Any, inject: Mapping[str, Any]) -> Proceed:
-    site = member.site
-    if site.kind.is_async and not call.is_async:
-        raise ConfigError(f"{site.name} is async. Use `await toolset.adispatch(...)`.")
-    handler = site.handler or site.build()
-    call.arguments, call.written = site.arguments.read(written)
+    target = member.target
+    if target.kind.is_async and not call.is_async:
+        raise ConfigError(f"{target.name} is async. Use `await toolset.adispatch(...)`.")
+    handler = target.handler or target.build()
+    call.arguments, call.written = target.arguments.read(written)
     call.function, call.positional = member.function, len(member.bound)
-    if member.function is not site.function:
+    if member.function is not target.function:
 
         def through_decorators(*args: Any, **kwargs: Any) -> Any:
-            call.guarded_outside = site
+            call.guarded_outside = target
             return member.function(*args, **kwargs)
 
         call.function = through_decorators
-    if site.parameters.injected:
-        call.injected = site.parameters.injection({**inject, **member.bound})
+    if target.parameters.injected:
+        call.injected = target.parameters.injection({**inject, **member.bound})
     return handler
 
 
-def _describe(site: ToolSite, format: str) -> dict[str, Any]:
-    if site.handler is None:
-        site.build()
-    function = getattr(site.function, "func", site.function)
-    described: dict[str, Any] = {"name": site.name, "description": inspect.getdoc(function) or ""}
+def _describe(target: ToolFunction, format: str) -> dict[str, Any]:
+    if target.handler is None:
+        target.build()
+    function = getattr(target.function, "func", target.function)
+    described: dict[str, Any] = {"name": target.name, "description": inspect.getdoc(function) or ""}
     if format == "anthropic":
-        return described | {"input_schema": site.arguments.json_schema()}
-    described["parameters"] = site.arguments.json_schema()
+        return described | {"input_schema": target.arguments.json_schema()}
+    described["parameters"] = target.arguments.json_schema()
     if format == "responses":
         return {"type": "function", **described, "strict": False}
     return {"type": "function", "function": described}

@@ -1,4 +1,4 @@
-"""Would the tests notice a small mistake in core/, resilience/, limits/ or actions/?
+"""Would the tests notice a small mistake in engine/, rules/, runtime/ or values/?
 
 The mutants are mutmut's. Its runner starts pytest anew for each, and passes over constants, class
 attributes and decorated functions, so they are run here: the tests are collected once, in a scratch
@@ -144,7 +144,7 @@ def main(options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     add = parser.add_argument
-    add("only", nargs="*", default=FOLDERS, help="such as limits or core/run.py")
+    add("only", nargs="*", default=FOLDERS, help="such as rules/loops or engine/run.py")
     add("--jobs", type=int, default=os.cpu_count())
     add("--survivors", action="store_true", help="list the mutants that were not killed")
     add("--most", type=int, default=200, help="tests to try before a mutant has survived")

@@ -21,7 +21,7 @@ import pytest
 from _pytest.runner import runtestprotocol
 from mutation_edits import mutants_of, parsed, put_in
 
-FOLDERS = ("core", "resilience", "limits", "actions")
+FOLDERS = ("engine", "rules", "runtime", "values")
 QUICK_SECONDS = 0.75  # while it is traced
 CPU_SECONDS, WALL_SECONDS = 1, 2  # for one test
 

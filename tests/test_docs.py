@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 
 import agentguard as ag
 from agentguard.cli.app import app
-from agentguard.core.rules import RULES
 from agentguard.gate.loading import load_suite
+from agentguard.layers.rule_ids import RULES
 from agentguard.service import create_app
 from agentguard.testing import Fault, Say
 

@@ -10,7 +10,7 @@ import pytest
 from helpers import Script, seen
 
 import agentguard as ag
-from agentguard.core.run import MAX_RECORDS
+from agentguard.engine.run import MAX_RECORDS
 
 TRACEPARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 

@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.replies import HostedReply
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.replies import FrameworkReply
 from agentguard.service import RemotePolicy, create_app
 
 TOKEN = "a-token-for-tests"
@@ -308,10 +308,10 @@ async def test_an_adapters_input_and_reply_are_put_to_the_service(serve):
     def think(messages): ...
 
     async def send(messages):
-        return HostedReply("Ask li@example.com")
+        return FrameworkReply("Ask li@example.com")
 
     url = serve(central, input_checks=checks.pii("redact")).url
-    bridge = Bridge(guard := ag.Guard(middleware=[RemotePolicy(url)]))
+    bridge = Adapter(guard := ag.Guard(middleware=[RemotePolicy(url)]))
     with guard.run():
         assert await bridge.check_input("I am li@example.com") == "I am [EMAIL]"
         reply = await bridge.ask(send, [])

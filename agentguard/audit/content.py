@@ -7,19 +7,19 @@ from contextlib import suppress
 from typing import Any
 
 from agentguard.audit.redaction import redacted
-from agentguard.core.call import Call
-from agentguard.core.failures import is_failure, status_of
-from agentguard.core.offloading import offloaded
-from agentguard.core.recorder import Tape
-from agentguard.core.rendering import measured
-from agentguard.core.spans import SpanCheck
-from agentguard.core.streaming import is_stream
+from agentguard.engine.call import Call
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.spans import SpanCheck
+from agentguard.engine.streaming import is_stream
+from agentguard.engine.watchers import AttemptRecorder
 from agentguard.providers.replies import Reply, as_completion, read_reply, reasoning_of
+from agentguard.runtime.failures import is_failure, status_of
+from agentguard.values.rendering import measured
 
 LONGEST_VALUE = 500_000
 
 
-class Content(Tape):
+class Content(AttemptRecorder):
     def __init__(self, call: Call) -> None:
         self.size = 0
         self._asked, written = call.arguments, call.written

@@ -8,9 +8,9 @@ from itertools import takewhile
 from typing import Any
 
 from agentguard.audit.reader import Record
-from agentguard.core.errors import ConfigError
-from agentguard.core.rewriting import map_texts
+from agentguard.errors import ConfigError
 from agentguard.providers.fields import text_of
+from agentguard.values.rewriting import map_texts
 
 _UNHEALED = ("tool.error", "decision.error")
 _MARKER = re.compile(r"\[[A-Z_]{4,}\]")

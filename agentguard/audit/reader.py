@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from agentguard.audit.schema import is_blank
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 
 Record = dict[str, Any]
 

@@ -9,14 +9,14 @@ from agentguard.audit.content import Content
 from agentguard.audit.schema import RunRow, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.audit.writer import Log, Writer
-from agentguard.core.call import CALL, Call
-from agentguard.core.errors import ApprovalRequired, GuardError, PolicyError
-from agentguard.core.eventloop import on_event_loop
-from agentguard.core.failures import describe, is_failure
-from agentguard.core.recorder import Recorder
-from agentguard.core.run import Run, Step
-from agentguard.core.violation import Violation
-from agentguard.core.workers import Workers
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.run import Run, Step
+from agentguard.engine.watchers import Recorder
+from agentguard.errors import ApprovalRequired, GuardError, PolicyError
+from agentguard.runtime.eventloop import on_event_loop
+from agentguard.runtime.failures import describe, is_failure
+from agentguard.runtime.workers import Workers
+from agentguard.violation import Violation
 
 _LONGEST_PAUSE_OF_LOOP = 0.01
 
@@ -40,11 +40,11 @@ class Auditor(Recorder):
             self._writer.wait_for_room(_LONGEST_PAUSE_OF_LOOP)
 
     def call_started(self, call: Call) -> None:
-        call.id, call.began = self._next_id(), call.policy.clock.time()
+        call.id, call.began = self._next_id(), call.config.clock.time()
         if self not in call.run.memory:
             self._meet(call.run)
         if _captures(call):
-            call.tape = Content(call)
+            call.recorder = Content(call)
 
     def call_finished(
         self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
@@ -52,7 +52,7 @@ class Auditor(Recorder):
         matters = step.outcome != "ok" or call.violation is not None or call.effect not in _READS
         if not (matters or call.run.memory[self].whole):
             return
-        if isinstance(content := call.tape, Content):
+        if isinstance(content := call.recorder, Content):
             content.finished(call, result, error)
         row = self._row(call, step.outcome, error, step.duration)
         self._writer.put(row, matters, content.size if isinstance(content, Content) else 0)
@@ -66,7 +66,7 @@ class Auditor(Recorder):
             id=self._next_id(),
             run=run.memory[self].id,
             step=call.id or getattr(CALL.get(), "id", None),
-            started=call.policy.clock.time(),
+            started=call.config.clock.time(),
             message=violation.message if _captures(call) or not private else None,
             **facts,
         )
@@ -86,7 +86,7 @@ class Auditor(Recorder):
         return self._writer.flush(seconds)
 
     async def record_intent(self, call: Call) -> None:
-        await call.open_ledger().commit()  # which is when a waiting approval is used
+        await call.open_batch().commit()  # which is when a waiting approval is used
         rows = [call.run.memory[self], self._row(call, "started", None, None)]
         if call.is_async:
             problem = await self._workers.arun(lambda: self._writer.write_now(rows))
@@ -111,7 +111,7 @@ class Auditor(Recorder):
                 parent and parent.id,
                 run.trace_id,
                 run.session_id,
-                call.policy.version,
+                call.config.version,
                 call.layer,
                 call.name,
                 call.effect,
@@ -124,13 +124,13 @@ class Auditor(Recorder):
                 call.model,
                 *call.tokens,
                 call.size,
-                call.tape,
+                call.recorder,
             ),
         )
 
     def _meet(self, run: Run) -> RunRow:
         """The run's first row says ``unfinished``, and stays if the process dies."""
-        parent, who, policy = run.lineage[1:2], run.principal, run.policy
+        parent, who, config = run.lineage[1:2], run.principal, run.config
         row = RunRow(
             run.id or self._next_id(),
             (parent[0].memory.get(self) or self._meet(parent[0])).id if parent else None,
@@ -138,10 +138,10 @@ class Auditor(Recorder):
             run.session_id,
             who.id if who else None,
             who.tenant if who else None,
-            policy.name,
-            policy.version,
+            config.name,
+            config.version,
             run.source,
-            policy.clock.time() - run.elapsed,
+            config.clock.time() - run.elapsed,
             zlib.crc32(run.trace_id.encode()) < self._threshold,  # alike in every process
         )
         if run.memory.setdefault(self, row) is row:
@@ -163,8 +163,8 @@ _VIOLATION_FIELDS = {*ViolationRow._fields} & {*Violation.__dataclass_fields__} 
 
 def _captures(call: Call) -> bool:
     """A guest in another guard's log needs that guard's consent too."""
-    policy = call.policy
-    return policy.captures and (policy.audit is not None or call.run.policy.captures)
+    config = call.config
+    return config.captures and (config.audit is not None or call.run.config.captures)
 
 
 def _run_outcome(error: BaseException | None) -> str:

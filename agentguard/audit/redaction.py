@@ -8,8 +8,8 @@ from functools import cache, partial
 from typing import Any
 
 from agentguard.checks.scanning import folded
-from agentguard.core.rewriting import map_texts
-from agentguard.core.spans import Span, SpanCheck, merged, redact
+from agentguard.engine.spans import Span, SpanCheck, merged, redact
+from agentguard.values.rewriting import map_texts
 
 MARKER = "[SECRET]"
 

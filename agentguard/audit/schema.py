@@ -3,7 +3,7 @@
 import sqlite3
 from typing import Any, NamedTuple
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 
 FORMAT = 1
 APPLICATION_ID = 0x61677264  # "agrd"

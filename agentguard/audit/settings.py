@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import as_tuple, require_amount, require_count, require_type
-from agentguard.core.spans import SpanCheck
+from agentguard.engine.spans import SpanCheck
+from agentguard.errors import ConfigError
+from agentguard.options import as_tuple, require_amount, require_count, require_type
 
 
 @dataclass(frozen=True, slots=True)

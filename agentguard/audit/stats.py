@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from agentguard.audit.figures import percentile
 from agentguard.audit.reader import AuditLog, Filter, Record
-from agentguard.core.figures import percentile
 
 _FORMAT_RULES = (
     "rule GLOB '*.contract' OR rule IN ('tool.arguments', 'tool.result', 'decision.tool_call')"

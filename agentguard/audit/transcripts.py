@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from agentguard.audit.reader import Record
-from agentguard.core.rendering import render
+from agentguard.values.rendering import render
 
 _LONGEST_STAND_IN = 10_000_000
 _REPLAYED = ("tool.arguments", "tool.unknown", "loop.", "budget.")

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from agentguard.audit.figures import percentile
 from agentguard.audit.reader import AuditLog, Filter
-from agentguard.core.figures import percentile
 
 FEWEST_SAMPLES = 20
 

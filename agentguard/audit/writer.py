@@ -22,11 +22,11 @@ from agentguard.audit.rotation import rotate
 from agentguard.audit.schema import TABLES, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.checks import secrets
-from agentguard.core.errors import ConfigError
-from agentguard.core.eventloop import on_event_loop
-from agentguard.core.options import as_tuple
-from agentguard.core.text import encodable
-from agentguard.core.workers import start_thread
+from agentguard.errors import ConfigError
+from agentguard.options import as_tuple
+from agentguard.runtime.eventloop import on_event_loop
+from agentguard.runtime.workers import start_thread
+from agentguard.text import encodable
 
 Log = Callable[..., None]
 

@@ -4,14 +4,14 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from agentguard.checks.cited import ids_in, ids_seen
 from agentguard.checks.words import Objection
-from agentguard.core.call import Call
-from agentguard.core.check import BuiltIn, Check
-from agentguard.core.cited import ids_in, ids_seen
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import require_choice, require_type
-from agentguard.core.verdicts import Fail
-from agentguard.core.violation import Kind
+from agentguard.engine.call import Call
+from agentguard.engine.check import BuiltIn, Check
+from agentguard.engine.verdicts import Fail
+from agentguard.errors import ConfigError
+from agentguard.options import require_choice, require_type
+from agentguard.violation import Kind
 
 
 def references(

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from agentguard.checks.text import WORD_START, Response, TextCheck
-from agentguard.core.check import Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.spans import Span
+from agentguard.engine.check import Check
+from agentguard.engine.spans import Span
+from agentguard.errors import ConfigError
 
 SHORTEST_VALUE = 4
 

@@ -8,13 +8,13 @@ from typing import Any
 from agentguard.checks.injection_patterns import TELLS, Tell
 from agentguard.checks.permissions import then
 from agentguard.checks.text import Response, TextCheck
-from agentguard.core.call import Call
-from agentguard.core.check import BuiltIn, Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, require_amount
-from agentguard.core.rendering import texts_in
-from agentguard.core.spans import Span
-from agentguard.core.verdicts import Fail
+from agentguard.engine.call import Call
+from agentguard.engine.check import BuiltIn, Check
+from agentguard.engine.spans import Span
+from agentguard.engine.verdicts import Fail
+from agentguard.errors import ConfigError
+from agentguard.options import callables, require_amount
+from agentguard.values.rendering import texts_in
 
 _REACH = 160
 """The most that a phrasing runs on either side of its hint."""

@@ -6,11 +6,11 @@ from typing import Any
 from agentguard.checks.permissions import then
 from agentguard.checks.text import Response
 from agentguard.checks.words import Objection
-from agentguard.core.call import CALL, Call
-from agentguard.core.check import BuiltIn, Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_choice, require_type
-from agentguard.core.verdicts import Fail, Replace
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.check import BuiltIn, Check
+from agentguard.engine.verdicts import Fail, Replace
+from agentguard.errors import ConfigError
+from agentguard.options import callables, names, require_choice, require_type
 
 
 def has_tags(*tags: str, field: str = "tags", action: Objection = "block") -> Check:

@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from agentguard.core.call import Call
-from agentguard.core.check import BuiltIn, Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import callables, names, require_type
-from agentguard.core.rendering import render
-from agentguard.core.sessions import fact_key
-from agentguard.core.text import clip
-from agentguard.core.verdicts import Fail, UnlessStored
+from agentguard.engine.call import Call
+from agentguard.engine.check import BuiltIn, Check
+from agentguard.engine.sessions import fact_key
+from agentguard.engine.verdicts import Fail, UnlessStored
+from agentguard.errors import ConfigError
+from agentguard.options import callables, names, require_type
+from agentguard.text import clip
+from agentguard.values.rendering import render
 
 _MOST_CANDIDATES_SHOWN = 10
 

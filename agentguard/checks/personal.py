@@ -8,9 +8,9 @@ from agentguard.checks import identifiers
 from agentguard.checks.personal_numbers import OPENS, numbers
 from agentguard.checks.scanning import search
 from agentguard.checks.text import WORD_START, Response, TextCheck
-from agentguard.core.check import Check
-from agentguard.core.options import require_type
-from agentguard.core.spans import Span
+from agentguard.engine.check import Check
+from agentguard.engine.spans import Span
+from agentguard.options import require_type
 
 EMAIL = re.compile(
     r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]{1,64}+(?:'[A-Za-z.]{1,30}+)?@"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from agentguard.checks import identifiers
 from agentguard.checks.scanning import folded, search
 from agentguard.checks.text import WORD_START
-from agentguard.core.spans import Span
+from agentguard.engine.spans import Span
 
 # Digits that are part of a word, a hash, a UUID, a path or a decimal are something else.
 OPENS = WORD_START + r"(?<![_+])(?:(?<![A-Za-z0-9][-.])(?<![A-Za-z]/)|(?<=(?i:tel|ssn)[-.]))"

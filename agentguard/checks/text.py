@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from agentguard.core.call import Call
-from agentguard.core.options import require_choice, require_type
-from agentguard.core.rewriting import map_texts
-from agentguard.core.spans import Span, SpanCheck, merged, redact
-from agentguard.core.verdicts import Fail, Replace
-from agentguard.core.violation import Kind
+from agentguard.engine.call import Call
+from agentguard.engine.spans import Span, SpanCheck, merged, redact
+from agentguard.engine.verdicts import Fail, Replace
+from agentguard.options import require_choice, require_type
+from agentguard.values.rewriting import map_texts
+from agentguard.violation import Kind
 
 # Not in the middle of a word. The n of an escaped newline, or the D of %3D, is no letter of one.
 WORD_START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=%[0-9][0-9A-F]))"

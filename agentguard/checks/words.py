@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from agentguard.checks.text import Response, TextCheck
-from agentguard.core.call import Call
-from agentguard.core.check import BuiltIn, Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import require_choice
-from agentguard.core.rendering import texts_in
-from agentguard.core.spans import Span
-from agentguard.core.verdicts import Fail
-from agentguard.core.violation import Kind
+from agentguard.engine.call import Call
+from agentguard.engine.check import BuiltIn, Check
+from agentguard.engine.spans import Span
+from agentguard.engine.verdicts import Fail
+from agentguard.errors import ConfigError
+from agentguard.options import require_choice
+from agentguard.values.rendering import texts_in
+from agentguard.violation import Kind
 
 Wording = str | re.Pattern[str]
 Objection = Literal["block", "warn"]

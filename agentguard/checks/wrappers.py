@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from contextvars import copy_context
 from typing import Any
 
-from agentguard.core.call import CALL, Call
-from agentguard.core.chain import finish_now, start_in_background
-from agentguard.core.check import Check, FailOpen, Wrapper
-from agentguard.core.errors import ConfigError
-from agentguard.core.failures import describe
-from agentguard.core.options import callables, require_amount
-from agentguard.core.verdicts import Fail, Replace
-from agentguard.core.workers import Workers
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.check import Check, FailOpen, Wrapper
+from agentguard.engine.middleware import finish_now, start_in_background
+from agentguard.engine.verdicts import Fail, Replace
+from agentguard.errors import ConfigError
+from agentguard.options import callables, require_amount
+from agentguard.runtime.failures import describe
+from agentguard.runtime.workers import Workers
 
 MAX_IN_BACKGROUND = 16
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from agentguard.core.options import missing_extra
+from agentguard.options import missing_extra
 
 
 def main() -> None:

@@ -2,9 +2,9 @@
 
 import typer
 
+from agentguard.cli.approvals import approvals, writes
 from agentguard.cli.audit import audit, tune
 from agentguard.cli.check import check, init
-from agentguard.cli.desk import approvals, writes
 from agentguard.cli.replay import replay
 from agentguard.cli.serve import serve
 

@@ -19,10 +19,10 @@ from agentguard.audit.incidents import case_of
 from agentguard.audit.reader import AuditLog, Filter, Record, open_log
 from agentguard.audit.stats import stats as add_up
 from agentguard.audit.tuning import FEWEST_SAMPLES, propose
-from agentguard.cli.desk import AsJson
+from agentguard.cli.approvals import AsJson
 from agentguard.cli.printing import exit_on_bad_input, print_json, print_line, print_table
 from agentguard.cli.traces import local_time, print_record, print_trace
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 
 audit = typer.Typer(no_args_is_help=True, help="Read an audit log.")
 

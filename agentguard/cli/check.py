@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentguard.cli.printing import exit_on_bad_input, print_line
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import needing_extra
+from agentguard.errors import ConfigError
+from agentguard.options import needing_extra
 
 if TYPE_CHECKING:
     from agentguard.gate.results import Report

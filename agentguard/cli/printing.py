@@ -11,8 +11,8 @@ from rich.console import Console, JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from agentguard.core.errors import ConfigError, StoreError
-from agentguard.core.text import printable
+from agentguard.errors import ConfigError, StoreError
+from agentguard.text import printable
 
 _LONGEST_UNBROKEN = 32
 

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import typer
 
 from agentguard.cli.printing import exit_on_bad_input
-from agentguard.core.errors import ConfigError
-from agentguard.core.importing import import_object
-from agentguard.core.options import needing_extra
+from agentguard.errors import ConfigError
+from agentguard.gate.importing import import_object
 from agentguard.guard import Guard
+from agentguard.options import needing_extra
 
 _SETTINGS = "AGENTGUARD_SERVE"  # how they reach the workers
 
@@ -34,7 +34,7 @@ def serve(
             from agentguard.service.app import is_loopback
         if not (token or is_loopback(host)):
             raise ConfigError(f"Serving on {host} needs a token. Set AGENTGUARD_TOKEN.")
-        if workers > 1 and not load_guard(guard)._wiring.policy.store.shared:
+        if workers > 1 and not load_guard(guard)._wiring.config.store.shared:
             raise ConfigError("Each worker would have a memory of its own. Give the guard a store.")
         os.environ[_SETTINGS] = json.dumps([guard, token or None, max_body])
         application()  # so that a mistake is reported once, and plainly

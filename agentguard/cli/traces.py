@@ -9,7 +9,7 @@ from rich.tree import Tree
 
 from agentguard.audit.reader import Record
 from agentguard.cli.printing import print_line
-from agentguard.core.text import clip, printable
+from agentguard.text import clip, printable
 
 
 def local_time(moment: str) -> str:

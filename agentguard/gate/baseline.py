@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.files import read_text
+from agentguard.errors import ConfigError
 from agentguard.gate.results import Attempt
 from agentguard.testing.trajectory import ToolCall
+from agentguard.values.files import read_text
 
 VERSION = 1
 MAX_CHARS = 50_000_000

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 from agentguard.parsing.schema_contract import SchemaContract
 from agentguard.testing.playback import Recorded
 from agentguard.testing.trajectory import Arguments, PathRules, Text, Word, Words

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.harness import Harness
+from agentguard.engine.executor import Executor
+from agentguard.errors import ConfigError
 from agentguard.gate.baseline import Baseline
 from agentguard.gate.bench import Bench, Progress
 from agentguard.gate.loading import load_suite
@@ -84,7 +84,7 @@ async def _run(
                 report.stages.append(await run())
                 report.stages[-1].seconds = round(time.perf_counter() - started, 3)
     finally:
-        Harness.ambient = Harness() if stay_in_test_mode else None
+        Executor.ambient = Executor() if stay_in_test_mode else None
         if hasattr(bench, "target"):
             await bench.target.close()
         bench.code.close()

@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.files import read_json_values, read_text
+from agentguard.errors import ConfigError
+from agentguard.values.files import read_json_values, read_text
 
 MAX_CHARS = 5_000_000
 MAX_DEPTH = 50

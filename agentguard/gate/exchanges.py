@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from agentguard.core.rendering import jsonable, render
 from agentguard.gate.reported import add_reported
 from agentguard.gate.suite import ReplyPaths
 from agentguard.providers.fields import get, text_of
 from agentguard.testing.asgi import Order
 from agentguard.testing.footprint import Footprint
 from agentguard.testing.trajectory import ToolCall, Trajectory
+from agentguard.values.rendering import jsonable, render
 
 MAX_REPLY_CHARS = 20_000_000
 CHAT_PATHS = ReplyPaths(

@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentguard.core.errors import ApprovalRequired, GuardError
-from agentguard.core.harness import SOURCE, Harness
-from agentguard.core.importing import with_place
-from agentguard.core.rendering import render
+from agentguard.engine.executor import SOURCE, Executor
+from agentguard.errors import ApprovalRequired, GuardError
 from agentguard.gate.exchanges import MAX_REPLY_CHARS, Exchange, Prompt
+from agentguard.gate.importing import with_place
 from agentguard.gate.suite import ReplyPaths
 from agentguard.gate.users_code import Late, UsersCode
 from agentguard.providers.events import StreamedReply, read_event
 from agentguard.testing.footprint import Footprint, footprint
 from agentguard.testing.trial import Trial
+from agentguard.values.rendering import render
 
 _PATHS = ReplyPaths()
 
@@ -25,7 +25,7 @@ class FunctionTarget:
     def __init__(self, function: Callable[..., Any], code: UsersCode) -> None:
         self._function, self._code = function, code
         self._under_way: list[Trial] = []
-        Harness.ambient = Harness()
+        Executor.ambient = Executor()
 
     async def ask(self, prompt: Prompt) -> Exchange:
         exchange, order, reply = Exchange(prompt.message), prompt.order, None
@@ -70,11 +70,11 @@ class FunctionTarget:
         """A bare thread has no context. It belongs to the only trial, or else is in test mode."""
         trials = self._under_way
         if len(trials) == 1:
-            Harness.ambient = trials[0]
+            Executor.ambient = trials[0]
         else:
-            unwatched = Harness()
+            unwatched = Executor()
             unwatched.test_mode = not trials or any(each.test_mode for each in trials)
-            Harness.ambient = unwatched
+            Executor.ambient = unwatched
 
 
 def _status(error: GuardError) -> str:

@@ -4,14 +4,14 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from agentguard.core.importing import with_place
-from agentguard.core.rendering import jsonable
 from agentguard.gate.cases import Case, Snapshot
+from agentguard.gate.importing import with_place
 from agentguard.gate.results import Attempt
 from agentguard.gate.snapshots import differences
 from agentguard.gate.suite import Similarity
 from agentguard.gate.users_code import Late, UsersCode
 from agentguard.testing.trajectory import Failure
+from agentguard.values.rendering import jsonable
 
 _FAILED: Any = object()
 

@@ -5,14 +5,14 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from agentguard.actions.rehearsal import RULE as TEST_MODE_RULE
-from agentguard.core.text import clip, is_blank
 from agentguard.gate.cases import Expectations
 from agentguard.gate.exchanges import Exchange
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import EXACT
+from agentguard.rules.actions.dry_run import RULE as TEST_MODE_RULE
 from agentguard.testing.trajectory import Failure, Trajectory
+from agentguard.text import clip, is_blank
 
 REJECTIONS = ("rejected", "refused", "blocked", "invalid")
 _NEED_A_GUARD = ("max_model_calls", "forbidden_violations")

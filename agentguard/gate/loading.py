@@ -8,11 +8,11 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.text import clip, nearest, suggest
+from agentguard.errors import ConfigError
 from agentguard.gate.cases import Case
 from agentguard.gate.documents import Document, Location
 from agentguard.gate.suite import Suite
+from agentguard.text import clip, nearest, suggest
 
 T = TypeVar("T")
 

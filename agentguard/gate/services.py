@@ -10,9 +10,8 @@ from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.harness import SOURCE
-from agentguard.core.text import clip
+from agentguard.engine.executor import SOURCE
+from agentguard.errors import ConfigError
 from agentguard.gate.exchanges import CHAT_PATHS, Exchange, Prompt
 from agentguard.gate.suite import ReplyPaths, Service
 from agentguard.testing.asgi import (
@@ -24,6 +23,7 @@ from agentguard.testing.asgi import (
     Report,
 )
 from agentguard.testing.footprint import Footprint
+from agentguard.text import clip
 
 _GRACE_SECONDS = 2.0
 """For the middleware to report a time-out itself, with the trajectory so far."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from agentguard.core.text import clip
+from agentguard.text import clip
 
 
 def differences(before: Any, after: Any, tolerance: float, path: str = "") -> Iterator[str]:

@@ -13,7 +13,7 @@ MAX_CONCURRENCY = 2_000
 
 Count = Annotated[int, Field(gt=0, le=10_000_000)]
 Concurrency = Annotated[int, Field(gt=0, le=MAX_CONCURRENCY)]
-Outcome = Literal["recovered", "degraded", "refused", "crashed", "hung", "wrong"]
+FaultOutcome = Literal["recovered", "degraded", "refused", "crashed", "hung", "wrong"]
 
 
 class ReplyPaths(Section):
@@ -83,7 +83,7 @@ class Load(Section):
 class Scenario(Chaos):
     name: Word | None = None
     case: Word | None = None
-    expected: Annotated[list[Outcome], BeforeValidator(listed)] = []
+    expected: Annotated[list[FaultOutcome], BeforeValidator(listed)] = []
     repeats: Count = 1
     timeout: Seconds | None = None
 

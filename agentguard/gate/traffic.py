@@ -9,7 +9,7 @@ from array import array
 from collections import Counter
 from typing import Any, NamedTuple
 
-from agentguard.core.figures import percentile
+from agentguard.audit.figures import percentile
 from agentguard.gate.bench import Bench, in_parallel
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Attempt

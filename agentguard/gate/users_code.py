@@ -10,10 +10,10 @@ from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
-from agentguard.core.harness import HARNESS, Harness
-from agentguard.core.importing import import_object
-from agentguard.core.workers import Workers
-from agentguard.layers.bodies import kind_of
+from agentguard.engine.bodies import kind_of
+from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.gate.importing import import_object
+from agentguard.runtime.workers import Workers
 
 IMPORT_SECONDS = 45.0
 
@@ -38,13 +38,13 @@ class UsersCode:
 
     async def hook(self, path: str, seconds: float, /, *args: Any, **offered: Any) -> Any:
         """A function of the suite's own. What it writes through guarded tools is really written."""
-        live = Harness()
+        live = Executor()
         live.test_mode = False
-        token = HARNESS.set(live)
+        token = EXECUTOR.set(live)
         try:
             return await self.call(self.find(path), seconds, *args, **offered)
         finally:
-            HARNESS.reset(token)
+            EXECUTOR.reset(token)
 
     async def call(
         self, function: Callable[..., Any], seconds: float, /, *args: Any, **offered: Any

@@ -4,28 +4,28 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, TypedDict
 
-from agentguard.contracts.replies import accept_reply, count_usage
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed, compose
-from agentguard.core.check import Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.offloading import offloaded
-from agentguard.core.options import require_count, require_known
-from agentguard.core.streaming import emit, is_stream
-from agentguard.core.verdicts import run_checks
-from agentguard.layers.bodies import Body
+from agentguard.engine.bodies import Body
+from agentguard.engine.call import Call
+from agentguard.engine.check import Check
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Middleware, Proceed, compose
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.streaming import emit, is_stream
+from agentguard.engine.verdicts import run_checks
+from agentguard.errors import ConfigError
 from agentguard.layers.reask import reask_stage
 from agentguard.layers.runs import settle_failure
-from agentguard.layers.site import Site
 from agentguard.layers.stream_flows import GatheredReply, ReplyFlow
 from agentguard.layers.windowing import window_stage
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.allowance import run_budget
+from agentguard.options import require_count, require_known
 from agentguard.parsing.contract import Contract, load_repairs
 from agentguard.parsing.type_contract import contract_for
-from agentguard.resilience.breaker import Breaker
-from agentguard.resilience.retry import Retry, as_retry, retry_stage
-from agentguard.resilience.timeout import Deadline
+from agentguard.rules.budgets.allowance import run_budget
+from agentguard.rules.contracts.replies import accept_reply, count_usage
+from agentguard.rules.resilience.breaker import Breaker
+from agentguard.rules.resilience.retry import Retry, as_retry, retry_stage
+from agentguard.rules.resilience.timeout import Deadline
 
 DEFAULT_REASKS = 2
 
@@ -41,7 +41,7 @@ class DecisionOptions(TypedDict, total=False):
     checks: Check | Sequence[Check]
 
 
-class DecisionSite(Site):
+class DecisionFunction(GuardedFunction):
     layer = "decision"
 
     def __init__(

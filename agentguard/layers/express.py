@@ -11,44 +11,44 @@ from contextvars import copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from agentguard.core.abandonment import ATTEMPT
-from agentguard.core.call import CALL, Call
-from agentguard.core.chain import Middleware, Proceed, compose
-from agentguard.core.offloading import is_large
-from agentguard.core.run import RUN, Step
-from agentguard.core.signals import CarriedStop
-from agentguard.core.snapshot import snapshot
-from agentguard.layers.bodies import require_guardable
+from agentguard.engine.bodies import require_guardable
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.middleware import Middleware, Proceed, compose
+from agentguard.engine.offloading import is_large
+from agentguard.engine.run import RUN, Step
 from agentguard.layers.flows import Accept
 from agentguard.layers.runs import execute, tell_of_start
 from agentguard.layers.tool_frame import frame
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, always_acts
-from agentguard.limits.allowance import count_tool_call, refund_if_due
-from agentguard.limits.loops import history_of
-from agentguard.limits.size import fits
-from agentguard.resilience.breaker import Circuit, as_breaker, count_failure
-from agentguard.resilience.timeout import Deadline
+from agentguard.rules.budgets.allowance import count_tool_call, refund_if_due
+from agentguard.rules.contracts.size import fits
+from agentguard.rules.loops.calls import history_of
+from agentguard.rules.resilience.breaker import Circuit, as_breaker, count_failure
+from agentguard.rules.resilience.timeout import Deadline
+from agentguard.runtime.abandonment import ATTEMPT
+from agentguard.runtime.signals import CarriedStop
+from agentguard.values.snapshot import snapshot
 
 if TYPE_CHECKING:
-    from agentguard.layers.tool import ToolSite
+    from agentguard.layers.tool import ToolFunction
 
 _NEED_THE_CHAIN = ("before", "budget", "slow")
 
 
-def is_ordinary(site: "ToolSite") -> bool:
+def is_ordinary(target: "ToolFunction") -> bool:
     """Whether the tool has no stage that acts on a healthy call, but those of the lane."""
-    wiring, policy = site.wiring, site.policy
+    wiring, config = target.wiring, target.config
     return not (
-        any(map(site.options.get, _NEED_THE_CHAIN))
-        or always_acts(site.options)
+        any(map(target.options.get, _NEED_THE_CHAIN))
+        or always_acts(target.options)
         or wiring.approvals.require_risk
-        or site.kind.is_generator
-        or site.arguments.quick_test() is None
+        or target.kind.is_generator
+        or target.arguments.quick_test() is None
         or wiring.middleware
         or (wiring.loops and wiring.loops.same_tool)
-        or policy.shadow
-        or policy.meters
-        or (policy.audit and policy.captures)
+        or config.shadow
+        or config.meters
+        or (config.audit and config.captures)
     )
 
 
@@ -57,45 +57,45 @@ class Express:
 
     def __init__(
         self,
-        site: "ToolSite",
+        target: "ToolFunction",
         recovery: Sequence[Middleware | None],
         attempts: Proceed,
         handler: Proceed,
         accept: Accept,
         deadline: Deadline | None,
     ) -> None:
-        options, loops = site.options, site.wiring.loops
-        self._site, self._accept, self._attempts = site, accept, attempts
+        options, loops = target.options, target.wiring.loops
+        self._site, self._accept, self._attempts = target, accept, attempts
         self._handler, self._deadline = handler, deadline
-        self._is_async = site.kind.is_async
-        self._is_valid: Any = site.arguments.quick_test()
-        self._parameter_count = len(site.parameters.declared)
+        self._is_async = target.kind.is_async
+        self._is_valid: Any = target.arguments.quick_test()
+        self._parameter_count = len(target.parameters.declared)
         self._effect = options.get("effect", "write")
         self._watches_loops, self._polls = loops is not None, options.get("polls") or 0
         self._limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        self._trusted = None if options.get("checks") else site.returns.beyond_doubt
+        self._trusted = None if options.get("checks") else target.returns.beyond_doubt
         self._breaker = as_breaker(options.get("breaker"))
-        self._circuit = site.wiring.shared(Circuit, site.key) if self._breaker else Circuit()
+        self._circuit = target.wiring.shared(Circuit, target.key) if self._breaker else Circuit()
         self._joined = frame(loops, options, lambda call: None, compose(recovery, self._attempt))
 
     async def carry(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """One long function on purpose: each call out of it would add about 2% to the cost."""
-        site, run = self._site, RUN.get()
-        policy = site.policy
-        if run is None or run.policy is not policy or run.eventful or policy.store.in_use:
-            return await site.enter(args, kwargs)
+        target, run = self._site, RUN.get()
+        config = target.config
+        if run is None or run.config is not config or run.eventful or config.store.in_use:
+            return await target.enter(args, kwargs)
 
-        arguments, injected = site.parameters.bind(args, kwargs)
+        arguments, injected = target.parameters.bind(args, kwargs)
         if self._is_async and is_large(arguments):
-            return await site.enter(args, kwargs)
-        call = Call(policy, "tool", site.name, arguments, run, self._is_async)
+            return await target.enter(args, kwargs)
+        call = Call(config, "tool", target.name, arguments, run, self._is_async)
         call.parent = parent = CALL.get()
         call.injected = injected
         call.positional = len(args)
         history: Any = None
         if self._watches_loops:
             history = (parent is None and run.loop_history) or history_of(call)
-            key, earlier = (site.name, snapshot(arguments)), history.keys
+            key, earlier = (target.name, snapshot(arguments)), history.keys
         lacks_defaults = len(arguments) < self._parameter_count
         circuit = self._circuit
         permit = circuit.epoch
@@ -103,19 +103,19 @@ class Express:
             run.error is not None
             or (parent is not None and ATTEMPT.get() is not None)
             or (history is not None and key in earlier)
-            or (lacks_defaults and not site.parameters.all_by_keyword)
+            or (lacks_defaults and not target.parameters.all_by_keyword)
             or not self._is_valid(arguments)
             or circuit.failures
-            or (policy.audit is not None and policy.audit.is_behind)
+            or (config.audit is not None and config.audit.is_behind)
             or not count_tool_call(run)
         ):
-            return await execute(call, site.handler or site.build())
+            return await execute(call, target.handler or target.build())
 
-        watchers = tell_of_start(call) if run.observed or policy.audit else ()
-        token, started = CALL.set(call), policy.clock.now()
+        watchers = tell_of_start(call) if run.observed or config.audit else ()
+        token, started = CALL.set(call), config.clock.now()
         try:
             if lacks_defaults:
-                call.arguments = site.arguments.with_defaults(arguments)
+                call.arguments = target.arguments.with_defaults(arguments)
             call.effect = self._effect
             call.writes = self._effect == "write"
             if (deadline := self._deadline) is not None and self._is_async:
@@ -126,10 +126,10 @@ class Express:
                         if call.writes:
                             call.start()
                         call.started = True
-                        result = site.function(*args, **kwargs)
+                        result = target.function(*args, **kwargs)
                     else:
                         deadline.require_room(call)
-                        work = partial(site.function, *args, **kwargs)
+                        work = partial(target.function, *args, **kwargs)
                         result = deadline.on_thread(call, work, copy_context())
                 except StopIteration as stop:
                     raise CarriedStop(stop) from None
@@ -138,7 +138,7 @@ class Express:
                 if type(result) is self._trusted:
                     call.returned = True
                 else:
-                    require_guardable(site.function, result)
+                    require_guardable(target.function, result)
                     call.returned = True
                     result = await self._accept(call, result)
         except BaseException as error:
@@ -149,7 +149,7 @@ class Express:
         else:
             if circuit.failures:  # of a call that overlapped this one
                 circuit.succeeded(permit)
-            is_done = call.ledger is None and (
+            is_done = call.batch is None and (
                 type(result) is not str or fits(call, result, self._limit)
             )
             if is_done and history is not None:
@@ -160,7 +160,7 @@ class Express:
                 finally:
                     run.lock.release()
             if is_done:
-                step = Step("tool", site.name, "ok", policy.clock.now() - started, 1)
+                step = Step("tool", target.name, "ok", config.clock.now() - started, 1)
                 run.add_step(step)
                 for watcher, handle in watchers:
                     watcher.call_finished(call, handle, step, result, None)

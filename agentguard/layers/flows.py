@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from agentguard.core.call import Call
-from agentguard.core.chain import Proceed
-from agentguard.layers.bodies import Body
-from agentguard.layers.sources import Flow
-from agentguard.resilience.timeout import Deadline
+from agentguard.engine.bodies import Body
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.sources import Flow
+from agentguard.rules.resilience.timeout import Deadline
 
 Accept = Callable[[Call, Any], Awaitable[Any]]
 

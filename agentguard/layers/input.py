@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentguard.contracts.arguments import Arguments, admission
-from agentguard.contracts.inputs import session_stage, text_stage
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import ConfigError
-from agentguard.core.offloading import offloaded
-from agentguard.core.options import names, require_count
-from agentguard.core.verdicts import run_checks
+from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.verdicts import run_checks
+from agentguard.errors import ConfigError
 from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure
-from agentguard.layers.site import Site
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.loops import start_turn
+from agentguard.options import names, require_count
+from agentguard.rules.contracts.arguments import Arguments, admission
+from agentguard.rules.contracts.inputs import session_stage, text_stage
+from agentguard.rules.loops.calls import start_turn
 
 
-class InputSite(Site):
+class InputFunction(GuardedFunction):
     layer = "input"
     takes_session = True
 

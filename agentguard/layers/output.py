@@ -3,25 +3,25 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentguard.contracts.answers import NoTraceback, check_not_empty
-from agentguard.contracts.inputs import session_stage
-from agentguard.contracts.results import Results, item_type
-from agentguard.core.call import Call
-from agentguard.core.chain import Proceed
-from agentguard.core.check import Check
-from agentguard.core.offloading import offloaded
-from agentguard.core.streaming import is_stream
-from agentguard.core.verdicts import run_checks
-from agentguard.layers.bodies import Body
+from agentguard.engine.bodies import Body
+from agentguard.engine.call import Call
+from agentguard.engine.check import Check
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.streaming import is_stream
+from agentguard.engine.verdicts import run_checks
 from agentguard.layers.flows import accepting
 from agentguard.layers.runs import settle_failure
-from agentguard.layers.site import Site
 from agentguard.layers.stream_flows import AnswerFlow
 from agentguard.layers.wiring import Wiring
-from agentguard.resilience.timeout import Deadline
+from agentguard.rules.contracts.answers import NoTraceback, check_not_empty
+from agentguard.rules.contracts.inputs import session_stage
+from agentguard.rules.contracts.results import Results, item_type
+from agentguard.rules.resilience.timeout import Deadline
 
 
-class OutputSite(Site):
+class OutputFunction(GuardedFunction):
     layer = "output"
     takes_session = True
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.errors import ConfigError, ContractError
-from agentguard.core.parameters import Parameters
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.parameters import Parameters
+from agentguard.errors import ConfigError, ContractError
 from agentguard.layers.flows import Accept
 from agentguard.providers.messages import with_feedback
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from agentguard.contracts.inputs import check_session, session_id_of
-from agentguard.core.abandonment import raise_if_abandoned
-from agentguard.core.call import CALL, Call
-from agentguard.core.chain import Proceed
-from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
-from agentguard.core.failures import is_failure
-from agentguard.core.finalizers import when_safe
-from agentguard.core.policy import Policy, Watcher
-from agentguard.core.principal import Principal
-from agentguard.core.run import Outcome, Run, Step
-from agentguard.core.usage import Tokens
-from agentguard.limits.allowance import warn_if_unmetered
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.config import GuardConfig, Watcher
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.run import Run, Step, StepOutcome
+from agentguard.errors import ApprovalRequired, GuardError, Refuse
+from agentguard.principal import Principal
+from agentguard.providers.usage import Tokens
+from agentguard.rules.budgets.allowance import warn_if_unmetered
+from agentguard.rules.contracts.inputs import check_session, session_id_of
+from agentguard.runtime.abandonment import raise_if_abandoned
+from agentguard.runtime.failures import is_failure
+from agentguard.runtime.finalizers import when_safe
 
 if TYPE_CHECKING:
-    from agentguard.contracts.states import Watch
+    from agentguard.rules.contracts.states import Watch
 
 Watchers = Sequence[tuple[Watcher, object]]
 """Each with its handle, innermost first."""
@@ -30,22 +30,22 @@ class GuardedRun(Run):
 
     def __init__(
         self,
-        policy: Policy,
+        config: GuardConfig,
         session_id: Any = None,
         principal: Principal | None = None,
         traceparent: str | None = None,
         watch: Watch | None = None,
     ) -> None:
-        super().__init__(policy, session_id_of(session_id), principal, traceparent)
+        super().__init__(config, session_id_of(session_id), principal, traceparent)
         self._bad_session = session_id if self.session_id is None else None
         self._watch = watch
 
     def _charge(self, tokens: Tokens, model: str | None, cost: float | None) -> None:
         call = CALL.get()
         if call is None or call.run is not self or call.layer != "decision":
-            call = Call(self.policy, "decision", self.policy.name, {}, self)
-            call.open_ledger().close_now()  # no call's end will send the charge
-        self.policy.charge(call, model, tokens, cost)
+            call = Call(self.config, "decision", self.config.name, {}, self)
+            call.open_batch().close_now()  # no call's end will send the charge
+        self.config.charge(call, model, tokens, cost)
 
     def open(self) -> None:
         """Start a run that no ``with`` block can span. It is current nowhere, until ``close``."""
@@ -59,12 +59,12 @@ class GuardedRun(Run):
         self.release()
 
     def __enter__(self) -> GuardedRun:
-        self._before = self._watch.picture() if self._watch else {}
+        self._before = self._watch.snapshot() if self._watch else {}
         super().__enter__()
         if self._bad_session is not None:
             try:
                 check_session(
-                    Call(self.policy, "input", self.policy.name, {}, self), self._bad_session
+                    Call(self.config, "input", self.config.name, {}, self), self._bad_session
                 )
             except GuardError as error:
                 super().__exit__(type(error), error, None)
@@ -75,7 +75,7 @@ class GuardedRun(Run):
         try:
             warn_if_unmetered(self)
             if self._watch is not None:
-                call = Call(self.policy, "state", self.policy.name, {}, self)
+                call = Call(self.config, "state", self.config.name, {}, self)
                 self._watch.compare(call, self._before, failing=error is not None)
         except GuardError as changed:
             error = changed
@@ -88,16 +88,16 @@ async def execute(
     call: Call, handler: Proceed, under_way: tuple[float, Watchers] | None = None
 ) -> Any:
     """For a call that is ``under_way``, give when it began and who was told."""
-    run, clock = call.run, call.policy.clock
+    run, clock = call.run, call.config.clock
     if under_way is None:
         if run.error is not None or run.eventful:
             run.raise_if_ended()
         if call.parent is not None:
             raise_if_abandoned()
-        is_watched = run.observed or run.harness or run.audits or call.policy.audit
+        is_watched = run.observed or run.executor or run.audits or call.config.audit
         watchers: Watchers = ()
         if is_watched:
-            if (audit := call.policy.audit or run.policy.audit) is not None and audit.is_behind:
+            if (audit := call.config.audit or run.config.audit) is not None and audit.is_behind:
                 await audit.wait_for_room(is_async=call.is_async)
             watchers = tell_of_start(call)
         started = clock.now()
@@ -109,11 +109,11 @@ async def execute(
         try:
             result = await handler(call)
         except BaseException as error:
-            if call.ledger is not None:
-                await call.ledger.close(error)
+            if call.batch is not None:
+                await call.batch.close(error)
             raise
-        if call.ledger is not None:
-            await call.ledger.close()
+        if call.batch is not None:
+            await call.batch.close()
         return result
     except BaseException as error:
         failure = error
@@ -140,8 +140,8 @@ async def execute(
 def tell_of_start(call: Call) -> Watchers:
     run = call.run
     told: list[tuple[Watcher, object]] = []
-    audit = call.policy.audit or run.policy.audit
-    for watcher in (run.harness, audit, run.policy.observer if run.observed else None):
+    audit = call.config.audit or run.config.audit
+    for watcher in (run.executor, audit, run.config.observer if run.observed else None):
         if watcher is not None:
             told.insert(0, (watcher, watcher.call_started(call)))
     return told
@@ -171,7 +171,7 @@ def record_failure(call: Call, error: Exception) -> None:
         call.settle(error, "blocked" if isinstance(error, Refuse) else "warned")
 
 
-def _outcome(call: Call, error: BaseException) -> Outcome:
+def _outcome(call: Call, error: BaseException) -> StepOutcome:
     if not is_failure(error):
         return "interrupted"
     if isinstance(error, ApprovalRequired):

@@ -3,27 +3,27 @@
 from collections.abc import Callable
 from typing import Any
 
-from agentguard.contracts.states import (
+from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.verdicts import run_checks
+from agentguard.errors import ConfigError
+from agentguard.layers.flows import accepting
+from agentguard.layers.runs import settle_failure
+from agentguard.layers.wiring import Wiring
+from agentguard.options import names, require_known
+from agentguard.parsing.type_contract import contract_for
+from agentguard.rules.contracts.states import (
     Watch,
     check_frozen,
     check_state,
-    picture_fields,
+    snapshot_fields,
     watch_stage,
 )
-from agentguard.core.call import Call
-from agentguard.core.chain import Proceed
-from agentguard.core.errors import ConfigError
-from agentguard.core.offloading import offloaded
-from agentguard.core.options import names, require_known
-from agentguard.core.verdicts import run_checks
-from agentguard.layers.flows import accepting
-from agentguard.layers.runs import settle_failure
-from agentguard.layers.site import Site
-from agentguard.layers.wiring import Wiring
-from agentguard.parsing.type_contract import contract_for
 
 
-class StateSite(Site):
+class StateFunction(GuardedFunction):
     layer = "state"
 
     def __init__(
@@ -57,7 +57,7 @@ class StateSite(Site):
 
         async def step(call: Call) -> Any:
             given = call.arguments.get(self._subject)
-            frozen = await offloaded(call, given, picture_fields, contract, given, self._frozen)
+            frozen = await offloaded(call, given, snapshot_fields, contract, given, self._frozen)
 
             def validated(result: Any) -> Any:
                 state = check_state(call, contract, result)

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from agentguard.contracts.answers import check_not_empty
-from agentguard.contracts.held import CheckedStream
-from agentguard.contracts.replies import count_tokens, refuse_empty, refuse_truncated
-from agentguard.contracts.results import Results
-from agentguard.core.call import Call
-from agentguard.core.check import Check
-from agentguard.core.tokens import estimate_text, estimate_tokens
-from agentguard.layers.sources import Flow
-from agentguard.limits.repetition import Repetition
+from agentguard.engine.call import Call
+from agentguard.engine.check import Check
+from agentguard.engine.sources import Flow
 from agentguard.providers.events import StreamedReply, read_event
+from agentguard.rules.contracts.answers import check_not_empty
+from agentguard.rules.contracts.replies import count_tokens, refuse_empty, refuse_truncated
+from agentguard.rules.contracts.results import Results
+from agentguard.rules.contracts.stream_checks import CheckedStream
+from agentguard.rules.loops.text import Repetition
+from agentguard.values.tokens import estimate_text, estimate_tokens
 
 
 class TextFlow(Flow):
@@ -20,7 +20,7 @@ class TextFlow(Flow):
         self, call: Call, checks: Sequence[Check], *, stops_loops: bool, keep: bool = False
     ) -> None:
         self.call = call
-        self.streamed = StreamedReply(keep=keep or call.tape is not None)
+        self.streamed = StreamedReply(keep=keep or call.recorder is not None)
         self._checked = CheckedStream(call, checks)
         self._repetition = Repetition(call) if stops_loops else None
 
@@ -37,8 +37,8 @@ class TextFlow(Flow):
         return await self._checked.finish()
 
     def close(self) -> None:
-        if self.call.tape is not None:
-            self.call.tape.streamed(self.streamed.whole())
+        if self.call.recorder is not None:
+            self.call.recorder.streamed(self.streamed.whole())
 
 
 class ReplyFlow(TextFlow):

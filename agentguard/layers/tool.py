@@ -4,19 +4,15 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from agentguard.contracts.arguments import Arguments
-from agentguard.contracts.results import Results, item_type, reported_error, reports_error
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed, compose
-from agentguard.core.check import Check, name_of
-from agentguard.core.offloading import offloaded
-from agentguard.core.options import names, require_type, warn_user
-from agentguard.core.rendering import render
-from agentguard.core.run import Run
-from agentguard.layers.bodies import Body
+from agentguard.engine.bodies import Body
+from agentguard.engine.call import Call
+from agentguard.engine.check import Check, name_of
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Middleware, Proceed, compose
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.run import Run
 from agentguard.layers.express import Express, is_ordinary
 from agentguard.layers.flows import Accept, accepting
-from agentguard.layers.site import Site
 from agentguard.layers.tool_frame import frame, tool_admission
 from agentguard.layers.tool_options import (
     DEFAULT_MAX_RESULT_CHARS,
@@ -25,13 +21,17 @@ from agentguard.layers.tool_options import (
     validate,
 )
 from agentguard.layers.wiring import Wiring
-from agentguard.limits.allowance import run_budget, through_meters
-from agentguard.limits.budget import tool_budget_stage, tool_meters
-from agentguard.resilience.retry import as_retry, retry_stage
-from agentguard.resilience.timeout import Deadline
+from agentguard.options import names, require_type, warn_user
+from agentguard.rules.budgets.allowance import run_budget, through_meters
+from agentguard.rules.budgets.budget import tool_budget_stage, tool_meters
+from agentguard.rules.contracts.arguments import Arguments
+from agentguard.rules.contracts.results import Results, item_type, reported_error, reports_error
+from agentguard.rules.resilience.retry import as_retry, retry_stage
+from agentguard.rules.resilience.timeout import Deadline
+from agentguard.values.rendering import render
 
 
-class ToolSite(Site):
+class ToolFunction(GuardedFunction):
     layer = "tool"
     arguments: Arguments
     returns: Results
@@ -67,10 +67,10 @@ class ToolSite(Site):
                 _gather(call, body, accept, deadline, limit) if call.dispatched else direct(call)
             )
 
-        own_budget = tool_budget_stage(self.policy, tool_meters(options.get("budget"), self.name))
+        own_budget = tool_budget_stage(self.config, tool_meters(options.get("budget"), self.name))
         # A write's fallback moves the same money, so it spends from the same budgets.
         paying = [] if options.get("effect") == "read" else [own_budget, _guards_budgets]
-        intent = intent_stage if self.policy.audit or options.get("risk") else None
+        intent = intent_stage if self.config.audit or options.get("risk") else None
         attempt = [
             before_again_stage(before),
             own_budget,
@@ -98,7 +98,7 @@ class ToolSite(Site):
         return compose([self._show_contract if self.wiring.middleware else None], chain)
 
     def _with_actions_if_needed(self, rest: Proceed) -> Proceed:
-        options, results, policy = self.options, self.returns, self.policy
+        options, results, config = self.options, self.returns, self.config
 
         @cache
         def acting() -> Proceed:
@@ -107,7 +107,7 @@ class ToolSite(Site):
             return with_actions(self, options, results, rest)
 
         def choose(call: Call) -> Any:
-            if policy.store.in_use or call.run.eventful or call.run.policy is not policy:
+            if config.store.in_use or call.run.eventful or call.run.config is not config:
                 return acting()(call)
             return rest(call)
 
@@ -139,7 +139,7 @@ class ToolSite(Site):
 
 def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
     if checks:
-        from agentguard.core.verdicts import run_checks
+        from agentguard.engine.verdicts import run_checks
 
     async def accept(call: Call, result: Any) -> Any:
         failed = reports_error(result)
@@ -157,7 +157,7 @@ def acceptance(results: Results, checks: Sequence[Check], limit: int) -> Accept:
 
 async def intent_stage(call: Call, proceed: Proceed) -> Any:
     """A call that needs approval is in the audit log before it runs, or it does not run."""
-    if call.is_grave and (audit := call.policy.audit or call.run.policy.audit) is not None:
+    if call.needs_approval and (audit := call.config.audit or call.run.config.audit) is not None:
         await audit.record_intent(call)
     return await proceed(call)
 
@@ -169,7 +169,7 @@ async def _guards_budgets(call: Call, proceed: Proceed) -> Any:
 def before_stage(checks: Sequence[Check]) -> Middleware | None:
     if not checks:
         return None
-    from agentguard.core.verdicts import run_checks
+    from agentguard.engine.verdicts import run_checks
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         await run_checks(call, checks, call)
@@ -182,7 +182,7 @@ def before_again_stage(checks: Sequence[Check]) -> Middleware | None:
     """After a retry's wait or an approval, a permission may have been revoked."""
     if not checks:
         return None
-    from agentguard.core.verdicts import run_checks
+    from agentguard.engine.verdicts import run_checks
 
     async def stage(call: Call, proceed: Proceed) -> Any:
         if call.attempt > 1 or call.must_check_again:

@@ -6,36 +6,38 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any
 
-from agentguard.actions.approval import ApprovalStage
-from agentguard.actions.once import DEFAULT_LEASE, Remembering, checkpoint_stage, once_stage
-from agentguard.actions.reads import remember_stage
-from agentguard.actions.rehearsal import in_test_mode, rehearsal_stage
-from agentguard.actions.transaction import transaction_stage
-from agentguard.actions.undo import Undo
-from agentguard.actions.untrusted import mark_untrusted
-from agentguard.contracts.results import Results
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed, compose, resolve
-from agentguard.core.check import name_of
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import names
-from agentguard.layers.site import Site
+from agentguard.engine.call import Call
+from agentguard.engine.check import name_of
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Middleware, Proceed, compose, resolve
+from agentguard.errors import ConfigError
 from agentguard.layers.tool_options import ToolOptions
-from agentguard.resilience.retry import as_retry
+from agentguard.options import names
+from agentguard.rules.actions.approval import ApprovalStage
+from agentguard.rules.actions.dry_run import dry_run_stage, in_test_mode
+from agentguard.rules.actions.once import DEFAULT_LEASE, Remembering, checkpoint_stage, once_stage
+from agentguard.rules.actions.reads import remember_stage
+from agentguard.rules.actions.transaction import transaction_stage
+from agentguard.rules.actions.undo import Undo
+from agentguard.rules.actions.untrusted import mark_untrusted
+from agentguard.rules.contracts.results import Results
+from agentguard.rules.resilience.retry import as_retry
 
 
-def with_actions(site: Site, options: ToolOptions, results: Results, rest: Proceed) -> Proceed:
-    wiring, effect = site.wiring, options.get("effect", "write")
+def with_actions(
+    target: GuardedFunction, options: ToolOptions, results: Results, rest: Proceed
+) -> Proceed:
+    wiring, effect = target.wiring, options.get("effect", "write")
     wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
     how = remembering(options, results)
     covers = options.get("approve_for") or 1
     stages: list[Middleware | None] = [
         remember_stage(wiring.remembered_reads),
-        once_for(site, options.get("once"), how) or checkpoint_stage(how),
+        once_for(target, options.get("once"), how) or checkpoint_stage(how),
         ApprovalStage(wiring.approvals, options.get("risk"), covers, changes=effect != "read"),
         mark_untrusted if options.get("untrusted") else None,
-        transaction_stage(_undo(site, options.get("undo")), changes=effect != "read"),
-        None if effect == "read" else rehearsal_stage(site.stand_in(options.get("dry_run"))),
+        transaction_stage(_undo(target, options.get("undo")), changes=effect != "read"),
+        None if effect == "read" else dry_run_stage(target.stand_in(options.get("dry_run"))),
     ]
     return compose(stages, rest)
 
@@ -48,20 +50,20 @@ def remembering(options: ToolOptions, results: Results) -> Remembering:
     )
 
 
-def once_for(site: Site, option: Any, how: Remembering) -> Middleware | None:
+def once_for(target: GuardedFunction, option: Any, how: Remembering) -> Middleware | None:
     if option is None or option is False:
         return None
-    if site.kind.is_generator:
+    if target.kind.is_generator:
         raise ConfigError("once cannot replay a generator. Return a list.")
     identifying = None if option is True else names("once", option)
-    site.require_arguments("once", identifying or ())
+    target.require_arguments("once", identifying or ())
     return once_stage(identifying, how)
 
 
-def _undo(site: Site, function: Callable[..., Any] | None) -> Undo | None:
+def _undo(target: GuardedFunction, function: Callable[..., Any] | None) -> Undo | None:
     if function is None:
         return None
-    parameters = site.parameters
+    parameters = target.parameters
     takes_result = (
         "result" in inspect.signature(function).parameters.keys() - parameters.declared.keys()
     )
@@ -73,8 +75,10 @@ def _undo(site: Site, function: Callable[..., Any] | None) -> Undo | None:
             return
         args, kwargs = parameters.unbind(call.arguments, call.injected, positional)
         work = partial(function, *args, **kwargs, **({"result": result} if takes_result else {}))
-        if call.is_async and call.dispatched and not site.kind.is_async:  # in a thread, as the tool
-            await resolve(call, await site.workers.arun(partial(copy_context().run, work)))
+        if (
+            call.is_async and call.dispatched and not target.kind.is_async
+        ):  # in a thread, as the tool
+            await resolve(call, await target.workers.arun(partial(copy_context().run, work)))
         else:
             await resolve(call, work())
 

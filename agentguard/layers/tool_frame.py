@@ -5,16 +5,16 @@ They are steps of one coroutine, since a stage for each would cost more than the
 
 from typing import Any
 
-from agentguard.contracts.arguments import Admit, Arguments, admission
-from agentguard.core.call import Call
-from agentguard.core.chain import Proceed
-from agentguard.core.errors import ApprovalRequired, GuardError, Refuse
-from agentguard.core.failures import describe, is_failure
-from agentguard.core.offloading import offloaded
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.layers.runs import record_failure
 from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
-from agentguard.limits.loops import LoopGuard, Loops
-from agentguard.limits.size import fits, shorten
+from agentguard.rules.contracts.arguments import Admit, Arguments, admission
+from agentguard.rules.contracts.size import fits, shorten
+from agentguard.rules.loops.calls import LoopGuard, Loops
+from agentguard.runtime.failures import describe, is_failure
 
 _MAY_HAVE_HAPPENED = (
     "The outcome is unknown: the action may or may not have taken effect. Do not repeat it "

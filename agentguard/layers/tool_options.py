@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypedDict, cast
 
-from agentguard.actions.risks import LEVELS, Covers, Risk
-from agentguard.core.check import Check
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import (
+from agentguard.engine.check import Check
+from agentguard.errors import ConfigError
+from agentguard.options import (
     callables,
     names,
     require_amount,
@@ -16,9 +15,10 @@ from agentguard.core.options import (
     require_known,
     require_type,
 )
-from agentguard.limits.budget import Budget, tool_meters
-from agentguard.resilience.breaker import Breaker, as_breaker
-from agentguard.resilience.retry import Retry, as_retry
+from agentguard.rules.actions.risks import LEVELS, Covers, Risk
+from agentguard.rules.budgets.budget import Budget, tool_meters
+from agentguard.rules.resilience.breaker import Breaker, as_breaker
+from agentguard.rules.resilience.retry import Retry, as_retry
 
 DEFAULT_MAX_RESULT_CHARS = 100_000
 DEFAULT_POLLS = 100

@@ -3,11 +3,11 @@
 from operator import is_not
 from typing import Any
 
-from agentguard.core.call import Call
-from agentguard.core.chain import Middleware, Proceed
-from agentguard.core.failures import is_context_overflow
-from agentguard.limits.fitting import SUMMARIZING, Fitting
-from agentguard.limits.window import Window
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.rules.window.fitting import SUMMARIZING, Fitting
+from agentguard.rules.window.window import Window
+from agentguard.runtime.failures import is_context_overflow
 
 
 def window_stage(window: Window, param: str) -> Middleware:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
-from agentguard.actions.risks import Approvals
-from agentguard.core.chain import Middleware
-from agentguard.core.check import Check, built_ins
-from agentguard.core.policy import Policy
+from agentguard.engine.check import Check, built_ins
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.middleware import Middleware
 from agentguard.layers.tool_options import ToolPolicies
-from agentguard.limits.loops import Loops
+from agentguard.rules.actions.risks import ApprovalSettings
+from agentguard.rules.loops.calls import Loops
 
 if TYPE_CHECKING:
-    from agentguard.limits.window import Window
+    from agentguard.rules.window.window import Window
 
 T = TypeVar("T")
 
@@ -24,24 +24,26 @@ class Registry:
     """A guard's functions, held weakly because a toolset may be built for each request."""
 
     def __init__(self) -> None:
-        self._sites: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
+        self._targets: WeakKeyDictionary[Any, None] = WeakKeyDictionary()
 
-    def add(self, site: Any) -> None:
-        self._sites[site] = None
+    def add(self, target: Any) -> None:
+        self._targets[target] = None
 
     def __iter__(self) -> Iterator[Any]:
         # keyrefs() copies in one step, so another thread may add meanwhile.
-        return (site for reference in self._sites.keyrefs() if (site := reference()) is not None)
+        return (
+            target for reference in self._targets.keyrefs() if (target := reference()) is not None
+        )
 
 
 @dataclass(eq=False, repr=False)
 class Wiring:
     """A guard's policy, and what only its layers need."""
 
-    policy: Policy
+    config: GuardConfig
     middleware: tuple[Middleware, ...]
     loops: Loops | None
-    approvals: Approvals
+    approvals: ApprovalSettings
     window: Window | None
     remembered_reads: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     tool_policies: ToolPolicies = field(default_factory=ToolPolicies)
@@ -58,11 +60,11 @@ class Wiring:
                 (tool, same), wanted = check.follows, self.remembered_reads
                 wanted[tool] = wanted.get(tool, frozenset()) | {same}
             if check.cites is not None:
-                self.policy.cited.add(check.cites)
+                self.config.cited.add(check.cites)
             if check.follows or check.cites:
-                self.policy.store.in_use = True  # so that every tool's call is remembered
-            if check.__name__ == "secrets" and self.policy.audit is not None:
-                self.policy.audit.redact_with(check)
+                self.config.store.in_use = True  # so that every tool's call is remembered
+            if check.__name__ == "secrets" and self.config.audit is not None:
+                self.config.audit.redact_with(check)
 
     def shared(self, kind: Callable[[], T], key: str) -> T:
         """One per function, so that a toolset built for each request forgets nothing."""

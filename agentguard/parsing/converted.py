@@ -14,9 +14,9 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
-from agentguard.core.canonical import NotData
-from agentguard.core.rendering import jsonable
 from agentguard.parsing.findings import NOTHING, Mismatch
+from agentguard.values.canonical import NotData
+from agentguard.values.rendering import jsonable
 
 Form = Callable[[Any], Any]
 """How a value was turned into data: ``canonical`` for arguments, and ``as_json`` for the rest."""

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from agentguard.core.rendering import render
-from agentguard.core.text import clip, encodable
+from agentguard.text import clip, encodable
+from agentguard.values.rendering import render
 
 Path = tuple[str | int, ...]
 

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from agentguard.core.text import clip, suggest
 from agentguard.parsing.conform import Walk, changes_meaning, unless_same
 from agentguard.parsing.findings import NOTHING, Path
 from agentguard.parsing.scalars import same
 from agentguard.parsing.shape import ANY, Field, Shape
 from agentguard.parsing.spelling import fold
 from agentguard.parsing.syntax import TWICE
+from agentguard.text import clip, suggest
 
 _ARGUMENT_KEYS = {"arguments", "args", "parameters", "params", "input", "actioninput", "toolinput"}
 _NAME_KEYS = {"name", "tool", "toolname", "function", "action"}

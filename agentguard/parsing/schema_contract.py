@@ -8,13 +8,13 @@ from typing import Any
 
 import jsonschema_rs
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.rendering import jsonable
-from agentguard.core.text import clip, suggest
+from agentguard.errors import ConfigError
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
 from agentguard.parsing.modes import EXACT, Mode
 from agentguard.parsing.schema_shape import SchemaOutline
+from agentguard.text import clip, suggest
+from agentguard.values.rendering import jsonable
 
 _MASK = "\x00"
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from agentguard.core.text import clip
 from agentguard.parsing.spelling import Spellings
+from agentguard.text import clip
 
 ShapeKind = Literal[
     "any",

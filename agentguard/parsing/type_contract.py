@@ -10,14 +10,14 @@ import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaError, to_json
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.failures import is_failure
-from agentguard.core.parameters import UnresolvedAnnotation
-from agentguard.core.text import clip
+from agentguard.engine.parameters import UnresolvedAnnotation
+from agentguard.errors import ConfigError
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
 from agentguard.parsing.modes import Mode
 from agentguard.parsing.type_shape import TypeOutline
+from agentguard.runtime.failures import is_failure
+from agentguard.text import clip
 
 
 class NoSchema(ConfigError):

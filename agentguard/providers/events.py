@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.text import is_blank
-from agentguard.core.usage import Tokens
+from agentguard.errors import ConfigError
 from agentguard.providers.fields import get, items, put
 from agentguard.providers.replies import Reply, RequestedCall, read_reply, tokens_of
+from agentguard.providers.usage import Tokens
+from agentguard.text import is_blank
 
 _ANTHROPIC = ("message_", "content_block_")
 _ANTHROPIC_HELPERS = ("text", "input_json", "thinking", "citation", "signature")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentguard.core.text import clip, encodable
+from agentguard.text import clip, encodable
 
 _LONGEST_QUOTE = 8_000
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentguard.core.usage import Tokens
 from agentguard.providers.fields import count, get, items, put, text_of
+from agentguard.providers.usage import Tokens
 
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded")
 _DECLINED = ("content_filter", "refusal")

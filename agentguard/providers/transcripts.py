@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 from agentguard.providers.fields import get, text_of
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -23,7 +23,7 @@ class RecordedCall:
 
 
 @dataclass(slots=True)
-class Turn:
+class RecordedTurn:
     role: str
     calls: list[RecordedCall] = field(default_factory=list)
     usage: Any = None
@@ -31,7 +31,7 @@ class Turn:
     """More calls of the reply before, and no model call of its own."""
 
 
-def read_transcript(messages: Any) -> list[Turn]:
+def read_transcript(messages: Any) -> list[RecordedTurn]:
     """The user's and the assistant's turns, each call joined to its result."""
     if not isinstance(messages, list | tuple):
         raise ConfigError(f"messages must be a list, not {type(messages).__name__}")
@@ -46,9 +46,9 @@ def read_transcript(messages: Any) -> list[Turn]:
         if any(get(block, "type") in ("tool_use", "tool_result") for block in blocks):
             raise ConfigError(f"{place}: this is Anthropic's format; replay reads OpenAI's")
         if role == "user":
-            turns.append(Turn("user"))
+            turns.append(RecordedTurn("user"))
         elif role == "assistant":
-            turns.append(turn := Turn("assistant", usage=get(message, "usage")))
+            turns.append(turn := RecordedTurn("assistant", usage=get(message, "usage")))
             turn.continues = get(message, "continues") is True
             for call_id, call in _calls(message, place):
                 turn.calls.append(call)

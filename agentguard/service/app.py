@@ -15,13 +15,13 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from agentguard.core.errors import ConfigError, StoreError
-from agentguard.core.options import require_count, require_type
-from agentguard.core.store import Get
-from agentguard.core.text import clip, suggest
+from agentguard.errors import ConfigError, StoreError
 from agentguard.guard import Checks, Guard
+from agentguard.options import require_count, require_type
 from agentguard.service.judge import Judge
 from agentguard.service.protocol import QUESTIONS, Problem, Question, Verdict
+from agentguard.stores.base import Get
+from agentguard.text import clip, suggest
 
 MAX_BODY_BYTES = 1_000_000
 SHORTEST_TOKEN = 8
@@ -43,7 +43,7 @@ def create_app(
     require_count("max_body", max_body)
     if token is not None and not (len(token) >= SHORTEST_TOKEN and token.isascii()):
         raise ConfigError(f"The token needs at least {SHORTEST_TOKEN} characters, all ASCII")
-    judge, policy = Judge(guard, input_checks, output_checks), guard._wiring.policy
+    judge, config = Judge(guard, input_checks, output_checks), guard._wiring.config
 
     async def ask(request: Request) -> Response:
         _require_permission(request, token)
@@ -59,7 +59,7 @@ def create_app(
 
     async def health(request: Request) -> Response:
         try:
-            await policy.store.atransact([[Get("health")]])
+            await config.store.atransact([[Get("health")]])
         except StoreError:
             raise HTTPException(503, "the store is unavailable") from None
         return JSONResponse({"status": "ok"})

@@ -13,12 +13,10 @@ from typing import Any
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from agentguard.bridge.replies import HostedReply
-from agentguard.contracts.arguments import Arguments, Converted, contract_of
-from agentguard.core.call import Call
-from agentguard.core.canonical import NotData, canonical
-from agentguard.core.chain import Proceed
-from agentguard.core.errors import (
+from agentguard.adapter.replies import FrameworkReply
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Proceed
+from agentguard.errors import (
     ApprovalRequired,
     ConfigError,
     GuardError,
@@ -26,16 +24,18 @@ from agentguard.core.errors import (
     Refuse,
     error_named,
 )
-from agentguard.core.failures import describe, is_failure
-from agentguard.core.options import names, require_amount, require_choice, warn_user
-from agentguard.core.rewriting import map_texts
-from agentguard.core.text import encodable
-from agentguard.core.workers import Workers
+from agentguard.options import names, require_amount, require_choice, warn_user
 from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import ARGUMENT, MODEL
 from agentguard.providers.replies import read_reply
+from agentguard.rules.contracts.arguments import Arguments, Converted, contract_of
+from agentguard.runtime.failures import describe, is_failure
+from agentguard.runtime.workers import Workers
 from agentguard.service.protocol import Verdict
+from agentguard.text import encodable
+from agentguard.values.canonical import NotData, canonical
+from agentguard.values.rewriting import map_texts
 
 LAYERS = ("input", "decision", "tool", "output")
 RULE = "service.unavailable"
@@ -116,7 +116,7 @@ class RemotePolicy:
         if isinstance(result, BaseModel) and is_parsed and isinstance(verdict.value, dict):
             return _like(result, verdict.value)
         rewritten = map_texts(result, lambda each, _: verdict.value if each == text else each)
-        if rewritten is not result and isinstance(rewritten, HostedReply):
+        if rewritten is not result and isinstance(rewritten, FrameworkReply):
             rewritten.changed = True  # or the adapter hands on the framework's own message
         if rewritten is result:
             self._unavailable(call, "its rewriting of the reply cannot be applied", is_outage=False)
@@ -179,7 +179,7 @@ class RemotePolicy:
         try:
             verdict = await self._post(call, route, question)
         except httpx.HTTPError as error:
-            self._skip_until = call.policy.clock.now() + _SKIP_SECONDS * self._fail_open
+            self._skip_until = call.config.clock.now() + _SKIP_SECONDS * self._fail_open
             self._unavailable(call, describe(error), is_outage=True)
         except _NoVerdict as error:
             self._unavailable(call, str(error), is_outage=error.is_outage)
@@ -189,7 +189,7 @@ class RemotePolicy:
 
     async def _post(self, call: Call, route: str, question: dict[str, Any]) -> Verdict:
         run = call.run
-        if call.policy.clock.now() < self._skip_until:
+        if call.config.clock.now() < self._skip_until:
             raise _NoVerdict("it failed a moment ago", is_outage=True)
         who = run.principal and asdict(run.principal) | {"scopes": [*run.principal.scopes]}
         body = json.dumps(

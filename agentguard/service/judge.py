@@ -6,32 +6,30 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
-from agentguard.contracts.arguments import Converted
-from agentguard.contracts.replies import accept_reply, count_tokens, count_usage
-from agentguard.core.call import Call
-from agentguard.core.chain import Proceed, compose
-from agentguard.core.check import Check
-from agentguard.core.errors import ApprovalRequired, ConfigError, GuardError
-from agentguard.core.offloading import in_thread, is_large, offloaded
-from agentguard.core.options import callables
-from agentguard.core.rendering import jsonable
-from agentguard.core.run import Run
-from agentguard.core.sessions import arguments_as_data
-from agentguard.core.usage import Tokens
-from agentguard.core.verdicts import run_checks
-from agentguard.core.violation import Layer
+from agentguard.engine.call import Call
+from agentguard.engine.check import Check
+from agentguard.engine.middleware import Proceed, compose
+from agentguard.engine.offloading import in_thread, is_large, offloaded
+from agentguard.engine.run import Run
+from agentguard.engine.sessions import arguments_as_data
+from agentguard.engine.verdicts import run_checks
+from agentguard.errors import ApprovalRequired, ConfigError, GuardError
 from agentguard.guard import Guard
-from agentguard.layers.input import InputSite
-from agentguard.layers.output import OutputSite
+from agentguard.layers.input import InputFunction
+from agentguard.layers.output import OutputFunction
 from agentguard.layers.runs import execute, settle_failure
-from agentguard.limits.allowance import run_budget
+from agentguard.options import callables
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.converted import as_json, restored
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import RESULT
-from agentguard.parsing.reporting import report_repairs
 from agentguard.parsing.type_contract import contract_for
 from agentguard.providers.replies import read_reply
+from agentguard.providers.usage import Tokens
+from agentguard.rules.budgets.allowance import run_budget
+from agentguard.rules.contracts.arguments import Converted
+from agentguard.rules.contracts.replies import accept_reply, count_tokens, count_usage
+from agentguard.rules.contracts.reporting import report_repairs
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
 from agentguard.service.runs import StoredHistory, stored_run
@@ -41,8 +39,10 @@ from agentguard.service.tools import (
     keep_converted,
     permission_chain,
     result_chain,
-    site_for,
+    tool_named,
 )
+from agentguard.values.rendering import jsonable
+from agentguard.violation import Layer
 
 _LEASE_SECONDS = 30.0
 
@@ -56,16 +56,16 @@ class Judge:
         }
         self._declared = [*wiring.others]
         self._lease = _LEASE_SECONDS + wiring.approvals.timeout * bool(wiring.approvals.approver)
-        self._tool = lru_cache(1_000)(partial(site_for, wiring))
-        self._text_site = lru_cache(100)(self._build_text_site)
+        self._tool = lru_cache(1_000)(partial(tool_named, wiring))
+        self._text_function = lru_cache(100)(self._build_text_function)
         self._contract = lru_cache(100)(self._build_contract)
         # So that a check which needs tools' results gets them.
-        self._text_site("output", None, typed=True)
+        self._text_function("output", None, typed=True)
 
     async def verdict(self, question: Question, traceparent: str | None) -> Verdict:
-        policy, verdict = self._wiring.policy, Verdict(allowed=False)
+        config, verdict = self._wiring.config, Verdict(allowed=False)
         try:
-            async with stored_run(policy, question, traceparent, self._lease) as (run, run_id):
+            async with stored_run(config, question, traceparent, self._lease) as (run, run_id):
                 verdict = await self._judged(run, question)
                 verdict.run_id, verdict.trace_id = run_id, run.trace_id
                 verdict.violations = list(run.violations)
@@ -101,20 +101,20 @@ class Judge:
 
     def _prepared(self, run: Run, question: Question) -> tuple[Call, Proceed]:
         def call_of(layer: Layer, name: str, **arguments: Any) -> Call:
-            return Call(run.policy, layer, name, arguments, run, True)
+            return Call(run.config, layer, name, arguments, run, True)
 
         match question:
             case protocol.InputQuestion():
                 call = call_of("input", "user_message", message=question.message)
-                (site := self._text_site("input", question.name)).describe(call)
+                (target := self._text_function("input", question.name)).describe(call)
                 if question.converted:
                     call.contract = Converted(call, replaces=call.arguments)
-                return call, site.handler or site.build()
+                return call, target.handler or target.build()
             case protocol.OutputQuestion():
                 call = call_of("output", "answer", value=question.answer)
                 is_built = question.converted and self._build_answer(call, question.name)
-                site = self._text_site("output", question.name, typed=not is_built)
-                return call, site.handler or site.build()
+                target = self._text_function("output", question.name, typed=not is_built)
+                return call, target.handler or target.build()
             case protocol.ModelCallQuestion():
                 stages = [*self._wiring.middleware, settle_failure, run_budget]
                 return call_of("decision", "model", model=question.model), compose(
@@ -174,8 +174,8 @@ class Judge:
         checks = self._checks("decision", question.name)
         if (read := read_reply(reply)) and max(read.tokens) > protocol.MOST_TOKENS:
             raise ConfigError(f"reply.usage: more than {protocol.MOST_TOKENS:,} tokens")
-        if (site := self._named("decision", question.name)) and site.contract is not None:
-            contract, checks = site.contract, site.value_checks
+        if (target := self._named("decision", question.name)) and target.contract is not None:
+            contract, checks = target.contract, target.value_checks
             if (value := question.value) is not None:
                 reply = value if isinstance(value, str) else json.dumps(value)
 
@@ -194,32 +194,34 @@ class Judge:
 
         return compose([settle_failure, None if question.counted else run_budget], judged)
 
-    def _build_text_site(
+    def _build_text_function(
         self, layer: Layer, name: str | None, *, typed: bool = True
-    ) -> InputSite | OutputSite:
+    ) -> InputFunction | OutputFunction:
         checks, annotation = self._checks(layer, name), self._annotation(layer, name)
-        site: InputSite | OutputSite
+        target: InputFunction | OutputFunction
         if layer == "input":
-            limit = min((each.max_chars for each in self._sites(layer, name)), default=100_000)
-            site = InputSite(self._wiring, _taking(annotation), limit, checks, None, ())
+            limit = min((each.max_chars for each in self._targets(layer, name)), default=100_000)
+            target = InputFunction(self._wiring, _taking(annotation), limit, checks, None, ())
         else:
             giving = _giving(annotation if typed else Any)
-            site = OutputSite(self._wiring, giving, None, checks, None)
-        site.build()
-        return site
+            target = OutputFunction(self._wiring, giving, None, checks, None)
+        target.build()
+        return target
 
     def _checks(self, layer: Layer, name: str | None) -> Sequence[Check]:
-        declared = (check for site in self._sites(layer, name) for check in site.own_checks)
+        declared = (check for target in self._targets(layer, name) for check in target.own_checks)
         return [*{id(c): c for c in (*self._own_checks.get(layer, ()), *declared)}.values()]
 
     def _named(self, layer: Layer, name: str | None) -> Any:
         """The one function of that name. Only then is it known whose type applies."""
-        sites = [site for site in self._declared if (site.layer, site.name) == (layer, name)]
-        return sites[0] if len(sites) == 1 else None
+        targets = [
+            target for target in self._declared if (target.layer, target.name) == (layer, name)
+        ]
+        return targets[0] if len(targets) == 1 else None
 
-    def _sites(self, layer: Layer, name: str | None) -> list[Any]:
-        sites = [site for site in self._declared if site.layer == layer]
-        return [site for site in sites if site.name == name] or sites
+    def _targets(self, layer: Layer, name: str | None) -> list[Any]:
+        targets = [target for target in self._declared if target.layer == layer]
+        return [target for target in targets if target.name == name] or targets
 
 
 def _taking(annotation: Any) -> Any:

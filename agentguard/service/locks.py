@@ -9,9 +9,9 @@ import os
 import threading
 import time
 
-from agentguard.core.errors import StoreError
-from agentguard.core.policy import Policy
-from agentguard.core.store import (
+from agentguard.engine.config import GuardConfig
+from agentguard.errors import StoreError
+from agentguard.stores.base import (
     Delete,
     Expect,
     Get,
@@ -32,8 +32,8 @@ _IDLE_SECONDS = 86_400
 class RunLock:
     """On the run whose state is under ``key``, for at most ``longest`` seconds."""
 
-    def __init__(self, policy: Policy, key: str, longest: float) -> None:
-        self._store, self._clock, self._key = policy.store, policy.clock, key
+    def __init__(self, config: GuardConfig, key: str, longest: float) -> None:
+        self._store, self._clock, self._key = config.store, config.clock, key
         self._is_ours = Expect(f"{key}:lock", os.urandom(8).hex())
         self._longest = longest
         self._state: str | None = None

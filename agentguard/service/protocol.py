@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from agentguard.core.approval import ApprovalRequest
-from agentguard.core.violation import Violation
+from agentguard.approval_request import ApprovalRequest
+from agentguard.violation import Violation
 
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^\x00-\x1f\x7f]+$")]
 MOST_TOKENS = 10**12

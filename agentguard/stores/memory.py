@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Iterator
 
-from agentguard.core.clock import Clock
-from agentguard.core.options import warn_user
-from agentguard.core.store import Outcome, Store, StoreLock, Transactions
-from agentguard.core.store_client import StoreClient
+from agentguard.clock import Clock
+from agentguard.options import warn_user
+from agentguard.stores.base import Outcome, Store, StoreLock, Transactions
+from agentguard.stores.client import StoreClient
 
 MAX_ENTRIES = 100_000
 

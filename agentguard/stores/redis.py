@@ -15,8 +15,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from agentguard.core.errors import ConfigError, StoreError
-from agentguard.core.store import (
+from agentguard.errors import ConfigError, StoreError
+from agentguard.stores.base import (
     FORMAT,
     RECEIPT_SECONDS,
     FindOut,

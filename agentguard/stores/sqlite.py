@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from agentguard.core.errors import StoreError
-from agentguard.core.store import FORMAT, Outcome, Store, StoreFailure, StoreLock, Transactions
+from agentguard.errors import StoreError
+from agentguard.stores.base import FORMAT, Outcome, Store, StoreFailure, StoreLock, Transactions
 from agentguard.stores.forks import NO_FORK, Kept
 from agentguard.stores.table import apply
 

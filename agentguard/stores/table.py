@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Protocol
 
-from agentguard.core.store import Add, Delete, Expect, Get, Operation, Outcome, Put
+from agentguard.stores.base import Add, Delete, Expect, Get, Operation, Outcome, Put
 
 
 class Table(Protocol):

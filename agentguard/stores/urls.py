@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import missing_extra, warn_user
-from agentguard.core.store import Store
+from agentguard.errors import ConfigError
+from agentguard.options import missing_extra, warn_user
+from agentguard.stores.base import Store
 from agentguard.stores.memory import MemoryStore
 
 

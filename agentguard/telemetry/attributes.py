@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agentguard.core.violation import Violation
+from agentguard.violation import Violation
 
 
 def present(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import sys
 from functools import cache
 from typing import Any
 
-from agentguard.core.run import Run
-from agentguard.core.violation import Violation
+from agentguard.engine.run import Run
+from agentguard.violation import Violation
 
 INFO, WARNING, ERROR = 20, 30, 40  # those of logging, which is imported for the first line
 
@@ -41,7 +41,7 @@ def log_run(run: Run, error: BaseException | None) -> None:
     log(
         INFO,
         "agentguard.run",
-        guard=run.policy.name,
+        guard=run.config.name,
         trace_id=run.trace_id,
         session_id=run.session_id,
         source=run.source,

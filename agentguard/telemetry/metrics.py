@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from agentguard.core.call import Call
-from agentguard.core.run import Run, Step
-from agentguard.core.signals import is_control_flow
-from agentguard.core.violation import Violation
+from agentguard.engine.call import Call
+from agentguard.engine.run import Run, Step
+from agentguard.runtime.signals import is_control_flow
 from agentguard.telemetry.attributes import present, violation_attributes
+from agentguard.violation import Violation
 
 _BREAKER_STATES = {"closed": 0, "half_open": 1, "open": 2}
 _UNKNOWN_TOOL = "(unknown)"

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from agentguard.core.call import CALL, Call
-from agentguard.core.chain import start_in_background
-from agentguard.core.policy import Observer
-from agentguard.core.run import Run, Step
-from agentguard.core.violation import Violation
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.config import Observer
+from agentguard.engine.middleware import start_in_background
+from agentguard.engine.run import Run, Step
 from agentguard.telemetry.logs import ERROR, log, log_run, log_violation
+from agentguard.violation import Violation
 
 if TYPE_CHECKING:
     from agentguard.telemetry.metrics import Metrics

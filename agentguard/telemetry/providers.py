@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
-from agentguard.core.options import missing_extra, require_choice
+from agentguard.options import missing_extra, require_choice
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.metrics import MeterProvider

@@ -13,13 +13,13 @@ from opentelemetry.trace import (
     TraceFlags,
 )
 
-from agentguard.core.call import CALL, Call
-from agentguard.core.rendering import render
-from agentguard.core.run import Run, Step
-from agentguard.core.signals import is_control_flow
-from agentguard.core.text import clip
-from agentguard.core.violation import Violation
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.run import Run, Step
+from agentguard.runtime.signals import is_control_flow
 from agentguard.telemetry.attributes import present, violation_attributes
+from agentguard.text import clip
+from agentguard.values.rendering import render
+from agentguard.violation import Violation
 
 _LONGEST_CONTENT = 16_000
 
@@ -37,12 +37,12 @@ class Spans:
     def enter_run(self, run: Run) -> None:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
-            "gen_ai.agent.name": run.policy.name,
+            "gen_ai.agent.name": run.config.name,
             "gen_ai.conversation.id": run.session_id,
-            "agentguard.version": run.policy.version,
+            "agentguard.version": run.config.version,
             "agentguard.source": run.source,
         }
-        name = f"invoke_agent {run.policy.name}"
+        name = f"invoke_agent {run.config.name}"
         span = self._tracer.start_span(name, _inherited(run), attributes=present(attributes))
         if span.get_span_context().is_valid:
             run.trace_id = format(span.get_span_context().trace_id, "032x")

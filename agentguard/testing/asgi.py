@@ -14,7 +14,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.footprint import Footprint, footprint
 from agentguard.testing.playback import Recorded

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveInt, model_validator
 
-from agentguard.core.call import Call
+from agentguard.engine.call import Call
 
 FaultType = Literal[
     "delay",

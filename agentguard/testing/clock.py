@@ -2,7 +2,7 @@
 
 import asyncio
 
-from agentguard.core.clock import Clock
+from agentguard.clock import Clock
 
 
 class FakeClock(Clock):

@@ -8,7 +8,7 @@ from agentguard.testing.script import Fault, Say
 Json = dict[str, Any]
 
 
-class Turn(NamedTuple):
+class ScriptedTurn(NamedTuple):
     say: Say
     number: int
     model: str
@@ -23,7 +23,7 @@ class Turn(NamedTuple):
         ]
 
 
-def chat_completion(turn: Turn) -> Json:
+def chat_completion(turn: ScriptedTurn) -> Json:
     message: Json = {"role": "assistant", "content": turn.say.text}
     if turn.calls:
         message["tool_calls"] = [
@@ -45,7 +45,7 @@ def chat_completion(turn: Turn) -> Json:
     }
 
 
-def response(turn: Turn) -> Json:
+def response(turn: ScriptedTurn) -> Json:
     output: list[Json] = [
         {"type": "function_call", "id": id_, "call_id": id_, "name": name, "arguments": arguments}
         for id_, name, arguments in turn.calls
@@ -75,7 +75,7 @@ def response(turn: Turn) -> Json:
     }
 
 
-def anthropic_message(turn: Turn) -> Json:
+def anthropic_message(turn: ScriptedTurn) -> Json:
     content: list[Json] = [{"type": "text", "text": turn.say.text}] if turn.say.text else []
     content += [
         {"type": "tool_use", "id": id_, "name": name, "input": json.loads(arguments)}

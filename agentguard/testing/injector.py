@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from agentguard.core.abandonment import Abandoned
-from agentguard.core.call import Call
-from agentguard.core.clock import Clock
+from agentguard.clock import Clock
+from agentguard.engine.call import Call
+from agentguard.runtime.abandonment import Abandoned
 from agentguard.testing.chaos import REPLY_FAULTS, RESULT_FAULTS, Chaos, error_of
 from agentguard.testing.spoiling import CannotSpoil, spoil_reply, spoil_result
 
@@ -91,7 +91,7 @@ class Injector:
         if fault.type == "hang":
             await self.hang(call)
         seconds = self._random.uniform(*fault.delay)
-        is_fake_clock = type(call.policy.clock) is not Clock
+        is_fake_clock = type(call.config.clock) is not Clock
         await (call.sleep(seconds) if is_fake_clock else self._wait(call, seconds))
 
     async def _wait(self, call: Call, seconds: float) -> None:

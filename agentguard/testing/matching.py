@@ -7,8 +7,8 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
-from agentguard.core.rendering import jsonable
-from agentguard.core.text import clip, suggest
+from agentguard.text import clip, suggest
+from agentguard.values.rendering import jsonable
 
 _MATCHERS: dict[str, Callable[[Any, Any], bool]] = {
     "$min": lambda least, value: _is_number(value) and value >= least,

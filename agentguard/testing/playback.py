@@ -10,11 +10,18 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
-from agentguard.core.call import Call
-from agentguard.core.rendering import jsonable
+from agentguard.engine.call import Call
 from agentguard.providers.replies import Reply, read_reply
+from agentguard.values.rendering import jsonable
 
 _MARKER = re.compile(r"\[[A-Z_]+\]")
+# Audit logs and cases name our own classes by where they were when they were recorded.
+_MOVED_ERRORS = "agentguard.core.errors:", "agentguard:"
+_MOVED = {
+    "agentguard.bridge.replies:HostedReply": "agentguard.adapter.replies:FrameworkReply",
+    "agentguard.contracts.decision:Decision": "agentguard.parsing.decision:Decision",
+    "agentguard.contracts.decision:ToolCall": "agentguard.parsing.decision:ToolCall",
+}
 
 
 class RecordedError(BaseModel):
@@ -98,7 +105,7 @@ class Playback:
 
 def _loaded(name: str) -> type | None:
     """Nothing is imported for a recording's sake."""
-    module, _, path = name.partition(":")
+    module, _, path = _MOVED.get(name, name).replace(*_MOVED_ERRORS).partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):
         found = getattr(found, "__dict__", {}).get(part)

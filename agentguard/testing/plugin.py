@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from agentguard.core.run import Run
+    from agentguard.engine.run import Run
     from agentguard.guard import Guard
     from agentguard.testing import ScriptedServer, Trial
 

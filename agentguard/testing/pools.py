@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from agentguard.core.harness import HARNESS, Harness
+from agentguard.engine.executor import EXECUTOR, Executor
 
 
 @functools.cache
@@ -18,16 +18,16 @@ def follow_into_pools() -> None:
 
     @functools.wraps(submit)
     def carrying(pool: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (harness := HARNESS.get()) is not None:
-            function = functools.partial(_under, harness, function)
+        if (executor := EXECUTOR.get()) is not None:
+            function = functools.partial(_under, executor, function)
         return submit(pool, function, *args, **kwargs)
 
     ThreadPoolExecutor.submit = carrying  # type: ignore[method-assign]
 
 
-def _under(harness: Harness, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token = HARNESS.set(harness)
+def _under(executor: Executor, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    token = EXECUTOR.set(executor)
     try:
         return function(*args, **kwargs)
     finally:
-        HARNESS.reset(token)
+        EXECUTOR.reset(token)

@@ -11,8 +11,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.files import read_json_values
+from agentguard.errors import ConfigError
+from agentguard.values.files import read_json_values
 
 VERSION = 1
 _NOT_FORWARDED = ("host", "content-length", "accept-encoding", "connection")

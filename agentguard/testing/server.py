@@ -7,10 +7,10 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from agentguard.core.usage import Usage
 from agentguard.providers.events import StreamedReply, read_event
 from agentguard.providers.replies import tokens_of
-from agentguard.testing.formats import BY_PATH, Json, Turn, error_body
+from agentguard.providers.usage import Usage
+from agentguard.testing.formats import BY_PATH, Json, ScriptedTurn, error_body
 from agentguard.testing.recording import Raw, Recording
 from agentguard.testing.script import Fault, Say
 from agentguard.testing.streams import EVENTS_BY_PATH
@@ -65,7 +65,7 @@ class ScriptedServer:
         said = json.dumps([say.text, say.calls], ensure_ascii=False)
         usage = say.usage or (len(json.dumps(request, ensure_ascii=False)) // 4, len(said) // 4)
         self._count(*usage)
-        turn = Turn(say, number, request.get("model", "scripted"), usage)
+        turn = ScriptedTurn(say, number, request.get("model", "scripted"), usage)
         if not request.get("stream"):
             handler.send_json(200, BY_PATH[endpoint](turn), {})
             return

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentguard.core.rewriting import map_texts
-from agentguard.core.streaming import is_stream
+from agentguard.engine.streaming import is_stream
 from agentguard.providers.fields import get, items, put
 from agentguard.providers.replies import Reply, read_reply
 from agentguard.testing.chaos import Chaos
+from agentguard.values.rewriting import map_texts
 
 _GONE = object()
 

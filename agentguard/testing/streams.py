@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from agentguard.testing.formats import Json, Turn, anthropic_message, chat_completion, response
+from agentguard.testing.formats import (
+    Json,
+    ScriptedTurn,
+    anthropic_message,
+    chat_completion,
+    response,
+)
 
 
-def chat_chunks(turn: Turn, request: Json) -> Iterator[Json]:
+def chat_chunks(turn: ScriptedTurn, request: Json) -> Iterator[Json]:
     whole = chat_completion(turn)
     head = {key: whole[key] for key in ("id", "created", "model")} | {
         "object": "chat.completion.chunk"
@@ -29,7 +35,7 @@ def chat_chunks(turn: Turn, request: Json) -> Iterator[Json]:
         yield head | {"choices": [], "usage": whole["usage"]}
 
 
-def response_events(turn: Turn, request: Json) -> Iterator[Json]:
+def response_events(turn: ScriptedTurn, request: Json) -> Iterator[Json]:
     whole = response(turn)
     begun: Json = whole | {
         "status": "in_progress",
@@ -67,7 +73,7 @@ def response_events(turn: Turn, request: Json) -> Iterator[Json]:
         yield {"type": f"response.{name}", "sequence_number": number, **body}
 
 
-def anthropic_events(turn: Turn, request: Json) -> Iterator[Json]:
+def anthropic_events(turn: ScriptedTurn, request: Json) -> Iterator[Json]:
     whole, arguments = anthropic_message(turn), {id_: text for id_, _, text in turn.calls}
     begun = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
     yield {"type": "message_start", "message": whole | begun}
@@ -86,7 +92,7 @@ def anthropic_events(turn: Turn, request: Json) -> Iterator[Json]:
     yield {"type": "message_stop"}
 
 
-def _pieces(turn: Turn, text: str | None) -> list[str]:
+def _pieces(turn: ScriptedTurn, text: str | None) -> list[str]:
     size, text = turn.say.chunk_chars, text or ""
     return [text[start : start + size] for start in range(0, len(text), size)]
 

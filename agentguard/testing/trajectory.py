@@ -16,9 +16,9 @@ from pydantic import (
     NonNegativeInt,
 )
 
-from agentguard.core.options import require_known
-from agentguard.core.text import clip
+from agentguard.options import require_known
 from agentguard.testing.matching import mismatch, require_matchers
+from agentguard.text import clip
 
 LOOP_REPEATS = 5
 LOOP_ROUNDS = 3

@@ -8,21 +8,21 @@ from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from agentguard.core.abandonment import Abandoned
-from agentguard.core.call import Call
-from agentguard.core.errors import GuardError
-from agentguard.core.failures import describe
-from agentguard.core.harness import HARNESS, Harness
-from agentguard.core.options import require_type
-from agentguard.core.rendering import jsonable
-from agentguard.core.run import RUN, Step
-from agentguard.core.usage import Tokens
-from agentguard.core.violation import Violation
+from agentguard.engine.call import Call
+from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.engine.run import RUN, Step
+from agentguard.errors import GuardError
+from agentguard.options import require_type
+from agentguard.providers.usage import Tokens
+from agentguard.runtime.abandonment import Abandoned
+from agentguard.runtime.failures import describe
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.injector import Injector
 from agentguard.testing.playback import Playback, Recorded
 from agentguard.testing.pools import follow_into_pools
 from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
+from agentguard.values.rendering import jsonable
+from agentguard.violation import Violation
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ LONGEST_RESULT = 4_000
 LONGEST_ARGUMENTS = 100_000
 
 
-class Trial(Harness):
+class Trial(Executor):
     """A ``with`` block in which every guarded call is recorded in ``trajectory``.
 
     Args:
@@ -79,18 +79,18 @@ class Trial(Harness):
 
     def __enter__(self) -> Self:
         follow_into_pools()
-        self._token = HARNESS.set(self)
+        self._token = EXECUTOR.set(self)
         run = RUN.get()
-        self._runs = [(each, each.harness) for each in (run.lineage if run else ())]
+        self._runs = [(each, each.executor) for each in (run.lineage if run else ())]
         for each, _ in self._runs:
-            each.harness, each.eventful = self, True
+            each.executor, each.eventful = self, True
         return self
 
     def __exit__(self, *_: object) -> None:
         with suppress(ValueError):  # a fixture's two halves may run in different contexts
-            HARNESS.reset(self._token)
-        for run, harness in self._runs:
-            run.harness = harness
+            EXECUTOR.reset(self._token)
+        for run, executor in self._runs:
+            run.executor = executor
 
     def call_started(self, call: Call) -> ToolCall | ModelCall | None:
         if self._injector.abandoned:

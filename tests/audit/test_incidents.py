@@ -12,10 +12,10 @@ from helpers import agentguard, causes, free_port, run_python, serving
 from starlette.responses import JSONResponse
 
 import agentguard as ag
+from agentguard.adapter.adapter import Adapter
 from agentguard.audit.incidents import case_of
 from agentguard.audit.reader import Filter, open_log
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.failures import is_transient
+from agentguard.runtime.failures import is_transient
 from agentguard.testing import ScriptedServer, Trial, TrialMiddleware
 from agentguard.testing.playback import Recorded, RecordedError
 
@@ -185,7 +185,7 @@ async def test_behind_an_adapter_the_request_is_the_last_message(tmp_path):
     guard = ag.Guard(audit=(db := tmp_path / "audit.db"), capture_content=True)
     with guard.run():
         for message in ("earlier", "你好"):
-            await Bridge(guard).check_input(message)
+            await Adapter(guard).check_input(message)
     assert case_of(only_trace(guard, db), with_model=True)[0]["input"] == "你好"
 
 

@@ -11,7 +11,7 @@ import pytest
 from probes import misuse, raised
 
 import agentguard as ag
-from agentguard.core.options import needing_extra
+from agentguard.options import needing_extra
 
 PRICES = 'Write prices={"model": (input, output)}, per million tokens'
 SHARES = "A Window's shares are of its tokens, with keep below trim, up to 1"

@@ -14,9 +14,9 @@ from probes import Wire, interrupt, raised, within
 import agentguard as ag
 from agentguard import checks
 from agentguard.audit.reader import Filter, open_log
-from agentguard.core.harness import HARNESS, Harness
-from agentguard.core.run import Outcome
-from agentguard.core.violation import Action, Kind, Layer
+from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.engine.run import StepOutcome
+from agentguard.violation import Action, Kind, Layer
 
 
 @pytest.fixture
@@ -149,9 +149,9 @@ def test_a_run_may_be_left_in_another_context_than_it_was_entered_in(guard):
 
 def test_a_child_run_is_test_traffic_if_its_parent_is(guard):
     def request():
-        token = HARNESS.set(Harness())
+        token = EXECUTOR.set(Executor())
         with guard.run():
-            HARNESS.reset(token)
+            EXECUTOR.reset(token)
             with guard.run() as child:
                 return child.source
 
@@ -163,7 +163,7 @@ def test_a_harness_that_only_watches_shares_the_breakers_of_real_traffic(tmp_pat
         return guard.tool(lambda: body(), name="t", effect="read", breaker=ag.Breaker(1))
 
     def watched():
-        HARNESS.set(Harness())
+        EXECUTOR.set(Executor())
         return within(other, tool_of(other))[0]
 
     body = Script(ConnectionError())
@@ -190,7 +190,7 @@ def test_the_type_of_a_steps_outcome_lists_just_those_that_occur():
         "interrupted": tool(interrupt()),
     }
     assert [within(guard, each)[1].steps[0].outcome for each in calls.values()] == list(calls)
-    assert set(get_args(Outcome)) == set(calls)
+    assert set(get_args(StepOutcome)) == set(calls)
 
 
 def test_the_types_of_a_violations_fields_list_just_the_values_that_occur(guard, run):

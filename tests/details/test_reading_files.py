@@ -8,9 +8,9 @@ import pytest
 from probes import misuse, raised
 
 import agentguard as ag
-from agentguard.core import files
-from agentguard.core.figures import percentile, wilson_interval
-from agentguard.core.importing import import_object, with_place
+from agentguard.audit.figures import percentile, wilson_interval
+from agentguard.gate.importing import import_object, with_place
+from agentguard.values import files
 
 
 @pytest.fixture(autouse=True)

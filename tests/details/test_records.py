@@ -14,8 +14,8 @@ from probes import Wire, misuse, raised, said, told, within
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.core.errors import error_named
-from agentguard.core.harness import HARNESS, Harness
+from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.errors import error_named
 
 TRACE, SPAN = "a" * 32, "b" * 16
 
@@ -238,12 +238,12 @@ def test_a_function_bound_earlier_knows_of_the_call_that_it_is_used_in(guard, ru
 
 
 def test_a_harness_gives_its_trace_and_hears_of_violations_and_tokens(guard):
-    class Listening(Harness):
+    class Listening(Executor):
         traceparent, heard = f"00-{TRACE}-{SPAN}-01", []
         violation = spent = heard.append
 
     def request():
-        HARNESS.set(Listening())
+        EXECUTOR.set(Listening())
         with guard.run() as run:
             run.add_usage(1, 2)
             assert guard.tool(lambda: 1, effect="read", risk="warning")() == 1

@@ -14,7 +14,7 @@ from pydantic import AfterValidator
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.core.harness import HARNESS, Harness
+from agentguard.engine.executor import EXECUTOR, Executor
 
 USER = ag.Principal("u1", "north")
 DONE = "pay was already done in this session, so it was not run again."
@@ -414,7 +414,7 @@ def test_a_transaction_needs_a_run(guard):
 def test_in_test_mode_a_write_with_no_dry_run_is_refused(make, shadow):
     guard = make(shadow=shadow)
     context = contextvars.copy_context()
-    context.run(HARNESS.set, Harness())
+    context.run(EXECUTOR.set, Executor())
     error, run = context.run(within, guard, paying(guard, Script(1), once=False))
     assert told(error) == (
         "tool.test_mode",

@@ -10,7 +10,7 @@ from helpers import Script, seen
 from probes import Wire, interrupt, raised, said, told, within
 
 import agentguard as ag
-from agentguard.core.harness import HARNESS, Harness
+from agentguard.engine.executor import EXECUTOR, Executor
 
 
 @pytest.fixture
@@ -274,7 +274,7 @@ def test_a_tests_tool_calls_use_up_nothing_of_real_traffic_or_of_other_tests(mak
     guard = make(ag.Budget(tool_calls=1, per="day"))
     tool = guard.tool(lambda: 1, effect="read")
     testing = contextvars.copy_context()
-    testing.run(HARNESS.set, Harness())
+    testing.run(EXECUTOR.set, Executor())
     results = [testing.run(within, guard, tool, session=name)[0] for name in "aab"]
     assert [result == 1 for result in results] == [True, False, True]
     assert admitted(guard, tool)

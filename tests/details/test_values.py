@@ -17,13 +17,13 @@ from pydantic import AliasPath, BaseModel, Field, RootModel, SecretStr
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.core.canonical import NotData, canonical, comparable
-from agentguard.core.cited import ids_in
-from agentguard.core.rendering import jsonable, measured, render, texts_in
-from agentguard.core.rewriting import map_texts
-from agentguard.core.snapshot import snapshot
-from agentguard.core.spans import Span, SpanCheck, merged, redact
-from agentguard.core.text import clip, encodable, nearest, printable, suggest
+from agentguard.checks.cited import ids_in
+from agentguard.engine.spans import Span, SpanCheck, merged, redact
+from agentguard.text import clip, encodable, nearest, printable, suggest
+from agentguard.values.canonical import NotData, canonical, comparable
+from agentguard.values.rendering import jsonable, measured, render, texts_in
+from agentguard.values.rewriting import map_texts
+from agentguard.values.snapshot import snapshot
 
 Pair = namedtuple("Pair", "left right")
 

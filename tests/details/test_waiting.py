@@ -10,7 +10,7 @@ from probes import Wire, raised, within
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.core import workers
+from agentguard.runtime import workers
 
 
 @pytest.fixture

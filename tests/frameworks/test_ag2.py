@@ -38,7 +38,7 @@ class Contact(BaseModel):
         return email
 
 
-class Desk(BaseDesk):
+class Approvals(BaseDesk):
     def guarded(self, options=None, **settings):
         super().guarded(**settings)
         self.middleware = GuardMiddleware(self.guard, **options or {})
@@ -50,7 +50,7 @@ class Desk(BaseDesk):
 
 @pytest.fixture
 def desk(scripted_model):
-    return Desk(scripted_model)
+    return Approvals(scripted_model)
 
 
 @pytest.mark.parametrize("decorated", [True, False])

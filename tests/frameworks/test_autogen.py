@@ -38,7 +38,7 @@ from agentguard.testing import Say
 REDACT = {"output_checks": [checks.pii("redact")]}
 
 
-class Desk(BaseDesk):
+class Approvals(BaseDesk):
     receipt = "refunded, says li@example.com"
 
     def model(self, *script):
@@ -55,7 +55,7 @@ class Desk(BaseDesk):
 
 @pytest.fixture
 def desk(scripted_model):
-    return Desk(scripted_model)
+    return Approvals(scripted_model)
 
 
 async def test_a_team_spends_from_one_budget_and_can_run_again(desk):

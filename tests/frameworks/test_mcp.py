@@ -75,7 +75,7 @@ def connect(request):
     return connect
 
 
-class Site:
+class GuardedFunction:
     """A server on loopback, behind a gateway that can be made to answer for it."""
 
     def __init__(self, server):
@@ -100,7 +100,7 @@ class Site:
 
 @contextmanager
 def on_loopback(server):
-    site = Site(server)
+    site = GuardedFunction(server)
     site.thread.start()
     try:
         while not site.http.started and site.thread.is_alive():

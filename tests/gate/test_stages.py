@@ -4,7 +4,7 @@ import pytest
 from helpers import causes, free_port
 
 import agentguard as ag
-from agentguard.core.figures import percentile, wilson_interval
+from agentguard.audit.figures import percentile, wilson_interval
 from agentguard.gate.stages import environment
 from agentguard.gate.stages.long_session import steepest_growth
 

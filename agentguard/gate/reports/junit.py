@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from agentguard.core.text import printable
 from agentguard.gate.results import Finding, Report, Stage
+from agentguard.text import printable
 
 _NOT_JUDGED = ("known_failure", "needs_review")
 

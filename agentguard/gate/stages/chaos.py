@@ -5,13 +5,13 @@ from collections import Counter
 from fnmatch import fnmatchcase
 from typing import Any
 
-from agentguard.actions.rehearsal import RULE as TEST_MODE_RULE
-from agentguard.core.text import suggest
 from agentguard.gate.bench import Bench
 from agentguard.gate.cases import Case
 from agentguard.gate.judging import REJECTIONS
 from agentguard.gate.results import Attempt, Finding, Stage
-from agentguard.gate.suite import Outcome, Scenario
+from agentguard.gate.suite import FaultOutcome, Scenario
+from agentguard.rules.actions.dry_run import RULE as TEST_MODE_RULE
+from agentguard.text import suggest
 
 _DEFAULT_TOOLS = 5
 _MOST_TRIES = 200
@@ -50,7 +50,7 @@ async def check_chaos(bench: Bench) -> Stage:
     return stage
 
 
-def outcome_of(attempt: Attempt) -> Outcome:
+def outcome_of(attempt: Attempt) -> FaultOutcome:
     """Wrong is an answer that fails its case though nothing told the agent of the fault."""
     if not attempt.exchanges or (status := attempt.exchanges[-1].status) == "crashed":
         return "crashed"

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from agentguard.core.figures import wilson_interval
+from agentguard.audit.figures import wilson_interval
 from agentguard.gate.baseline import Baseline, projection
 from agentguard.gate.bench import Bench, in_parallel
 from agentguard.gate.cases import Case

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import aiohttp
 from packaging.requirements import Requirement
 
-from agentguard.core.errors import ConfigError
-from agentguard.core.importing import with_place
+from agentguard.errors import ConfigError
 from agentguard.gate.bench import Bench
 from agentguard.gate.functions import FunctionTarget
 from agentguard.gate.hooks import complaint_in
+from agentguard.gate.importing import with_place
 from agentguard.gate.results import Finding, Stage
 from agentguard.gate.services import ServiceTarget, expanded, require_url, why_unreachable
 from agentguard.gate.suite import Suite

@@ -6,7 +6,7 @@ from statistics import fmean
 from agentguard.gate.bench import Bench, new_attempt
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Stage
-from agentguard.limits.fitting import GROWTH_TURNS
+from agentguard.rules.window.fitting import GROWTH_TURNS
 from agentguard.testing.asgi import Order
 
 NAME = "long_session"

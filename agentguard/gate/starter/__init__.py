@@ -3,7 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 
 NAMES = ("suite.yaml", "example_agent.py")
 

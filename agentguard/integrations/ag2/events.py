@@ -18,9 +18,9 @@ from ag2.events import (
     ToolResultsEvent,
 )
 
-from agentguard.bridge.replies import HostedReply, Said, to_native
-from agentguard.core.rendering import render
-from agentguard.core.usage import Tokens
+from agentguard.adapter.replies import FrameworkReply, Message, to_native
+from agentguard.providers.usage import Tokens
+from agentguard.values.rendering import render
 
 E = TypeVar("E")
 
@@ -40,12 +40,12 @@ def value_of(parts: list[Input]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Said]:
+def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Message]:
     """Each ``native`` is a list: a message, behind the other events that led up to it.
 
     Some of those, such as a provider's reasoning, must be sent or trimmed together with it.
     """
-    yield Said([], "system", "\n".join(prompt))
+    yield Message([], "system", "\n".join(prompt))
     group: list[BaseEvent] = []
     last: list[BaseEvent] = []
     for event in events:
@@ -60,12 +60,12 @@ def events_of(messages: list[Any]) -> list[BaseEvent]:
     return [event for group in to_native(messages, _group_of) for event in group]
 
 
-def reply_of(response: ModelResponse) -> HostedReply:
+def reply_of(response: ModelResponse) -> FrameworkReply:
     usage = response.usage
     read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
     apart = read + written if response.provider in ("anthropic", "bedrock") else 0
     counts = (usage.prompt_tokens or 0) + apart, usage.completion_tokens or 0, read, written
-    reply = HostedReply(
+    reply = FrameworkReply(
         response.content or "",
         finish=str(response.finish_reason).lower(),
         has_other_output=bool(response.files),
@@ -79,7 +79,7 @@ def reply_of(response: ModelResponse) -> HostedReply:
     return reply
 
 
-def response_of(reply: HostedReply) -> ModelResponse:
+def response_of(reply: FrameworkReply) -> ModelResponse:
     response: ModelResponse = reply.native or ModelResponse()
     if not reply.changed:
         return response
@@ -97,16 +97,16 @@ def with_arguments(call: ToolCallEvent, arguments: Any) -> ToolCallEvent:
     return changed(call, arguments=text, serialized_arguments=None)
 
 
-def _said(group: list[BaseEvent], event: BaseEvent) -> list[Said]:
+def _said(group: list[BaseEvent], event: BaseEvent) -> list[Message]:
     if isinstance(event, ModelRequest):
-        return [Said(group, "user", _text(event.parts))]
+        return [Message(group, "user", _text(event.parts))]
     if isinstance(event, ToolResultsEvent):
-        return [Said(group, "tool", _text(each.result.parts)) for each in event.results]
+        return [Message(group, "tool", _text(each.result.parts)) for each in event.results]
     if isinstance(event, ModelResponse):
         calls = [(call.name, call.arguments) for call in event.tool_calls.calls]
-        return [Said(group, "assistant", event.content, calls)]
+        return [Message(group, "assistant", event.content, calls)]
     summary = getattr(event, "summary", None)
-    return [Said(group, "user", summary)] if isinstance(summary, str) else []
+    return [Message(group, "user", summary)] if isinstance(summary, str) else []
 
 
 def _text(parts: list[Input]) -> str:

@@ -22,14 +22,14 @@ from ag2.exceptions import HumanInputError
 from ag2.middleware import BaseMiddleware
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.bridge.replies import HostedReply
-from agentguard.core.errors import ConfigError
-from agentguard.core.rendering import jsonable
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.adapter.replies import FrameworkReply
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.ag2 import events as translate
 from agentguard.integrations.ag2 import reach, tools
 from agentguard.integrations.ag2.relay import Relay
+from agentguard.values.rendering import jsonable
 
 _TURN: ContextVar["_Turn | None"] = ContextVar("agentguard.ag2", default=None)
 _STOPPED = "Error: the run was stopped."
@@ -42,22 +42,22 @@ class GuardMiddleware:
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._guard, self._bridge = guard, Bridge(guard, **options)
+        self._guard, self._adapter = guard, Adapter(guard, **options)
 
     def __call__(self, event: BaseEvent, context: ConversationContext) -> BaseMiddleware:
-        return _Turn(event, context, self._guard, self._bridge)
+        return _Turn(event, context, self._guard, self._adapter)
 
 
 class _Turn(BaseMiddleware):
     def __init__(
-        self, event: BaseEvent, context: ConversationContext, guard: Guard, bridge: Bridge
+        self, event: BaseEvent, context: ConversationContext, guard: Guard, adapter: Adapter
     ) -> None:
         super().__init__(event, context)
         outer = _TURN.get()
-        self._guard, self._bridge = guard, bridge
+        self._guard, self._adapter = guard, adapter
         self._outer = outer if outer is not None and not outer._is_over else None
         # A subagent's task is no user's input, and its report is no answer.
-        self._faces_user = self._outer is None or self._outer._bridge is not bridge
+        self._faces_user = self._outer is None or self._outer._adapter is not adapter
         self._is_over: bool = False
         self._failure: Exception | None = None
         """What ends the turn. Raised in a tool's hook, it would go to the model as a traceback."""
@@ -75,7 +75,7 @@ class _Turn(BaseMiddleware):
         stream, token = context.stream, _TURN.set(self)
         try:
             with (
-                self._bridge.request(str(stream.id)),
+                self._adapter.request(str(stream.id)),
                 # Messages that are enqueued, and calls of unknown tools, meet no hook.
                 stream.where(ModelRequest).sub_scope(self._checked_request, interrupt=True),
                 stream.where(ToolNotFoundEvent).sub_scope(self._unknown_tool, interrupt=True),
@@ -97,15 +97,15 @@ class _Turn(BaseMiddleware):
         self, call_next: Any, events: Sequence[BaseEvent], context: Any
     ) -> ModelResponse:
         self._raise_if_failed()
-        self._schemas, relay = reach.offered_schemas(call_next), Relay(self._bridge, context)
+        self._schemas, relay = reach.offered_schemas(call_next), Relay(self._adapter, context)
 
-        async def send(messages: list[Any]) -> HostedReply:
+        async def send(messages: list[Any]) -> FrameworkReply:
             with relay.holding():
                 return translate.reply_of(await call_next(translate.events_of(messages), context))
 
         agent = context.dependencies.get(AGENT_CONTEXT_DEPENDENCY_KEY)
         model = getattr(getattr(agent, "config", None), "model", None)
-        reply = await self._bridge.ask(
+        reply = await self._adapter.ask(
             send,
             list(translate.history_of(context.prompt, events)),
             model=model if isinstance(model, str) else None,
@@ -123,7 +123,7 @@ class _Turn(BaseMiddleware):
             self._raise_if_failed()
             reach.require_guarded_subagents(event.name, function, GuardMiddleware)
             result = await tools.call_tool(
-                self._bridge,
+                self._adapter,
                 call_next,
                 event,
                 context,
@@ -151,23 +151,23 @@ class _Turn(BaseMiddleware):
         if any(part is each for each in self._checked_parts):
             return part
         if isinstance(part, TextInput) and (part.content or among == 1):
-            return translate.changed(part, content=await self._bridge.check_input(part.content))
+            return translate.changed(part, content=await self._adapter.check_input(part.content))
         if isinstance(part, DataInput):
             text = json.dumps(jsonable(part.data), ensure_ascii=False)
-            if (checked := await self._bridge.check_input(text)) != text:
+            if (checked := await self._adapter.check_input(text)) != text:
                 return TextInput(checked)
         return part
 
     async def _checked_final(self, event: ToolResultEvent) -> ToolResultEvent:
         value = translate.value_of(event.result.parts)
-        checked = await self._bridge.check_output(value)
+        checked = await self._adapter.check_output(value)
         result = ToolResult(checked, final=True, metadata=event.result.metadata)
         return event if checked is value else translate.changed(event, result=result)
 
     async def _unknown_tool(self, event: ToolNotFoundEvent) -> ToolNotFoundEvent:
         call = self._calls.get(event.parent_id)
         try:
-            result = await self._bridge.unknown_tool(
+            result = await self._adapter.unknown_tool(
                 event.name or "", call.arguments if call else "{}", self._schemas
             )
         except Exception as error:

@@ -6,30 +6,30 @@ from contextlib import contextmanager
 from ag2.context import ConversationContext
 from ag2.events import BaseEvent, ModelMessage, ModelMessageChunk, ModelResponse
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.replies import HostedReply
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.replies import FrameworkReply
 
 
 class Relay:
-    def __init__(self, bridge: Bridge, context: ConversationContext) -> None:
-        self._bridge, self._context = bridge, context
-        self._preview, self._streamed = bridge.preview(), False
+    def __init__(self, adapter: Adapter, context: ConversationContext) -> None:
+        self._adapter, self._context = adapter, context
+        self._preview, self._streamed = adapter.preview(), False
 
     @contextmanager
     def holding(self) -> Iterator[None]:
         """For one attempt."""
-        if not self._bridge.output_checks:
+        if not self._adapter.output_checks:
             yield
             return
-        self._preview, self._streamed = self._bridge.preview(), False
+        self._preview, self._streamed = self._adapter.preview(), False
         text = self._context.stream.where(ModelMessageChunk | ModelMessage)
         with text.sub_scope(self._released, interrupt=True):
             yield
 
-    async def finish(self, reply: HostedReply, response: ModelResponse) -> None:
+    async def finish(self, reply: FrameworkReply, response: ModelResponse) -> None:
         if self._streamed and (rest := self._preview.rest(reply)):
             await self._context.send(ModelMessageChunk(rest))
-        if self._bridge.output_checks and response.message is not None:
+        if self._adapter.output_checks and response.message is not None:
             await self._context.send(response.message)
 
     async def _released(self, event: BaseEvent) -> BaseEvent | None:

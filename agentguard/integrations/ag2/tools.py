@@ -16,13 +16,13 @@ from ag2.events import (
 from ag2.exceptions import HumanInputError
 from pydantic import ValidationError
 
-from agentguard.actions.approvers import Approver, describe_request
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.core.approval import ApprovalRequest
-from agentguard.core.errors import Refuse
-from agentguard.core.signals import is_control_flow
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.approval_request import ApprovalRequest
+from agentguard.engine.handoff import ErrorText, Handoff
+from agentguard.errors import Refuse
 from agentguard.integrations.ag2.events import changed, value_of, with_arguments
-from agentguard.layers.handoff import ErrorText, Handoff
+from agentguard.rules.actions.approvers import Approver, describe_request
+from agentguard.runtime.signals import is_control_flow
 
 _YES = ("y", "yes", "1")
 
@@ -33,7 +33,7 @@ class _Paused(HumanInputError):
 
 
 async def call_tool(
-    bridge: Bridge,
+    adapter: Adapter,
     call_next: Any,
     call: ToolCallEvent,
     context: ConversationContext,
@@ -42,7 +42,7 @@ async def call_tool(
     *,
     has_human: bool,
 ) -> ToolResultEvent | ClientToolCallEvent:
-    hosted = bridge.tool(call.name, schema, function)
+    hosted = adapter.tool(call.name, schema, function)
     latest: tuple[Any, Any] = None, None
 
     async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
@@ -52,7 +52,7 @@ async def call_tool(
         return latest[1]
 
     async def attempt(pause: Approver | None) -> Any:
-        return await bridge.call_tool(hosted, call.arguments, invoke, pause=pause)
+        return await adapter.call_tool(hosted, call.arguments, invoke, pause=pause)
 
     try:
         result = await attempt(_pause if has_human else None)

@@ -13,8 +13,8 @@ from autogen_agentchat.teams import BaseGroupChat
 from autogen_core import AgentId, FunctionCall
 from autogen_core.models import ChatCompletionClient
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.core.errors import ConfigError
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.autogen.client import GuardedClient
 from agentguard.integrations.autogen.messages import checked_input, checked_output
@@ -41,15 +41,15 @@ def protect(
 
     An AutoGen agent holds one conversation, which ``session_id`` names.
     """
-    bridge = Bridge(guard, **options)
+    adapter = Adapter(guard, **options)
     if isinstance(agent, _Runner):
         raise ConfigError(f"{agent.name} is already guarded, by itself or as a part of another")
-    _adopt(agent, bridge)
+    _adopt(agent, adapter)
     vars(agent).update(_guard_is_own=True, _guard_session=session_id)
     return agent
 
 
-def _adopt(runner: Any, bridge: Bridge) -> None:
+def _adopt(runner: Any, adapter: Adapter) -> None:
     if isinstance(runner, _Runner):
         return
     mixin = _mixin_for(runner)
@@ -57,12 +57,12 @@ def _adopt(runner: Any, bridge: Bridge) -> None:
     inner = getattr(runner, "_team", None), getattr(runner, "_wrapped_agent", None)
     members = [each for each in inner if isinstance(each, BaseChatAgent | BaseGroupChat)]
     for member in runner._participants if mixin is _Team else members:
-        _adopt(member, bridge)
+        _adopt(member, adapter)
     client: Any = getattr(runner, "_model_client", None)
     if mixin is _Assistant or isinstance(client, ChatCompletionClient):
         runner._model_client = GuardedClient(client, answers=mixin is _Assistant)
     own = type(runner)
-    runner._guard_bridge = bridge
+    runner._guard_bridge = adapter
     runner.__class__ = type(own.__name__, (mixin, own), {"__module__": own.__module__})
 
 
@@ -79,7 +79,7 @@ def _mixin_for(runner: Any) -> type:
 
 
 class _Runner(Mixin):  # type: ignore[misc]
-    _guard_bridge: Bridge
+    _guard_bridge: Adapter
     _guard_session: str | None = None
     _guard_is_own = False
 
@@ -98,8 +98,8 @@ class _Runner(Mixin):  # type: ignore[misc]
     def _guard_turn(self, start: Callable[[Turn], Events]) -> Events:
         """One that was guarded only as a part of another follows whichever uses it now."""
         outer = None if self._guard_is_own else TURN.get()
-        bridge = self._guard_bridge if outer is None or outer.is_over else outer.bridge
-        return in_turn(bridge, self._guard_session, start)
+        adapter = self._guard_bridge if outer is None or outer.is_over else outer.adapter
+        return in_turn(adapter, self._guard_session, start)
 
 
 class _Team(_Runner):
@@ -155,9 +155,9 @@ class _Agent(_Runner):
             return response
         if isinstance(self, UserProxyAgent):
             turn.users.add(message.source)
-            message = await checked_input(turn.bridge, message)
+            message = await checked_input(turn.adapter, message)
         elif not (isinstance(self, AssistantAgent) and isinstance(message, TextMessage)):
-            message = await checked_output(turn.bridge, message, is_answer=turn.faces_user)
+            message = await checked_output(turn.adapter, message, is_answer=turn.faces_user)
         return Response(chat_message=message, inner_messages=response.inner_messages)
 
 
@@ -172,10 +172,10 @@ class _Assistant(_Agent):
             return (await own(call, workbenches, handoff_tools, **rest))[1]
 
         def adopt(runner: Any) -> None:
-            _adopt(runner, turn.bridge)
+            _adopt(runner, turn.adapter)
 
         task = asyncio.create_task(
-            call_tool(turn.bridge, tool_call, workbench, handoff_tools, execute, adopt)
+            call_tool(turn.adapter, tool_call, workbench, handoff_tools, execute, adopt)
         )
         turn.tool_tasks.add(task)
         task.add_done_callback(turn.tool_tasks.discard)
@@ -208,16 +208,16 @@ async def _checked(turn: Turn, task: Any) -> Any:
     if task is None or turn.is_inner:
         return task
     if isinstance(task, str):
-        return await turn.bridge.check_input(task)
+        return await turn.adapter.check_input(task)
     if turn.outer is None:
         given = task if isinstance(task, Sequence) else [task]
         turn.users.update(each.source for each in given if isinstance(each, BaseChatMessage))
     if isinstance(task, BaseChatMessage):
-        return await checked_input(turn.bridge, task)
+        return await checked_input(turn.adapter, task)
     if not isinstance(task, Sequence):
         return task
     return [
-        await checked_input(turn.bridge, message)
+        await checked_input(turn.adapter, message)
         if turn.outer is None or message.source in turn.users
         else message
         for message in task

@@ -5,9 +5,9 @@ from typing import Any
 
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 
-from agentguard.bridge.emitting import emitted
-from agentguard.bridge.replies import HostedReply, to_native
-from agentguard.core.errors import ConfigError, GuardError
+from agentguard.adapter.emitting import emitted
+from agentguard.adapter.replies import FrameworkReply, to_native
+from agentguard.errors import ConfigError, GuardError
 from agentguard.integrations.autogen import messages as translate
 from agentguard.integrations.autogen.turns import Turn
 
@@ -38,17 +38,17 @@ class GuardedClient:
     async def _stream(
         self, emit: Callable[[Any], None], messages: Sequence[LLMMessage], options: dict[str, Any]
     ) -> None:
-        bridge = Turn.current().bridge
-        preview = bridge.preview()
-        shows_checked = bool(bridge.output_checks) and self._is_answer(options)
+        adapter = Turn.current().adapter
+        preview = adapter.preview()
+        shows_checked = bool(adapter.output_checks) and self._is_answer(options)
 
         async def create(sent: list[LLMMessage]) -> CreateResult:
             nonlocal preview
-            preview, result, is_reasoning = bridge.preview(), None, False
+            preview, result, is_reasoning = adapter.preview(), None, False
             async for chunk in self._client.create_stream(sent, **options):
                 if isinstance(chunk, CreateResult):
                     result = chunk
-                elif not bridge.output_checks:
+                elif not adapter.output_checks:
                     emit(chunk)
                 elif is_reasoning or chunk.startswith("<think>"):
                     is_reasoning = not chunk.endswith("</think>")
@@ -65,24 +65,24 @@ class GuardedClient:
 
     async def _ask(
         self, create: Create, messages: Sequence[LLMMessage], options: dict[str, Any]
-    ) -> HostedReply:
-        async def send(history: list[Any]) -> HostedReply:
+    ) -> FrameworkReply:
+        async def send(history: list[Any]) -> FrameworkReply:
             result = await create(to_native(history, translate.message_of))
             return translate.reply_of(result, self._model)
 
         turn, history = Turn.current(), list(translate.history_of(messages))
         try:
-            return await turn.bridge.ask(
+            return await turn.adapter.ask(
                 send, history, model=self._model, answers=self._is_answer(options)
             )
         except (GuardError, ConfigError) as error:
             turn.fail(error)  # the caller may be a team's manager
             raise
 
-    async def _result(self, reply: HostedReply) -> CreateResult:
+    async def _result(self, reply: FrameworkReply) -> CreateResult:
         result = translate.result_of(reply)
         if result.thought and not reply.tool_calls:
-            thought = await Turn.current().bridge.screen(result.thought)
+            thought = await Turn.current().adapter.screen(result.thought)
             return result.model_copy(update={"thought": thought})
         return result
 

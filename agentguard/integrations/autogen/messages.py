@@ -21,24 +21,24 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.replies import HostedReply, Said
-from agentguard.core.usage import Tokens
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.replies import FrameworkReply, Message
+from agentguard.providers.usage import Tokens
 
 
-def history_of(messages: Sequence[LLMMessage]) -> Iterator[Said]:
+def history_of(messages: Sequence[LLMMessage]) -> Iterator[Message]:
     for message in messages:
         if isinstance(message, FunctionExecutionResultMessage):
-            yield from (Said(message, "tool", result.content) for result in message.content)
+            yield from (Message(message, "tool", result.content) for result in message.content)
         elif isinstance(message, SystemMessage):
-            yield Said(message, "system", message.content)
+            yield Message(message, "system", message.content)
         elif isinstance(message, UserMessage):
-            yield Said(message, "user", _text(message.content))
+            yield Message(message, "user", _text(message.content))
         elif isinstance(message.content, str):
-            yield Said(message, "assistant", message.content)
+            yield Message(message, "assistant", message.content)
         else:
             calls = [(call.name, call.arguments) for call in message.content]
-            yield Said(message, "assistant", message.thought, calls)
+            yield Message(message, "assistant", message.thought, calls)
 
 
 def message_of(role: str, text: str) -> LLMMessage:
@@ -47,10 +47,10 @@ def message_of(role: str, text: str) -> LLMMessage:
     return UserMessage(content=text, source=role) if role == "user" else SystemMessage(content=text)
 
 
-def reply_of(result: CreateResult, model: str | None) -> HostedReply:
+def reply_of(result: CreateResult, model: str | None) -> FrameworkReply:
     """AutoGen files a remark beside tool calls under ``thought``."""
     content = result.content
-    reply = HostedReply(
+    reply = FrameworkReply(
         content if isinstance(content, str) else result.thought or "",
         finish=result.finish_reason,
         model=model,
@@ -62,7 +62,7 @@ def reply_of(result: CreateResult, model: str | None) -> HostedReply:
     return reply
 
 
-def result_of(reply: HostedReply) -> CreateResult:
+def result_of(reply: FrameworkReply) -> CreateResult:
     result: CreateResult = reply.native or CreateResult(
         finish_reason="stop", content="", usage=RequestUsage(0, 0), cached=False
     )
@@ -82,7 +82,7 @@ def result_of(reply: HostedReply) -> CreateResult:
     return result.model_copy(update={"content": calls, "thought": reply.text or None})
 
 
-async def checked_input(bridge: Bridge, message: Any) -> Any:
+async def checked_input(adapter: Adapter, message: Any) -> Any:
     if not isinstance(message, BaseChatMessage):
         return message  # AutoGen says what is wrong with it
     content = getattr(message, "content", None)
@@ -90,20 +90,20 @@ async def checked_input(bridge: Bridge, message: Any) -> Any:
         if not (text := _text(message.content)) and content:
             return message
         images = [part for part in message.content if not isinstance(part, str)]
-        checked = await bridge.check_input(text)
+        checked = await adapter.check_input(text)
         return message if checked == text else _saying(message, [checked, *images])
     is_structured = isinstance(message, StructuredMessage)
     text = message.content.model_dump_json() if is_structured else message.to_model_text()  # type: ignore[attr-defined]
-    if (checked := await bridge.check_input(text)) == text:
+    if (checked := await adapter.check_input(text)) == text:
         return message
     return _saying(message, content.model_validate_json(checked) if is_structured else checked)  # type: ignore[union-attr]
 
 
-async def checked_output(bridge: Bridge, message: BaseChatMessage, *, is_answer: bool) -> Any:
+async def checked_output(adapter: Adapter, message: BaseChatMessage, *, is_answer: bool) -> Any:
     if not (content := getattr(message, "content", None)):
         return message
     is_answer = is_answer and not isinstance(message, HandoffMessage)
-    checked = await (bridge.check_output if is_answer else bridge.screen)(content)
+    checked = await (adapter.check_output if is_answer else adapter.screen)(content)
     return message if checked == content else _saying(message, checked)
 
 

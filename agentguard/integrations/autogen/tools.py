@@ -15,17 +15,17 @@ from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, ToolSchema, Workbench
 from pydantic import ValidationError
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.core.errors import Refuse
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.engine.handoff import Handoff, watch
+from agentguard.errors import Refuse
 from agentguard.integrations.autogen.turns import Turn
-from agentguard.layers.handoff import Handoff, watch
 
 Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
 """AutoGen's own way to run a call."""
 
 
 async def call_tool(
-    bridge: Bridge,
+    adapter: Adapter,
     call: FunctionCall,
     workbenches: Sequence[Workbench],
     handoff_tools: Sequence[BaseTool[Any, Any]],
@@ -39,7 +39,7 @@ async def call_tool(
         for schema in await each.list_tools():
             offered.setdefault(schema["name"], (schema, each))
     if call.name not in offered:
-        refusal = await bridge.unknown_tool(call.name, call.arguments, offered)
+        refusal = await adapter.unknown_tool(call.name, call.arguments, offered)
         return result_for(call, refusal.content, is_error=True)
 
     schema, workbench = offered[call.name]
@@ -52,7 +52,7 @@ async def call_tool(
     async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
         nonlocal latest
         errors: list[Exception] = []
-        with Turn(bridge, is_tool=True).entered():
+        with Turn(adapter, is_tool=True).entered():
             watched = _watched(workbench, tool, errors) if tool else workbench
             shown = await execute(
                 replace(call, arguments=json.dumps(arguments)), [watched] if watched else []
@@ -64,8 +64,8 @@ async def call_tool(
         latest = shown, handoff.outcome(shown.content, failed=bool(shown.is_error))
         return latest[1]
 
-    hosted = bridge.tool(call.name, schema.get("parameters", {}), function)
-    result = await bridge.call_tool(hosted, call.arguments, invoke)
+    hosted = adapter.tool(call.name, schema.get("parameters", {}), function)
+    result = await adapter.call_tool(hosted, call.arguments, invoke)
     shown, returned = latest
     if shown is not None and stands_as_returned(result, returned):
         return shown

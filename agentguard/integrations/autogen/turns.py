@@ -6,19 +6,19 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.errors import ConfigError, GuardError
+from agentguard.adapter.adapter import Adapter
+from agentguard.errors import ConfigError, GuardError
 
 TURN: ContextVar["Turn | None"] = ContextVar("agentguard.autogen", default=None)
 _END = object()
 
 
 class Turn:
-    def __init__(self, bridge: Bridge, *, is_tool: bool = False) -> None:
+    def __init__(self, adapter: Adapter, *, is_tool: bool = False) -> None:
         outer = TURN.get()
-        self.bridge = bridge
+        self.adapter = adapter
         self.outer = outer if outer is not None and not outer.is_over else None
-        self.is_inner: bool = self.outer is not None and self.outer.bridge is bridge
+        self.is_inner: bool = self.outer is not None and self.outer.adapter is adapter
         """Whether what it is given has been through the input layer, or is no user's."""
         self.faces_user: bool = not is_tool and (
             self.outer is None or not self.is_inner or self.outer.faces_user
@@ -66,10 +66,10 @@ class Turn:
 
 
 async def in_turn(
-    bridge: Bridge, session_id: str | None, start: Callable[[Turn], AsyncGenerator[Any, None]]
+    adapter: Adapter, session_id: str | None, start: Callable[[Turn], AsyncGenerator[Any, None]]
 ) -> AsyncGenerator[Any, None]:
     """The events of ``start(turn)``. The run is current while they are made, and not between."""
-    turn, request = Turn(bridge), bridge.request(session_id)
+    turn, request = Turn(adapter), adapter.request(session_id)
     events, error = start(turn), None
     try:
         while True:

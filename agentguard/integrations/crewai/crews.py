@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from crewai import Agent, Crew
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.core.chain import drive
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import require_type
-from agentguard.core.run import current_run
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.engine.middleware import drive
+from agentguard.engine.run import current_run
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
 from agentguard.integrations.crewai.models import guarded_model
 from agentguard.integrations.crewai.tools import guard_tools, hearing_of_unknown_tools
 from agentguard.integrations.crewai.turns import Turn, in_turn, new_turn
+from agentguard.options import require_type
 
 if TYPE_CHECKING:
     _Agent = Agent
@@ -31,13 +31,13 @@ C = TypeVar("C", bound=Crew)
 def guard_crew(guard: Guard, crew: C, **options: Unpack[AdapterOptions]) -> C:
     """Guard ``crew``, its agents and its manager, in place. The crew is returned."""
     require_type("guard_crew's crew", crew, Crew, "a Crew")
-    _guard_members(mix_in(crew, GuardedCrew, Bridge(guard, **options)))
+    _guard_members(mix_in(crew, GuardedCrew, Adapter(guard, **options)))
     return crew
 
 
 def guard_agent(guard: Guard, agent: A, **options: Unpack[AdapterOptions]) -> A:
     """Guard an agent that is kicked off by itself, in place. The agent is returned."""
-    _guard_agent(agent, Bridge(guard, **options))
+    _guard_agent(agent, Adapter(guard, **options))
     return agent
 
 
@@ -117,8 +117,8 @@ class GuardedAgent(_Agent):
 
     def create_agent_executor(self, tools: Any = None, task: Any = None) -> None:
         super().create_agent_executor(tools, task)
-        if bridge := bridge_on(self):  # a copy makes one while it is being built
-            _guard_executor(self, self.agent_executor, bridge)
+        if adapter := bridge_on(self):  # a copy makes one while it is being built
+            _guard_executor(self, self.agent_executor, adapter)
 
     def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
         prepared = super()._prepare_kickoff(*args, **kwargs)
@@ -145,18 +145,18 @@ def _guard_members(crew: Crew) -> None:
             _guard_agent(agent, bridge_of(crew))
 
 
-def _guard_agent(agent: Any, bridge: Bridge) -> None:
+def _guard_agent(agent: Any, adapter: Adapter) -> None:
     require_type("An agent under the guard", agent, Agent, "a crewai.Agent")
-    if bridge_on(agent) not in (None, bridge):
+    if bridge_on(agent) not in (None, adapter):
         raise ConfigError(
             f"The agent {agent.role!r} has a guard already. Give each crew its own agents."
         )
-    mix_in(agent, GuardedAgent, bridge).llm = guarded_model(agent.llm, bridge)
+    mix_in(agent, GuardedAgent, adapter).llm = guarded_model(agent.llm, adapter)
 
 
-def _guard_executor(agent: Agent, executor: Any, bridge: Bridge) -> None:
-    executor.llm = agent.llm = guarded_model(agent.llm, bridge)
-    guard_tools(executor, bridge)
+def _guard_executor(agent: Agent, executor: Any, adapter: Adapter) -> None:
+    executor.llm = agent.llm = guarded_model(agent.llm, adapter)
+    guard_tools(executor, adapter)
 
 
 def _restores(checkpoint: Any) -> bool:
@@ -183,7 +183,7 @@ async def _checked(turn: Turn, given: Any, *, is_async: bool) -> Any:
     if not (isinstance(given, str) and given.strip()):
         return given
     turn.has_input = True
-    return await turn.bridge.check_input(given, is_async=is_async)
+    return await turn.adapter.check_input(given, is_async=is_async)
 
 
 async def _checked_messages(turn: Turn, messages: Any, *, is_async: bool) -> Any:
@@ -193,7 +193,7 @@ async def _checked_messages(turn: Turn, messages: Any, *, is_async: bool) -> Any
                 block | {"text": await checked(block["text"])} if "text" in block else block
                 for block in content
             ]
-        return await turn.bridge.check_input(content, is_async=is_async)
+        return await turn.adapter.check_input(content, is_async=is_async)
 
     if isinstance(messages, str):
         return await checked(messages)
@@ -216,6 +216,6 @@ def _answer(agent: Agent, value: Any) -> Any:
         if run := current_run():
             run.raise_if_ended()
         if not turn.is_delegated:
-            value = drive(turn.bridge.check_output(value, is_async=False))
+            value = drive(turn.adapter.check_output(value, is_async=False))
         turn.end_reply(None if turn.is_delegated else value)
         return value

@@ -3,34 +3,34 @@
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.errors import ConfigError
+from agentguard.adapter.adapter import Adapter
+from agentguard.errors import ConfigError
 
 T = TypeVar("T")
 
 _BRIDGE = "_agentguard_bridge"
 
 
-def mix_in(target: T, mixin: type, bridge: Bridge, **state: Any) -> T:
+def mix_in(target: T, mixin: type, adapter: Adapter, **state: Any) -> T:
     """Changes ``target`` alone. Methods set on the instance would break copies and checkpoints."""
     model: Any = target
     if not isinstance(target, mixin):
         base: type = type(target)
         object.__setattr__(target, "__class__", _subclass(mixin, base))
-    private = {**(model.__pydantic_private__ or {}), **state, _BRIDGE: bridge}
+    private = {**(model.__pydantic_private__ or {}), **state, _BRIDGE: adapter}
     object.__setattr__(target, "__pydantic_private__", private)
     return target
 
 
-def bridge_on(target: Any) -> Bridge | None:
-    bridge: Bridge | None = (getattr(target, "__pydantic_private__", None) or {}).get(_BRIDGE)
-    return bridge
+def bridge_on(target: Any) -> Adapter | None:
+    adapter: Adapter | None = (getattr(target, "__pydantic_private__", None) or {}).get(_BRIDGE)
+    return adapter
 
 
-def bridge_of(target: Any) -> Bridge:
-    if (bridge := bridge_on(target)) is None:
+def bridge_of(target: Any) -> Adapter:
+    if (adapter := bridge_on(target)) is None:
         raise ConfigError(f"This {type(target).__name__} was rebuilt, and must be guarded again")
-    return bridge
+    return adapter
 
 
 @lru_cache(maxsize=256)

@@ -11,13 +11,13 @@ from crewai.llms.base_llm import BaseLLM, llm_call_context
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.replies import HostedReply, Said, to_native
-from agentguard.core.chain import drive
-from agentguard.core.rendering import render
-from agentguard.core.usage import Tokens
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.replies import FrameworkReply, Message, to_native
+from agentguard.engine.middleware import drive
 from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
 from agentguard.integrations.crewai.turns import in_turn
+from agentguard.providers.usage import Tokens
+from agentguard.values.rendering import render
 
 if TYPE_CHECKING:
     _Model = BaseLLM
@@ -27,18 +27,18 @@ else:
 _ATTEMPT: ContextVar["Attempt | None"] = ContextVar("agentguard.crewai.attempt", default=None)
 
 
-def guarded_model(model: Any, bridge: Bridge) -> Any:
+def guarded_model(model: Any, adapter: Adapter) -> Any:
     """A copy, since agents that are not guarded may share the model."""
-    if not isinstance(model, BaseLLM) or bridge_on(model) is bridge:
+    if not isinstance(model, BaseLLM) or bridge_on(model) is adapter:
         return model
-    return mix_in(copy.copy(model), GuardedModel, bridge)
+    return mix_in(copy.copy(model), GuardedModel, adapter)
 
 
 class Attempt:
     """What a provider tells only CrewAI's event bus: usage, why it stopped, and streamed text."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self.reply, self.preview = HostedReply(), bridge.preview()
+    def __init__(self, adapter: Adapter) -> None:
+        self.reply, self.preview = FrameworkReply(), adapter.preview()
         self.streamed: list[str] = []
         self.emit: Callable[[str], None] | None = None
 
@@ -49,13 +49,13 @@ class Attempt:
 
     def finish_stream(self, judged: str, answer: Any) -> None:
         """Whether a reply is the answer is known only once the agent has stopped or gone on."""
-        remark = HostedReply(judged)
+        remark = FrameworkReply(judged)
         remark.add_call("", "")
         rest = self.preview.rest(remark)
         if answer is not None:
             text = render(answer, 2**62)
             if not (rest and text in judged):
-                rest = self.preview.rest(HostedReply(text))
+                rest = self.preview.rest(FrameworkReply(text))
         self.send(rest)
 
 
@@ -107,10 +107,10 @@ async def _ask(
 ) -> Any:
     if _ATTEMPT.get() is not None:  # a provider that calls itself again, or acall by way of call
         return await call(messages)
-    bridge, attempts = bridge_of(model), []
+    adapter, attempts = bridge_of(model), []
 
-    async def send(history: list[Any]) -> HostedReply:
-        attempts.append(attempt := Attempt(bridge))
+    async def send(history: list[Any]) -> FrameworkReply:
+        attempts.append(attempt := Attempt(adapter))
         token = _ATTEMPT.set(attempt)
         try:
             response = await call(to_native(history, _message))
@@ -119,9 +119,9 @@ async def _ask(
         return _reply_of(response, attempt, model)
 
     history = [_message("user", messages)] if isinstance(messages, str) else messages
-    with in_turn(bridge) as turn:
+    with in_turn(adapter) as turn:
         turn.end_reply(None)
-        reply = await bridge.ask(
+        reply = await adapter.ask(
             send, list(map(_said, history)), model=model.model, answers=False, is_async=is_async
         )
         if attempts:
@@ -135,9 +135,9 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": text}
 
 
-def _said(message: Any) -> Said:
+def _said(message: Any) -> Message:
     calls = filter(None, map(extract_tool_call_info, message.get("tool_calls") or ()))
-    return Said(message, message["role"], message.get("content"), [call[1:] for call in calls])
+    return Message(message, message["role"], message.get("content"), [call[1:] for call in calls])
 
 
 def _calls(response: Any) -> list[tuple[str, str, Any]]:
@@ -146,7 +146,7 @@ def _calls(response: Any) -> list[tuple[str, str, Any]]:
     return list(filter(None, map(extract_tool_call_info, response)))
 
 
-def _reply_of(response: Any, attempt: Attempt, model: BaseLLM) -> HostedReply:
+def _reply_of(response: Any, attempt: Attempt, model: BaseLLM) -> FrameworkReply:
     reply = attempt.reply
     reply.native, reply.model, reply.provider = response, model.model, model.provider
     for _, name, arguments in _calls(response):
@@ -156,7 +156,7 @@ def _reply_of(response: Any, attempt: Attempt, model: BaseLLM) -> HostedReply:
     return reply
 
 
-def _response_of(reply: HostedReply) -> Any:
+def _response_of(reply: FrameworkReply) -> Any:
     if not reply.tool_calls:
         return reply.native if reply.has_other_output else reply.text
     written = _calls(reply.native)

@@ -13,29 +13,29 @@ from crewai.utilities.agent_utils import format_native_tool_output_for_agent, pa
 from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic_core import to_jsonable_python
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.core.call import CALL
-from agentguard.core.chain import drive
-from agentguard.core.errors import Refuse
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.engine.call import CALL
+from agentguard.engine.handoff import ErrorText, Handoff
+from agentguard.engine.middleware import drive
+from agentguard.errors import Refuse
 from agentguard.integrations.crewai.mixins import mix_in
 from agentguard.integrations.crewai.turns import TURN, in_turn
-from agentguard.layers.handoff import ErrorText, Handoff
 
 
 class Told(str):
     """Text for the model as it stands, which the tool's own formatter must not be given."""
 
 
-def guard_tools(executor: Any, bridge: Bridge) -> None:
+def guard_tools(executor: Any, adapter: Adapter) -> None:
     """Every tool of a task is here: the agent's, the task's, MCP's and those for delegation."""
-    executor.original_tools = [_twin(tool, bridge) for tool in executor.original_tools]
+    executor.original_tools = [_twin(tool, adapter) for tool in executor.original_tools]
     executor.tools = parse_tools(executor.original_tools)
     if (turn := TURN.get()) is not None:
         turn.tool_names = [sanitize_tool_name(tool.name) for tool in executor.tools]
 
 
-def _twin(tool: BaseTool, bridge: Bridge) -> BaseTool:
-    twin = mix_in(copy.copy(tool), Twin, bridge, _guarded=GuardedTool(bridge, tool))
+def _twin(tool: BaseTool, adapter: Adapter) -> BaseTool:
+    twin = mix_in(copy.copy(tool), Twin, adapter, _guarded=GuardedTool(adapter, tool))
     twin.cache_function = _never  # a cached result would be handed out with no check
     return twin
 
@@ -55,11 +55,11 @@ class Twin:
 
 
 class GuardedTool:
-    def __init__(self, bridge: Bridge, tool: BaseTool) -> None:
-        self._bridge, self._tool = bridge, tool
+    def __init__(self, adapter: Adapter, tool: BaseTool) -> None:
+        self._adapter, self._tool = adapter, tool
         schema = tool.args_schema.model_json_schema()
         function = getattr(tool, "func", None) or tool._run
-        self._hosted = bridge.tool(sanitize_tool_name(tool.name), schema, function)
+        self._hosted = adapter.tool(sanitize_tool_name(tool.name), schema, function)
 
     def run(self, written: dict[str, Any]) -> Any:
         returned: list[Any] = []
@@ -73,9 +73,9 @@ class GuardedTool:
             returned.append(value)
             return value
 
-        with in_turn(self._bridge):
+        with in_turn(self._adapter):
             data = to_jsonable_python(written)  # CrewAI has typed a call that was written as text
-            result = drive(self._bridge.call_tool(self._hosted, data, invoke, is_async=False))
+            result = drive(self._adapter.call_tool(self._hosted, data, invoke, is_async=False))
         if not result.ok or isinstance(result.value, ErrorText):
             return ToolFailure(message=result.content)
         if returned and stands_as_returned(result, returned[-1]):
@@ -116,7 +116,7 @@ def _unknown_tool(context: Any) -> str | None:
     if context.tool is not None or turn is None:
         return None
     with turn.step():
-        asked = turn.bridge.unknown_tool(
+        asked = turn.adapter.unknown_tool(
             context.tool_name, context.tool_input, turn.tool_names, is_async=False
         )
         return drive(asked).content

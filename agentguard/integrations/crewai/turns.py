@@ -6,16 +6,16 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.call import CALL, Call
-from agentguard.core.errors import ConfigError, GuardError
+from agentguard.adapter.adapter import Adapter
+from agentguard.engine.call import CALL, Call
+from agentguard.errors import ConfigError, GuardError
 
 TURN: ContextVar["Turn | None"] = ContextVar("agentguard.crewai.turn", default=None)
 
 
 @dataclass
 class Turn:
-    bridge: Bridge
+    adapter: Adapter
     outer: "Turn | None"
     caller: Call | None
     is_delegated: bool = False
@@ -49,26 +49,26 @@ class Turn:
 
 
 @contextmanager
-def new_turn(bridge: Bridge) -> Iterator[Turn]:
+def new_turn(adapter: Adapter) -> Iterator[Turn]:
     outer = TURN.get()
-    turn = Turn(bridge, outer if outer and outer.bridge is bridge else None, CALL.get())
+    turn = Turn(adapter, outer if outer and outer.adapter is adapter else None, CALL.get())
     if turn.outer is not None:
         turn.is_delegated = turn.outer.is_delegated or turn.caller is not turn.outer.caller
         turn.has_input = turn.outer.has_input or turn.is_delegated
     token = TURN.set(turn)
     try:
-        with bridge.request(), turn.step():
+        with adapter.request(), turn.step():
             yield turn
     finally:
         TURN.reset(token)
 
 
 @contextmanager
-def in_turn(bridge: Bridge) -> Iterator[Turn]:
+def in_turn(adapter: Adapter) -> Iterator[Turn]:
     """For a model call or a tool call, which the application may also make by itself."""
     turn = TURN.get()
-    if turn is None or turn.bridge is not bridge:
-        with new_turn(bridge) as own:
+    if turn is None or turn.adapter is not adapter:
+        with new_turn(adapter) as own:
             yield own
             own.end_reply(None)
     else:

@@ -5,18 +5,18 @@ from typing import Any
 
 from langgraph.config import get_config
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.requests import Visit
-from agentguard.core.errors import GuardError
-from agentguard.core.finalizers import on_drop
-from agentguard.core.run import Run
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.requests import Visit
+from agentguard.engine.run import Run
+from agentguard.errors import GuardError
+from agentguard.runtime.finalizers import on_drop
 
 
 class Invocation:
     """One ``invoke`` or ``stream`` of one graph."""
 
-    def __init__(self, bridge: Bridge, configurable: dict[str, Any]) -> None:
-        self.request = bridge.request(configurable.get("thread_id"))
+    def __init__(self, adapter: Adapter, configurable: dict[str, Any]) -> None:
+        self.request = adapter.request(configurable.get("thread_id"))
         self.has_checkpointer = configurable.get("__pregel_checkpointer") is not None
         self.continues_thread = self.has_checkpointer and _step() != 1
         self.refusal: GuardError | None = None
@@ -58,8 +58,8 @@ class _ClosingVisit(Visit):
 class Invocations:
     """LangGraph makes a ``stream_writer`` for each invocation, and drops it when that is over."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
         self._open: dict[int, dict[str, Invocation]] = {}
         self._lock = threading.RLock()
 
@@ -69,7 +69,7 @@ class Invocations:
         except RuntimeError:
             configurable = {}
         if "__pregel_task_id" not in configurable:  # a ToolNode that is invoked with no graph
-            invocation = Invocation(self._bridge, configurable)
+            invocation = Invocation(self._adapter, configurable)
             on_drop(invocation, invocation.request.close)
             return invocation
         writer = runtime.stream_writer
@@ -79,7 +79,7 @@ class Invocations:
                 graphs = self._open[id(writer)] = {}
                 on_drop(writer, self._forget, id(writer))
             if graph not in graphs:
-                graphs[graph] = Invocation(self._bridge, configurable)
+                graphs[graph] = Invocation(self._adapter, configurable)
             return graphs[graph]
 
     def _forget(self, key: int) -> None:

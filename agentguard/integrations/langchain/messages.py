@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentguard.bridge.replies import HostedReply, Said
-from agentguard.core.rendering import jsonable, render
-from agentguard.core.usage import Tokens
+from agentguard.adapter.replies import FrameworkReply, Message
 from agentguard.providers.fields import get
+from agentguard.providers.usage import Tokens
+from agentguard.values.rendering import jsonable, render
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -21,10 +21,10 @@ _STOPPED = "Error: the run was stopped at this call, which may or may not have t
 _CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
 
 
-def said(message: BaseMessage) -> Said:
+def said(message: BaseMessage) -> Message:
     role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
     calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    return Said(message, role, message.content, [(call["name"], call["args"]) for call in calls])
+    return Message(message, role, message.content, [(call["name"], call["args"]) for call in calls])
 
 
 def message_of(role: str, text: str) -> BaseMessage:
@@ -74,7 +74,7 @@ def with_text(message: M, text: str) -> M:
     return message.model_copy(update={"content": content})
 
 
-def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> HostedReply:
+def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> FrameworkReply:
     """``raw_arguments`` are by call id. LangChain completes streamed JSON that was cut short."""
     message = _models(response)
     about, usage = message.response_metadata, message.usage_metadata
@@ -86,7 +86,7 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
         or about.get("stopReason")
         or about.get("done_reason")
     )
-    reply = HostedReply(
+    reply = FrameworkReply(
         message.content if isinstance(message.content, str) else str(message.text),
         finish=str(finish).lower(),
         provider=about.get("model_provider"),
@@ -112,7 +112,7 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
     return reply
 
 
-def response_of(reply: HostedReply) -> ModelResponse[Any]:
+def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
     response: ModelResponse[Any] = reply.native or ModelResponse([AIMessage("")])
     if not reply.changed:
         return response

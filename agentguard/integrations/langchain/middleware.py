@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.bridge.replies import HostedReply, to_native
-from agentguard.core.chain import drive
-from agentguard.core.errors import GuardError
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.adapter.replies import FrameworkReply, to_native
+from agentguard.engine.middleware import drive
+from agentguard.errors import GuardError
 from agentguard.guard import Guard
 from agentguard.integrations.langchain import messages as translate
 from agentguard.integrations.langchain.invocations import Invocations
@@ -30,11 +30,11 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._bridge = Bridge(guard, **options)
-        self._invocations = Invocations(self._bridge)
+        self._adapter = Adapter(guard, **options)
+        self._invocations = Invocations(self._adapter)
         self._name = f"GuardMiddleware[{guard.name}]".replace("|", "_").replace(":", "_")
         self._faces_user = True
-        self._tools = Tools(self._bridge, self._for_subagents)
+        self._tools = Tools(self._adapter, self._for_subagents)
 
     @property
     def name(self) -> str:
@@ -90,25 +90,25 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             return message
         if not (text := translate.users_text(message)) and message.content:
             return message  # only an image or a file
-        checked = await self._bridge.check_input(text, is_async=is_async)
+        checked = await self._adapter.check_input(text, is_async=is_async)
         return message if checked == text else translate.with_text(message, checked)
 
     async def _ask(self, request: Any, handler: Handler, *, is_async: bool) -> ModelResponse[Any]:
-        bridge, relay = self._bridge, Relay(self._bridge)
+        adapter, relay = self._adapter, Relay(self._adapter)
 
-        async def send(messages: list[Any]) -> HostedReply:
+        async def send(messages: list[Any]) -> FrameworkReply:
             sent = to_native(messages, translate.message_of)
-            sent = sent[len(system) :] if bridge.reads_history else [*request.messages, *sent]
+            sent = sent[len(system) :] if adapter.reads_history else [*request.messages, *sent]
             with relay.listening():
                 response = await handler(request.override(messages=sent) if messages else request)
             return translate.reply_of(response, relay.raw_arguments)
 
         system = [] if request.system_message is None else [request.system_message]
-        read = (*system, *request.messages) if bridge.reads_history else ()
+        read = (*system, *request.messages) if adapter.reads_history else ()
         history = [translate.said(message) for message in read]
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
         with self._invocations.of(request.runtime).visit(), relay:
-            reply = await bridge.ask(
+            reply = await adapter.ask(
                 send,
                 history,
                 model=model if isinstance(model, str) else None,
@@ -119,12 +119,12 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             if response.structured_response is not None and self._faces_user:
                 response = await self._checked_structure(response, is_async)
             elif request.response_format is not None and self._faces_user and not reply.tool_calls:
-                await bridge.check_output(reply.text, is_async=is_async)
+                await adapter.check_output(reply.text, is_async=is_async)
             relay.finish(reply, next(m for m in response.result if isinstance(m, AIMessage)))
         return response
 
     async def _checked_structure(self, response: Any, is_async: bool) -> ModelResponse[Any]:
-        value = await self._bridge.check_output(response.structured_response, is_async=is_async)
+        value = await self._adapter.check_output(response.structured_response, is_async=is_async)
         if value == response.structured_response:
             return ModelResponse(response.result, value)
         return ModelResponse([translate.restating(m, value) for m in response.result], value)
@@ -135,7 +135,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
             output = await self._tools.call(invocation, request, handler, is_async=is_async)
             is_answer = self._faces_user and request.tool is not None and request.tool.return_direct
             if is_answer and isinstance(output, ToolMessage) and output.text:
-                text = await self._bridge.check_output(str(output.text), is_async=is_async)
+                text = await self._adapter.check_output(str(output.text), is_async=is_async)
                 output = output if text == output.text else translate.with_text(output, text)
             return output
 

@@ -19,10 +19,10 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
-from agentguard.core.approval import ApprovalRequest
-from agentguard.core.rendering import jsonable
-from agentguard.core.store import Get, Put, digest
+from agentguard.approval_request import ApprovalRequest
 from agentguard.integrations.langchain.invocations import Invocation
+from agentguard.stores.base import Get, Put, digest
+from agentguard.values.rendering import jsonable
 
 Work = Callable[[Any], Awaitable[Any]]
 
@@ -42,7 +42,7 @@ class Node:
 
 class SharedNode(Node):
     def __init__(self, invocation: Invocation, configurable: dict[str, Any], calls: int) -> None:
-        self._policy, self._nodes = invocation.request.run.policy, invocation.nodes
+        self._config, self._nodes = invocation.request.run.config, invocation.nodes
         self._task = configurable["__pregel_task_id"]
         self._key = "paused:" + digest(configurable.get("thread_id"), self._task)
         self._serde = configurable["__pregel_checkpointer"].serde
@@ -109,14 +109,14 @@ class SharedNode(Node):
 
     async def _with_store(self, work: Callable[[], None], is_async: bool) -> None:
         if is_async:
-            await self._policy.store.off_loop(work)
+            await self._config.store.off_loop(work)
         else:
             work()
 
     def _read(self) -> None:
         with self._using_store:
             if self._is_resumed:
-                (entry,) = self._policy.store.transact([[Get(self._key)]])[0].found
+                (entry,) = self._config.store.transact([[Get(self._key)]])[0].found
                 if entry is not None:
                     self._asked, kind, outputs = json.loads(entry)
                     self._outputs = self._serde.loads_typed((kind, b64decode(outputs)))
@@ -127,9 +127,9 @@ class SharedNode(Node):
             with self._lock:
                 kind, outputs = self._serde.dumps_typed(self._outputs)
                 entry = json.dumps([self._asked, kind, b64encode(outputs).decode()])
-            until = self._policy.clock.time() + self._policy.session_ttl
-            self._policy.store.note_lasting_use()
-            self._policy.store.transact([[Put(self._key, entry, until)]])
+            until = self._config.clock.time() + self._config.session_ttl
+            self._config.store.note_lasting_use()
+            self._config.store.transact([[Put(self._key, entry, until)]])
 
 
 async def node_of(invocation: Invocation, request: ToolCallRequest, is_async: bool) -> Node:

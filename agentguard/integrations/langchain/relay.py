@@ -10,8 +10,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResul
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.replies import HostedReply
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.replies import FrameworkReply
 
 _NOTHING = nullcontext()
 
@@ -19,8 +19,8 @@ _NOTHING = nullcontext()
 class Relay:
     """For one model call, with its retries. With output checks, listeners hear only from this."""
 
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
         self._listener: _Listener | None = None
 
     @property
@@ -38,10 +38,10 @@ class Relay:
     @contextmanager
     def _listening(self, config: Any, manager: Any, streaming: list[Any]) -> Iterator[None]:
         self._abandon(None)
-        manager, held = manager.copy(), streaming if self._bridge.output_checks else []
+        manager, held = manager.copy(), streaming if self._adapter.output_checks else []
         for handler in held:
             manager.remove_handler(handler)
-        self._listener = _Listener(self._bridge, held)
+        self._listener = _Listener(self._adapter, held)
         manager.add_handler(self._listener)
         token = var_child_runnable_config.set(config | {"callbacks": manager})
         try:
@@ -49,7 +49,7 @@ class Relay:
         finally:
             var_child_runnable_config.reset(token)
 
-    def finish(self, reply: HostedReply, message: AIMessage) -> None:
+    def finish(self, reply: FrameworkReply, message: AIMessage) -> None:
         if self._listener is not None:
             self._listener.finish(reply, message)
 
@@ -69,8 +69,8 @@ class _Listener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore
 
     run_inline = True
 
-    def __init__(self, bridge: Bridge, held: list[Any]) -> None:
-        self._bridge, self._held = bridge, held
+    def __init__(self, adapter: Adapter, held: list[Any]) -> None:
+        self._adapter, self._held = adapter, held
         self._run: Any = None
         self.calls: dict[Any, list[Any]] = {}
         """Each call's id, then the pieces of its arguments."""
@@ -79,7 +79,7 @@ class _Listener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore
         self, serialized: Any, messages: Any, *, parent_run_id: Any = None, **about: Any
     ) -> None:
         self.abandon(None)  # an inner middleware may ask a model of its own first
-        self.calls, self._preview, self._streamed = {}, self._bridge.preview(), False
+        self.calls, self._preview, self._streamed = {}, self._adapter.preview(), False
         if self._held:
             tags, metadata = about.get("tags"), about.get("metadata")
             manager = CallbackManager(self._held, None, parent_run_id, tags=tags, metadata=metadata)
@@ -99,7 +99,7 @@ class _Listener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore
         if self._run is not None and (text := self._preview.push(str(message.text))):
             self._emit(AIMessageChunk(content=text, id=message.id))
 
-    def finish(self, reply: HostedReply, message: AIMessage) -> None:
+    def finish(self, reply: FrameworkReply, message: AIMessage) -> None:
         if self._run is None:
             return
         if self._streamed:

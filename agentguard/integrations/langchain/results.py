@@ -8,8 +8,8 @@ from langchain_core.tools.base import _format_output
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
+from agentguard.engine.handoff import Handoff, Shown
 from agentguard.integrations.langchain.messages import users_text, with_text
-from agentguard.layers.handoff import Handoff, Shown
 
 _MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file")
 

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
-from agentguard.core.errors import ConfigError
+from agentguard.errors import ConfigError
 
 _HOME = "deepagents.middleware.subagents"
 

@@ -10,25 +10,25 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.bridge.tools import HostedTool
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.adapter.tools import FrameworkTool
+from agentguard.engine.handoff import Handoff, watch
 from agentguard.integrations.langchain.invocations import Invocation
 from agentguard.integrations.langchain.pauses import node_of
 from agentguard.integrations.langchain.results import own_message, saying, to_judge
 from agentguard.integrations.langchain.subagents import with_guarded_subagents
-from agentguard.layers.handoff import Handoff, watch
 from agentguard.toolset import ToolResult
 
 
 class Prepared(NamedTuple):
-    hosted: HostedTool
+    hosted: FrameworkTool
     rebuilt: BaseTool | None
     """What runs in place of the tool, if it has subagents to guard."""
 
 
 class Tools:
-    def __init__(self, bridge: Bridge, for_subagents: Callable[[], Any]) -> None:
-        self._bridge, self._for_subagents = bridge, for_subagents
+    def __init__(self, adapter: Adapter, for_subagents: Callable[[], Any]) -> None:
+        self._adapter, self._for_subagents = adapter, for_subagents
         self._prepared: dict[int, Prepared] = {}
 
     async def call(
@@ -47,7 +47,7 @@ class Tools:
         name, written = request.tool_call["name"], request.tool_call["args"]
         if request.tool is None:
             known = [tool.name for tool in request.runtime.tools]
-            result = await self._bridge.unknown_tool(name, written, known, is_async=is_async)
+            result = await self._adapter.unknown_tool(name, written, known, is_async=is_async)
             return _message(request, result)
         hosted, rebuilt = self._prepared.get(id(request.tool)) or self._prepare(request.tool)
         tool = _watched(rebuilt or request.tool)
@@ -72,7 +72,7 @@ class Tools:
             latest = output, value
             return value
 
-        result = await self._bridge.call_tool(
+        result = await self._adapter.call_tool(
             hosted, written, invoke, pause=pause, is_async=is_async
         )
         output, returned = latest
@@ -88,7 +88,7 @@ class Tools:
         covered = with_guarded_subagents(tool, self._for_subagents)
         functions = list(_functions(covered).values())
         decorated = (each for each in functions if hasattr(each, "__agentguard_tool__"))
-        hosted = self._bridge.tool(
+        hosted = self._adapter.tool(
             tool.name, _schema(tool), next(decorated, functions[0]), envelope=_has_artifact(tool)
         )
         self._prepared[id(tool)] = prepared = Prepared(hosted, None if covered is tool else covered)

@@ -10,15 +10,15 @@ from mcp.client import MCPMessage, NotificationFilter, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from pydantic import ValidationError
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.bridge.tools import HostedTool
-from agentguard.core.errors import ConfigError
-from agentguard.core.options import require_type
-from agentguard.core.run import Run, current_run
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.adapter.tools import FrameworkTool
+from agentguard.engine.handoff import ErrorText, Handoff
+from agentguard.engine.run import Run, current_run
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal
-from agentguard.layers.handoff import ErrorText, Handoff
 from agentguard.layers.tool import warn_of_no_run
+from agentguard.options import require_type
 
 C = TypeVar("C", bound=Client)
 
@@ -66,7 +66,7 @@ class MalformedReply(Exception):
 
 
 class Listed(NamedTuple):
-    hosted: HostedTool
+    hosted: FrameworkTool
     output: Output
 
 
@@ -74,7 +74,7 @@ class GuardedCalls:
     """The middleware of one client."""
 
     def __init__(self, guard: Guard) -> None:
-        self._guard, self._bridge = guard, Bridge(guard)
+        self._guard, self._adapter = guard, Adapter(guard)
         self._declared: dict[str, types.Tool] = {}
         self._prepared: dict[str, Listed] = {}
 
@@ -87,7 +87,7 @@ class GuardedCalls:
             return await call_next(message)
         if current_run() is None:
             warn_of_no_run(self._guard._wiring, "of an MCP server")
-        with self._bridge.request(traceparent=message.meta.get("traceparent")) as run:
+        with self._adapter.request(traceparent=message.meta.get("traceparent")) as run:
             run.raise_if_ended()
             try:
                 return await self._call(run, message, call_next)
@@ -105,9 +105,9 @@ class GuardedCalls:
         if name in self._declared:
             hosted, output = self._prepared.get(name) or self._prepare(self._declared[name])
         elif outage is None:
-            return refusal(await self._bridge.unknown_tool(name, written, self._declared))
+            return refusal(await self._adapter.unknown_tool(name, written, self._declared))
         else:
-            hosted, output = self._bridge.tool(name, _ANY_ARGUMENTS), Output(name, None)
+            hosted, output = self._adapter.tool(name, _ANY_ARGUMENTS), Output(name, None)
         reply: Any = None
         result: types.CallToolResult | None = None
         value: Any = None
@@ -136,11 +136,11 @@ class GuardedCalls:
             value = output.value_of(checked)
             if not received.is_error:
                 reply, result = answer if checked is received else checked, checked
-            elif not run.policy.enforces("tool.error"):
+            elif not run.config.enforces("tool.error"):
                 reply = answer
             return value
 
-        verdict = await self._bridge.call_tool(hosted, written, invoke)
+        verdict = await self._adapter.call_tool(hosted, written, invoke)
         if reply is not None and stands_as_returned(verdict, value):
             return reply
         if not verdict.ok:
@@ -180,7 +180,7 @@ class GuardedCalls:
         self._prepared = {}
 
     def _prepare(self, tool: types.Tool) -> Listed:
-        hosted = self._bridge.tool(tool.name, tool.input_schema)
+        hosted = self._adapter.tool(tool.name, tool.input_schema)
         self._prepared[tool.name] = listed = Listed(hosted, Output(tool.name, tool.output_schema))
         return listed
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from mcp import MCPError, types
 
-from agentguard.contracts.results import Results
-from agentguard.core.call import CALL
-from agentguard.core.errors import ConfigError
-from agentguard.core.rendering import jsonable
-from agentguard.core.violation import Violation
-from agentguard.layers.handoff import ErrorText
+from agentguard.engine.call import CALL
+from agentguard.engine.handoff import ErrorText
+from agentguard.errors import ConfigError
+from agentguard.rules.contracts.results import Results
 from agentguard.toolset import ToolResult
+from agentguard.values.rendering import jsonable
+from agentguard.violation import Violation
 
 _BOTH = {"text", "structured_content"}
 

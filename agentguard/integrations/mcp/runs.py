@@ -13,12 +13,12 @@ from mcp.server.context import ServerRequestContext
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.requests import Request
-from agentguard.core.finalizers import on_drop
-from agentguard.core.policy import Policy
-from agentguard.core.principal import Principal
-from agentguard.core.run import current_run
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.requests import Request
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.run import current_run
+from agentguard.principal import Principal
+from agentguard.runtime.finalizers import on_drop
 
 SessionOf = Callable[[ServerRequestContext[Any, Any]], str | None]
 
@@ -33,9 +33,14 @@ class Runs:
     """One for each caller, until it has been idle for long enough or room is needed."""
 
     def __init__(
-        self, bridge: Bridge, policy: Policy, session: SessionOf | None, idle: float, limit: int
+        self,
+        adapter: Adapter,
+        config: GuardConfig,
+        session: SessionOf | None,
+        idle: float,
+        limit: int,
     ) -> None:
-        self._bridge, self._policy, self._session_of = bridge, policy, session
+        self._adapter, self._config, self._session_of = adapter, config, session
         self._idle, self._limit = idle, limit
         self._local_session = uuid.uuid4().hex
         self._open: OrderedDict[Caller, tuple[Request, float]] = OrderedDict()
@@ -46,7 +51,7 @@ class Runs:
     def visit(self, context: ServerRequestContext[Any, Any] | None) -> Iterator[None]:
         outer = current_run()
         is_local = context is None or context.request is None
-        if is_local and outer is not None and outer.policy is self._policy and not outer.closed:
+        if is_local and outer is not None and outer.config is self._config and not outer.closed:
             yield
             return
         principal, traceparent = _principal(), _traceparent(context)
@@ -68,7 +73,7 @@ class Runs:
         return issued or (principal.id if principal else None)
 
     def _request(self, caller: Caller, traceparent: str | None) -> Request:
-        now = self._policy.clock.now()
+        now = self._config.clock.now()
         with self._lock:
             while self._open and now - next(iter(self._open.values()))[1] >= self._idle:
                 self._close_oldest()
@@ -84,7 +89,7 @@ class Runs:
 
     def _begin(self, caller: Caller, traceparent: str | None) -> Request:
         # In a context of its own, since it outlives whatever is current now.
-        request = Context().run(self._bridge.request, caller.session, traceparent)
+        request = Context().run(self._adapter.request, caller.session, traceparent)
         request.run.principal = caller.principal
         return request
 

@@ -8,14 +8,14 @@ from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.server.mcpserver.tools import Tool, ToolManager
 from pydantic import ValidationError
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.core.errors import ConfigError, GuardError, Refuse
-from agentguard.core.failures import is_failure
-from agentguard.core.options import require_amount, require_count, require_type
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.engine.handoff import ErrorText, Handoff
+from agentguard.errors import ConfigError, GuardError, Refuse
 from agentguard.guard import Guard
 from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal, saying
 from agentguard.integrations.mcp.runs import Runs, SessionOf
-from agentguard.layers.handoff import ErrorText, Handoff
+from agentguard.options import require_amount, require_count, require_type
+from agentguard.runtime.failures import is_failure
 from agentguard.toolset import ToolResult
 
 S = TypeVar("S", bound=MCPServer[Any])
@@ -39,18 +39,18 @@ def guard_server(
     require_type("guard_server's server", server, MCPServer, "an MCPServer")
     require_amount("idle", idle)
     require_count("max_runs", max_runs)
-    bridge, manager = Bridge(guard), server._tool_manager
+    adapter, manager = Adapter(guard), server._tool_manager
     if isinstance(manager.call_tool, GuardedTools):
         raise ConfigError(f"The server {server.name} has a guard already")
-    runs = Runs(bridge, guard._wiring.policy, session, idle, max_runs)
+    runs = Runs(adapter, guard._wiring.config, session, idle, max_runs)
     # A middleware would see only the text that the SDK makes of a tool's result or exception.
-    manager.call_tool = GuardedTools(bridge, manager, runs)  # type: ignore[method-assign]
+    manager.call_tool = GuardedTools(adapter, manager, runs)  # type: ignore[method-assign]
     return server
 
 
 class GuardedTools:
-    def __init__(self, bridge: Bridge, manager: ToolManager, runs: Runs) -> None:
-        self._bridge, self._manager, self._runs = bridge, manager, runs
+    def __init__(self, adapter: Adapter, manager: ToolManager, runs: Runs) -> None:
+        self._adapter, self._manager, self._runs = adapter, manager, runs
 
     async def __call__(
         self, name: str, arguments: Any, context: Context[Any, Any], convert_result: bool = True
@@ -60,7 +60,7 @@ class GuardedTools:
                 if (tool := self._manager.get_tool(name)) is not None:
                     return await self._call(tool, arguments, context)
                 known = [each.name for each in self._manager.list_tools()]
-                return refusal(await self._bridge.unknown_tool(name, arguments, known))
+                return refusal(await self._adapter.unknown_tool(name, arguments, known))
         except InputNeeded as question:
             return question.result
         except GuardError as error:
@@ -72,7 +72,7 @@ class GuardedTools:
             raise UnexpectedToolError(f"Error executing tool {name}") from error
 
     async def _call(self, tool: Tool, written: Any, context: Context[Any, Any]) -> Any:
-        hosted = self._bridge.tool(tool.name, tool.parameters, tool.fn)
+        hosted = self._adapter.tool(tool.name, tool.parameters, tool.fn)
         latest: tuple[Any, Any] | None = None
 
         async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
@@ -87,7 +87,7 @@ class GuardedTools:
             latest = returned, value
             return value
 
-        verdict = await self._bridge.call_tool(hosted, written, invoke)
+        verdict = await self._adapter.call_tool(hosted, written, invoke)
         if not verdict.ok:
             return refusal(verdict)
         if isinstance(verdict.value, ErrorText):  # its rule is shadowed

@@ -33,7 +33,7 @@ async def _told(about: ToolErrorFormatterArgs[Any]) -> str | None:
     written = invocation.written.get(about.call_id)
     if about.kind == "tool_not_found":
         known = invocation.offered
-        return (await invocation.bridge.unknown_tool(about.tool_name, written, known)).content
+        return (await invocation.adapter.unknown_tool(about.tool_name, written, known)).content
     tool = invocation.tools.get(about.tool_name.rpartition(".")[2])
     if about.kind != "approval_rejected" or tool is None or written is None:
         return None

@@ -8,15 +8,15 @@ from typing import Any
 
 from agents import UserError
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.errors import ConfigError, GuardError
+from agentguard.adapter.adapter import Adapter
+from agentguard.errors import ConfigError, GuardError
 
 INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 
 
 @dataclass
 class Invocation:
-    bridge: Bridge
+    adapter: Adapter
     faces_user: bool = True
     """False for an agent that is a tool: its report is no answer."""
     answered: bool = False

@@ -12,18 +12,18 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from agentguard.bridge.replies import HostedReply, Said
+from agentguard.adapter.replies import FrameworkReply, Message
 from agentguard.providers.fields import get
 from agentguard.providers.replies import read_reply, tokens_of
 
 
-def history_of(instructions: str | None, items: list[Any]) -> list[Said]:
+def history_of(instructions: str | None, items: list[Any]) -> list[Message]:
     """Each ``native`` is a list: a reply's reasoning, text and calls stay or go together."""
-    history = [Said([], "system", instructions)] if instructions else []
+    history = [Message([], "system", instructions)] if instructions else []
     for role, group in _groups(items):
         calls = [(i["name"], i["arguments"]) for i in group if get(i, "type") == "function_call"]
         contents = [get(item, "content") or get(item, "output") for item in group]
-        history.append(Said(group, role, next(filter(None, reversed(contents)), ""), calls))
+        history.append(Message(group, role, next(filter(None, reversed(contents)), ""), calls))
     return history
 
 
@@ -48,10 +48,10 @@ def with_users_text(item: Any, text: str) -> Any:
     return {**item, "content": [{"type": "input_text", "text": text}, *others]}
 
 
-def reply_of(output: list[Any], usage: Any, native: Any) -> HostedReply:
+def reply_of(output: list[Any], usage: Any, native: Any) -> FrameworkReply:
     read = read_reply({"object": "response", "output": output})
     assert read is not None
-    reply = HostedReply(
+    reply = FrameworkReply(
         read.text,
         finish=read.finish,
         has_other_output=read.has_other_output,
@@ -64,7 +64,7 @@ def reply_of(output: list[Any], usage: Any, native: Any) -> HostedReply:
     return reply
 
 
-def output_of(reply: HostedReply, output: list[Any]) -> list[Any]:
+def output_of(reply: FrameworkReply, output: list[Any]) -> list[Any]:
     """``output``, saying what the judged ``reply`` says."""
     calls, mended = iter(reply.tool_calls), []
     text = None if reply.text == reply_of(output, None, None).text else reply.text

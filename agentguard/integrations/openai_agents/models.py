@@ -20,16 +20,16 @@ from openai.types.responses import (
     ResponseTextDeltaEvent,
 )
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.emitting import emitted
-from agentguard.bridge.replies import HostedReply, to_native
-from agentguard.core.rendering import jsonable
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.emitting import emitted
+from agentguard.adapter.replies import FrameworkReply, to_native
 from agentguard.integrations.openai_agents import items
 from agentguard.integrations.openai_agents.cutoffs import CutOff
 from agentguard.integrations.openai_agents.invocations import current_invocation
 from agentguard.providers.fields import get
+from agentguard.values.rendering import jsonable
 
-Attempt = Callable[[Model, dict[str, Any]], Awaitable[HostedReply]]
+Attempt = Callable[[Model, dict[str, Any]], Awaitable[FrameworkReply]]
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 _CUT_OFF = ("max_output_tokens", "finish_reason='length'")
@@ -69,7 +69,7 @@ class GuardedModel(Model):
     async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
         asked = _by_name(args, kwargs)
 
-        async def attempt(model: Model, sent: dict[str, Any]) -> HostedReply:
+        async def attempt(model: Model, sent: dict[str, Any]) -> FrameworkReply:
             response = await model.get_response(**sent)
             return items.reply_of(response.output, response.usage, response)
 
@@ -81,21 +81,21 @@ class GuardedModel(Model):
         asked = _by_name(args, kwargs)
 
         async def work(emit: Callable[[Any], None]) -> None:
-            relay = _Relay(current_invocation().bridge, emit)
+            relay = _Relay(current_invocation().adapter, emit)
 
-            async def attempt(model: Model, sent: dict[str, Any]) -> HostedReply:
+            async def attempt(model: Model, sent: dict[str, Any]) -> FrameworkReply:
                 return await relay.hear(model.stream_response(**sent))
 
             relay.finish(await self._ask(asked, attempt))
 
         return emitted(work)
 
-    async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> HostedReply:
+    async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
         invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
         invocation.release()
         name = getattr(self.wrapped, "model", None)
 
-        async def send(messages: list[Any]) -> HostedReply:
+        async def send(messages: list[Any]) -> FrameworkReply:
             sent, cut_off = list(chain(*to_native(messages, items.items_of))), CutOff(self.wrapped)
             try:
                 reply = await attempt(cut_off.model, asked | {"input": sent})
@@ -110,7 +110,7 @@ class GuardedModel(Model):
 
         given = items.items_of("user", given) if isinstance(given, str) else given
         is_structured = schema is not None and not schema.is_plain_text()
-        reply = await invocation.bridge.ask(
+        reply = await invocation.adapter.ask(
             send,
             items.history_of(asked["system_instructions"], given),
             model=name if isinstance(name, str) else None,
@@ -122,22 +122,22 @@ class GuardedModel(Model):
         invocation.offered += [handoff.tool_name for handoff in asked["handoffs"]]
         invocation.answered = bool(reply.text) and not reply.tool_calls
         if invocation.answered and invocation.faces_user and is_structured:
-            reply.text = await _checked_structure(invocation.bridge, schema, reply.text)
+            reply.text = await _checked_structure(invocation.adapter, schema, reply.text)
         return reply
 
 
 class _Relay:
     """For one model call, with its retries. With output checks, only checked text goes out."""
 
-    def __init__(self, bridge: Bridge, emit: Callable[[Any], None]) -> None:
-        self._bridge, self._emit = bridge, emit
-        self._preview = bridge.preview()
+    def __init__(self, adapter: Adapter, emit: Callable[[Any], None]) -> None:
+        self._adapter, self._emit = adapter, emit
+        self._preview = adapter.preview()
         self._delta = ResponseTextDeltaEvent.model_construct(
             type="response.output_text.delta", delta="", output_index=0, content_index=0
         )
 
-    async def hear(self, stream: Any) -> HostedReply:
-        self._preview, done, last = self._bridge.preview(), [], None
+    async def hear(self, stream: Any) -> FrameworkReply:
+        self._preview, done, last = self._adapter.preview(), [], None
         async with aclosing(stream):
             async for event in stream:
                 if event.type == "response.output_item.done":
@@ -148,7 +148,7 @@ class _Relay:
                     raise response_terminal_failure_error(event.type, event.response)
                 elif event.type in ("error", "response.error"):
                     raise response_error_event_failure_error(event.type, event)
-                elif not self._bridge.output_checks or event.type in _WORDLESS:
+                elif not self._adapter.output_checks or event.type in _WORDLESS:
                     self._emit(event)
                 elif event.type == "response.output_text.delta":
                     self._delta = event
@@ -158,12 +158,12 @@ class _Relay:
         last.response.output = last.response.output or done
         return items.reply_of(last.response.output, last.response.usage, last)
 
-    def finish(self, reply: HostedReply) -> None:
+    def finish(self, reply: FrameworkReply) -> None:
         last = reply.native or ResponseCompletedEvent.model_construct(
             type="response.completed", response=Response.model_construct(id="", output=[])
         )
         output = _noted(items.output_of(reply, last.response.output))
-        if self._bridge.output_checks or reply.native is None:
+        if self._adapter.output_checks or reply.native is None:
             self._say(self._preview.rest(reply))
             for index, item in enumerate(output):
                 self._emit(
@@ -179,12 +179,12 @@ class _Relay:
             self._emit(self._delta.model_copy(update={"delta": text, "logprobs": []}))
 
 
-async def _checked_structure(bridge: Bridge, schema: Any, text: str) -> str:
+async def _checked_structure(adapter: Adapter, schema: Any, text: str) -> str:
     try:
         value = schema.validate_json(text)
     except ModelBehaviorError:  # the SDK raises it again, after the text has been streamed
-        return str(await bridge.check_output(text))
-    if (checked := await bridge.check_output(value)) == value:
+        return str(await adapter.check_output(text))
+    if (checked := await adapter.check_output(value)) == value:
         return text
     data = jsonable(checked)
     return json.dumps({"response": data} if getattr(schema, "_is_wrapped", False) else data)

@@ -9,10 +9,10 @@ from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunS
 from agents.items import TResponseInputItem
 from agents.run_config import RunOptions
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.bridge.requests import Request
-from agentguard.core.chain import drive
-from agentguard.core.errors import ConfigError
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.adapter.requests import Request
+from agentguard.engine.middleware import drive
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.openai_agents.configs import guarded_config
 from agentguard.integrations.openai_agents.invocations import Invocation, unwrapping
@@ -30,8 +30,8 @@ class GuardedRunner:
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._bridge = Bridge(guard, **options)
-        self._twins = Twins(self._bridge)
+        self._adapter = Adapter(guard, **options)
+        self._twins = Twins(self._adapter)
         self._provider = RunConfig().model_provider  # the SDK closes only one that it made
 
     def guarded(self, agent: Agent[C]) -> Agent[C]:
@@ -98,7 +98,7 @@ class GuardedRunner:
                 invocation.release()
 
     def _begin(self, given: Any, options: Any) -> tuple[Request, Invocation, dict[str, Any]]:
-        invocation, config = Invocation(self._bridge), options.get("run_config") or {}
+        invocation, config = Invocation(self._adapter), options.get("run_config") or {}
         if isinstance(config, dict):
             fields: dict[str, Any] = {"model_provider": self._provider, **config}
             config = RunConfig(**fields)
@@ -112,18 +112,20 @@ class GuardedRunner:
                 item.call_id: item.arguments for item in given.get_interruptions() if item.call_id
             }
         session = getattr(options.get("session"), "session_id", None)
-        request = self._bridge.request(session or options.get("conversation_id") or config.group_id)
+        request = self._adapter.request(
+            session or options.get("conversation_id") or config.group_id
+        )
         return request, invocation, options | {"run_config": guarded_config(config)}
 
     async def _checked(self, given: Any, *, is_async: bool) -> Any:
         if isinstance(given, str):
-            return await self._bridge.check_input(given, is_async=is_async)
+            return await self._adapter.check_input(given, is_async=is_async)
         if isinstance(given, RunState):
             return given
         checked = list(given)
         for index, item in enumerate(given):
             if (text := users_text(item)) is not None:
-                passed = await self._bridge.check_input(text, is_async=is_async)
+                passed = await self._adapter.check_input(text, is_async=is_async)
                 checked[index] = item if passed == text else with_users_text(item, passed)
         return checked
 
@@ -132,4 +134,4 @@ class GuardedRunner:
         if result.final_output is not None and not invocation.answered:
             invocation.answered = True
             unchecked, result.final_output = result.final_output, None
-            result.final_output = await self._bridge.check_output(unchecked, is_async=is_async)
+            result.final_output = await self._adapter.check_output(unchecked, is_async=is_async)

@@ -18,11 +18,11 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.core.errors import Refuse
-from agentguard.core.signals import is_control_flow, lineage
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.engine.handoff import Handoff
+from agentguard.errors import Refuse
 from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
-from agentguard.layers.handoff import Handoff
+from agentguard.runtime.signals import is_control_flow, lineage
 from agentguard.toolset import ToolResult
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
@@ -36,10 +36,10 @@ class _Waiting(concurrent.futures.CancelledError):
 class GuardedTool:
     """``shown`` is the copy that the SDK gets."""
 
-    def __init__(self, bridge: Bridge, tool: FunctionTool) -> None:
-        self._bridge, self._own_approval = bridge, tool.needs_approval
+    def __init__(self, adapter: Adapter, tool: FunctionTool) -> None:
+        self._adapter, self._own_approval = adapter, tool.needs_approval
         function = getattr(tool, "__wrapped__", None)
-        self._hosted = bridge.tool(tool.name, _schema(tool, function), function)
+        self._hosted = adapter.tool(tool.name, _schema(tool, function), function)
         self._wording = resolve_function_tool_failure_error_function(tool)
         self._raising = set_function_tool_failure_error_function(copy.copy(tool), None)
         self._raising.timeout_seconds = None
@@ -49,16 +49,16 @@ class GuardedTool:
 
     def refreshed(self) -> FunctionTool:
         """A policy may be set at any time."""
-        may_pause = self._bridge.may_pause(self._hosted)
+        may_pause = self._adapter.may_pause(self._hosted)
         asks = may_pause and self._own_approval is not True
         self.shown.needs_approval = self._needs_approval if asks else self._own_approval
         return self.shown
 
     async def denial(self, written: Any) -> str | None:
         """Record that a person said no, if the guard may have been the one to ask."""
-        if not self._bridge.may_pause(self._hosted):
+        if not self._adapter.may_pause(self._hosted):
             return None
-        return (await self._bridge.deny_tool(self._hosted, written)).content
+        return (await self._adapter.deny_tool(self._hosted, written)).content
 
     async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         """The SDK asks first and invokes later, so the call is taken as far as its body."""
@@ -117,7 +117,7 @@ class _Call:
     async def _guarded(self, written: Any) -> ToolResult | None:
         tool = self._tool
         with suppress(_Waiting):
-            return await tool._bridge.call_tool(
+            return await tool._adapter.call_tool(
                 tool._hosted, written, self._attempt, pause=self._pause
             )
         return None

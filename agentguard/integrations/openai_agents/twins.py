@@ -12,8 +12,8 @@ import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunConfig
 from agents.run_internal.guardrails import agent_tool_input_guardrails
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.core.errors import ConfigError
+from agentguard.adapter.adapter import Adapter
+from agentguard.errors import ConfigError
 from agentguard.integrations.openai_agents.configs import guarded_config
 from agentguard.integrations.openai_agents.invocations import (
     INVOCATION,
@@ -66,8 +66,8 @@ class Twin(Agent[Any]):
 
 
 class Twins:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
         self._classes: dict[type, type] = {}
         self._made: dict[int, Any] = {}
 
@@ -85,7 +85,7 @@ class Twins:
         if not isinstance(tool, FunctionTool):
             return tool
         guarded = getattr(tool, "_guarded", None)
-        if guarded is not None and guarded._bridge is self._bridge:
+        if guarded is not None and guarded._adapter is self._adapter:
             return tool
         return self._once(tool, self._guarded_tool).refreshed()
 
@@ -113,7 +113,7 @@ class Twins:
     def _guarded_tool(self, tool: FunctionTool) -> GuardedTool:
         if tool._is_agent_tool:
             tool = self._with_guarded_agent(tool)
-        return GuardedTool(self._bridge, tool)
+        return GuardedTool(self._adapter, tool)
 
     def _guarded_handoff(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
         choose, guarded = handoff.on_invoke_handoff, copy.copy(handoff)
@@ -143,7 +143,7 @@ class Twins:
 
         @functools.wraps(impl)
         async def run_nested(context: Any, written: str) -> Any:
-            nested = Invocation(self._bridge, faces_user=False)
+            nested = Invocation(self._adapter, faces_user=False)
             nested.written = dict(current_invocation().written)
             try:
                 with nested.current():

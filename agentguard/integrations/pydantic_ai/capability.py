@@ -10,8 +10,8 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, User
 from pydantic_ai.models import Model
 from pydantic_ai.tools import ToolDefinition
 
-from agentguard.bridge.bridge import AdapterOptions, Bridge
-from agentguard.core.errors import ConfigError
+from agentguard.adapter.adapter import Adapter, AdapterOptions
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.pydantic_ai.messages import users_text, with_users_text
 from agentguard.integrations.pydantic_ai.models import GuardedModel
@@ -25,11 +25,11 @@ class GuardCapability(AbstractCapability[Any]):
     __eq__ = object.__eq__  # the base class compares only its own fields
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
-        self._guard, self._bridge = guard, Bridge(guard, **options)
+        self._guard, self._adapter = guard, Adapter(guard, **options)
         self._begin()
 
     def _begin(self) -> None:
-        self._tools, self._has_asked = Tools(self._bridge), False
+        self._tools, self._has_asked = Tools(self._adapter), False
         self._checked_prompt: Any = None
         self._may_say_nothing = False
         self._judged: tuple[Any, Any] | None = None
@@ -54,7 +54,7 @@ class GuardCapability(AbstractCapability[Any]):
                 "This guard is among the capabilities twice, and would count each call twice. "
                 "Give it to the agent or to the run, not to both."
             )
-        with self._bridge.request(ctx.conversation_id):
+        with self._adapter.request(ctx.conversation_id):
             result: AgentRunResult[Any] = await handler()
         return result
 
@@ -83,7 +83,7 @@ class GuardCapability(AbstractCapability[Any]):
         return messages
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return GuardedModel(model, self._bridge, self._note_answer, lambda: self._may_say_nothing)
+        return GuardedModel(model, self._adapter, self._note_answer, lambda: self._may_say_nothing)
 
     async def wrap_tool_validate(
         self,
@@ -112,12 +112,12 @@ class GuardCapability(AbstractCapability[Any]):
         self, ctx: RunContext[Any], *, output_context: Any, output: Any
     ) -> Any:
         """For an output that is not the model's text as ``GuardedModel`` judged it."""
-        if ctx.partial_output and (isinstance(output, str) or not self._bridge.output_checks):
+        if ctx.partial_output and (isinstance(output, str) or not self._adapter.output_checks):
             return output
         if output is None:
             return None
         if self._judged is None or not _is_equal(self._judged[0], output):
-            self._judged = output, await self._bridge.check_output(output)
+            self._judged = output, await self._adapter.check_output(output)
         return self._judged[1]
 
     def _note_answer(self, text: str) -> None:
@@ -132,7 +132,7 @@ class GuardCapability(AbstractCapability[Any]):
     async def _checked(self, content: Any) -> Any:
         if (text := users_text(content)) is None:
             return content
-        checked = await self._bridge.check_input(text)
+        checked = await self._adapter.check_input(text)
         return content if checked == text else with_users_text(content, checked)
 
 

@@ -17,13 +17,13 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from agentguard.bridge.replies import HostedReply, Said, to_native
-from agentguard.core.usage import Tokens
+from agentguard.adapter.replies import FrameworkReply, Message, to_native
+from agentguard.providers.usage import Tokens
 
 _ROLES = {"system-prompt": "system", "tool-return": "tool"}
 
 
-def history_of(messages: list[ModelMessage]) -> list[Said]:
+def history_of(messages: list[ModelMessage]) -> list[Message]:
     """A request holds parts of several roles, which the window keeps or drops one by one."""
     return [said for message in messages for said in _said(message)]
 
@@ -60,9 +60,9 @@ def with_users_text(content: Any, text: str) -> Any:
     return [text, *(item for item in content if not _is_text(item))]
 
 
-def reply_of(response: ModelResponse) -> HostedReply:
+def reply_of(response: ModelResponse) -> FrameworkReply:
     usage, known = response.usage, TextPart | ThinkingPart | ToolCallPart
-    reply = HostedReply(
+    reply = FrameworkReply(
         _text(response),
         finish=response.finish_reason,
         has_other_output=response.state == "suspended"
@@ -82,7 +82,7 @@ def reply_of(response: ModelResponse) -> HostedReply:
     return reply
 
 
-def response_of(reply: HostedReply) -> ModelResponse:
+def response_of(reply: FrameworkReply) -> ModelResponse:
     response: ModelResponse = reply.native or ModelResponse([])
     if not reply.changed:
         return response
@@ -104,13 +104,13 @@ def response_of(reply: HostedReply) -> ModelResponse:
     return replace(response, parts=parts)
 
 
-def _said(message: ModelMessage) -> Iterator[Said]:
+def _said(message: ModelMessage) -> Iterator[Message]:
     if isinstance(message, ModelResponse):
         calls = [(call.tool_name, call.args) for call in message.tool_calls]
-        yield Said((message, None), "assistant", _text(message), calls)
+        yield Message((message, None), "assistant", _text(message), calls)
         return
     if not message.parts:
-        yield Said((message, None), "system", message.instructions or "")
+        yield Message((message, None), "system", message.instructions or "")
     for part in message.parts:
         if isinstance(part, ToolReturnPart):
             content = part.model_response_str()
@@ -118,7 +118,7 @@ def _said(message: ModelMessage) -> Iterator[Said]:
             content = users_text(part.content) or ""
         else:
             content = str(getattr(part, "content", ""))
-        yield Said((message, part), _ROLES.get(part.part_kind, "user"), content)
+        yield Message((message, part), _ROLES.get(part.part_kind, "user"), content)
 
 
 def _text(response: ModelResponse) -> str:

@@ -19,9 +19,9 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from agentguard.bridge.bridge import Bridge
-from agentguard.bridge.emitting import emitted
-from agentguard.bridge.replies import HostedReply
+from agentguard.adapter.adapter import Adapter
+from agentguard.adapter.emitting import emitted
+from agentguard.adapter.replies import FrameworkReply
 from agentguard.integrations.pydantic_ai import messages as translate
 
 Attempt = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
@@ -31,12 +31,12 @@ class GuardedModel(WrapperModel):
     def __init__(
         self,
         model: Model,
-        bridge: Bridge,
+        adapter: Adapter,
         on_answer: Callable[[str], None],
         may_say_nothing: Callable[[], bool],
     ) -> None:
         super().__init__(model)
-        self._bridge, self._on_answer = bridge, on_answer
+        self._adapter, self._on_answer = adapter, on_answer
         self._may_say_nothing = may_say_nothing
 
     async def request(
@@ -74,15 +74,15 @@ class GuardedModel(WrapperModel):
                 if not relay.cancelled:
                     raise
 
-        relay = _Relay(self._bridge, self.model_name, parameters, emitted(work))
+        relay = _Relay(self._adapter, self.model_name, parameters, emitted(work))
         async with aclosing(relay.events):
             await anext(relay.events)  # a request that fails does so here, as it does unguarded
             yield relay
 
     async def _ask(
         self, messages: list[ModelMessage], parameters: ModelRequestParameters, attempt: Attempt
-    ) -> HostedReply:
-        async def send(history: list[Any]) -> HostedReply:
+    ) -> FrameworkReply:
+        async def send(history: list[Any]) -> FrameworkReply:
             reply = translate.reply_of(await attempt(translate.messages_of(history, messages)))
             if not reply.text and self._may_say_nothing():  # which is the output ``None``
                 reply.has_other_output = True
@@ -90,12 +90,12 @@ class GuardedModel(WrapperModel):
 
         answers = parameters.allow_text_output and parameters.output_object is None
         history = translate.history_of(messages)
-        reply = await self._bridge.ask(send, history, model=self.model_name, answers=answers)
+        reply = await self._adapter.ask(send, history, model=self.model_name, answers=answers)
         if answers and not reply.tool_calls:
             self._on_answer(reply.text)
         outputs = {tool.name for tool in parameters.output_tools}
         for call in (call for call in reply.tool_calls if call.name in outputs):
-            if (screened := await self._bridge.screen(call.arguments)) != call.arguments:
+            if (screened := await self._adapter.screen(call.arguments)) != call.arguments:
                 call.rewrite(screened)
                 reply.changed = True
         return reply
@@ -109,32 +109,32 @@ class _Relay(StreamedResponse):
 
     def __init__(
         self,
-        bridge: Bridge,
+        adapter: Adapter,
         model_name: str,
         parameters: ModelRequestParameters,
         events: AsyncGenerator[Any],
     ) -> None:
         super().__init__(parameters)
-        self._bridge, self.events = bridge, events
+        self._adapter, self.events = adapter, events
         self._source: StreamedResponse | ModelResponse = ModelResponse([], model_name=model_name)
-        self._preview, self._has_text = bridge.preview(), False
+        self._preview, self._has_text = adapter.preview(), False
 
     async def hear(self, stream: StreamedResponse) -> None:
-        self._source, self._preview, self._has_text = stream, self._bridge.preview(), False
+        self._source, self._preview, self._has_text = stream, self._adapter.preview(), False
         self.model_request_parameters = stream.model_request_parameters
         self.emit(None)
         async for event in stream:
             if not isinstance(event, PartStartEvent | PartDeltaEvent):
                 continue
-            if self._bridge.output_checks:
+            if self._adapter.output_checks:
                 self._say(self._preview.push(_text_in(event)))
             else:
                 self.emit(event)
 
-    def finish(self, reply: HostedReply) -> None:
+    def finish(self, reply: FrameworkReply) -> None:
         self._source = response = translate.response_of(reply)
         self.emit(None)
-        if self._bridge.output_checks or reply.native is None:
+        if self._adapter.output_checks or reply.native is None:
             self._say(self._preview.rest(reply))
             others = (part for part in response.parts if not isinstance(part, TextPart))
             for index, part in enumerate(others, start=self._has_text):

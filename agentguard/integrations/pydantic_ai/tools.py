@@ -10,13 +10,13 @@ from pydantic_ai.exceptions import ToolFailedError, ToolRetriesExceeded, ToolRet
 from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 from pydantic_ai.tools import ToolDefinition
 
-from agentguard.bridge.bridge import Bridge, stands_as_returned
-from agentguard.bridge.tools import HostedTool
-from agentguard.core.approval import ApprovalRequest
-from agentguard.core.errors import Refuse
-from agentguard.core.rendering import jsonable
+from agentguard.adapter.adapter import Adapter, stands_as_returned
+from agentguard.adapter.tools import FrameworkTool
+from agentguard.approval_request import ApprovalRequest
+from agentguard.engine.handoff import Handoff
+from agentguard.errors import Refuse
 from agentguard.integrations.pydantic_ai.reach import can_pause
-from agentguard.layers.handoff import Handoff
+from agentguard.values.rendering import jsonable
 
 _UNKNOWN = "Unknown tool name"
 
@@ -36,8 +36,8 @@ class _Carried(ModelRetry):
 
 
 class Tools:
-    def __init__(self, bridge: Bridge) -> None:
-        self._bridge = bridge
+    def __init__(self, adapter: Adapter) -> None:
+        self._adapter = adapter
         self._validations: dict[str, Validation] = {}
 
     async def validate(self, call: ToolCallPart, written: Any, handler: Any, *, runs: bool) -> Any:
@@ -80,7 +80,7 @@ class Tools:
         hosted = self._hosted(ctx, definition)
         waits = pause if ctx.tool_call_approved or can_pause(ctx) else None
         try:
-            result = await self._bridge.call_tool(hosted, validation.written, invoke, pause=waits)
+            result = await self._adapter.call_tool(hosted, validation.written, invoke, pause=waits)
         except _Carried as carried:
             raise carried.signal from carried.signal.__cause__
         if stands_as_returned(result, _inside(latest)):
@@ -102,24 +102,24 @@ class Tools:
         tools, written = _tools(ctx), call.args or {}
         if part.outcome == "retried" and str(part.content).startswith(_UNKNOWN):
             known = [name for name, tool in tools.items() if ctx.is_tool_available(tool.tool_def)]
-            result = await self._bridge.unknown_tool(call.tool_name, written, known)
+            result = await self._adapter.unknown_tool(call.tool_name, written, known)
             hint = str(part.content) if "load_capability" in str(part.content) else None
             return replace(part, content=hint or result.content)
         if part.outcome == "denied" and call.tool_name in tools:
             hosted = self._hosted(ctx, tools[call.tool_name].tool_def)
-            if self._bridge.may_pause(hosted):
-                result = await self._bridge.deny_tool(hosted, written)
+            if self._adapter.may_pause(hosted):
+                result = await self._adapter.deny_tool(hosted, written)
                 if part.content == ToolDenied().message:
                     return replace(part, content=result.content)
         return part
 
-    def _hosted(self, ctx: RunContext[Any], definition: ToolDefinition) -> HostedTool:
+    def _hosted(self, ctx: RunContext[Any], definition: ToolDefinition) -> FrameworkTool:
         tool: Any = _tools(ctx).get(definition.name)
         while hasattr(tool, "source_tool"):
             tool = tool.source_tool
         schema = getattr(getattr(tool, "call_func", None), "__self__", None)
         function = getattr(schema, "function", None)
-        return self._bridge.tool(definition.name, definition.parameters_json_schema, function)
+        return self._adapter.tool(definition.name, definition.parameters_json_schema, function)
 
 
 async def _validated(validation: Validation, arguments: dict[str, Any]) -> Any:

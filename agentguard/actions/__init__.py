@@ -1,1 +1,0 @@
-"""The stages that stand between a model and an action that cannot be taken back."""

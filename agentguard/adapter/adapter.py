@@ -1,0 +1,237 @@
+"""``Adapter``: a guard's layers as coroutines that an adapter calls from a framework's hooks.
+
+In a sync hook, pass ``is_async=False`` and ``drive`` the coroutine.
+"""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
+from typing import Any, TypedDict, Unpack, cast
+
+from agentguard.adapter.preview import Preview
+from agentguard.adapter.replies import FrameworkReply, Message
+from agentguard.adapter.requests import Request
+from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.check import layers_of
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.run import RUN
+from agentguard.engine.spans import SpanCheck
+from agentguard.engine.verdicts import run_checks
+from agentguard.errors import ConfigError, Refuse
+from agentguard.guard import Checks, Guard
+from agentguard.layers.decision import DecisionFunction, DecisionOptions
+from agentguard.layers.input import InputFunction
+from agentguard.layers.output import OutputFunction
+from agentguard.layers.runs import execute
+from agentguard.options import callables, require_known, require_type
+from agentguard.providers.replies import Reply, read_reply
+from agentguard.rules.actions.approvers import Approver
+from agentguard.rules.contracts.answers import NoTraceback
+from agentguard.rules.resilience.breaker import Breaker
+from agentguard.rules.resilience.retry import Retry
+from agentguard.toolset import ToolResult, printable_name, tool_result, unknown_tool
+
+Send = Callable[[list[Any]], Awaitable[FrameworkReply]]
+"""Asks the model once, with messages for ``to_native``."""
+
+
+class AdapterOptions(TypedDict, total=False):
+    """What every adapter takes. The last five are ``guard.decision``'s, for each model call."""
+
+    input_checks: Checks
+    output_checks: Checks
+    max_chars: int
+    reasks: int
+    retry: int | Retry | None
+    timeout: float | None
+    slow: float | None
+    breaker: bool | Breaker | None
+
+
+class Adapter:
+    def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        require_type("An adapter's guard", guard, Guard, "an agentguard.Guard")
+        require_known("An adapter", "option", options, AdapterOptions.__annotations__)
+        self._wiring = wiring = guard._wiring
+        self._tools = wiring.shared(FrameworkTools, "")
+        self.has_approver = wiring.approvals.approver is not None
+        self.reads_history = bool(wiring.window or wiring.middleware or wiring.config.captures)
+        """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
+        self.output_checks = callables("output_checks", options.pop("output_checks", ()))
+        self._span_checks = [
+            check
+            for check in self.output_checks
+            if any(isinstance(layer, SpanCheck) for layer in layers_of(check))
+        ]
+        limit, checks = options.pop("max_chars", 100_000), options.pop("input_checks", ())
+        self._input = InputFunction(wiring, user_message, limit, checks, None, ())
+        self._model = DecisionFunction(wiring, model, None, cast("DecisionOptions", options))
+        self._output = OutputFunction(wiring, answer, None, self.output_checks, None)
+        for target in (self._input, self._model, self._output):
+            target.build()
+
+    def __deepcopy__(self, memo: object) -> "Adapter":
+        return self  # some frameworks copy whatever they are handed
+
+    def request(self, session_id: Any = None, traceparent: str | None = None) -> Request:
+        """Every other method must be called inside one."""
+        return Request(self._wiring.config, session_id, traceparent)
+
+    async def check_input(self, text: str, *, is_async: bool = True) -> str:
+        """The input layer, for one message of the user's. It also starts a new turn."""
+        return cast("str", await self._through(self._input, {"message": text}, is_async))
+
+    async def check_output(self, value: Any, *, is_async: bool = True) -> Any:
+        """The output layer, for an answer that did not come through ``ask`` as text."""
+        return await self._through(self._output, {"value": value}, is_async)
+
+    async def screen(self, value: Any, *, is_async: bool = True) -> Any:
+        """For what a user may see but is not the answer: only checks that find spans apply."""
+        if not self._span_checks:
+            return value
+        return await run_checks(self._call("output", "answer", is_async), self._span_checks, value)
+
+    async def ask(
+        self,
+        send: Send,
+        history: Sequence[Message],
+        *,
+        model: str | None = None,
+        answers: bool = True,
+        is_async: bool = True,
+    ) -> FrameworkReply:
+        """The decision layer, then the output layer if the reply calls no tool.
+
+        Without ``answers``, text is never taken for the agent's answer, and is only screened.
+        """
+
+        async def attempt(messages: list[Any], model: str | None = None) -> FrameworkReply:
+            return await send(messages)
+
+        arguments = {"messages": list(history), "model": model}
+        reply = _hosted(await self._through(self._model, arguments, is_async, attempt))
+        if reply.text:
+            judge = self.check_output if answers and not reply.tool_calls else self.screen
+            if (text := await judge(reply.text, is_async=is_async)) != reply.text:
+                reply.text, reply.changed = str(text), True
+        return reply
+
+    def preview(self) -> Preview:
+        checks: Any = (NoTraceback(), *self.output_checks) if self.output_checks else ()
+        return Preview(self._wiring.config, checks)
+
+    def tool(
+        self,
+        name: str,
+        schema: Mapping[str, Any],
+        function: Callable[..., Any] | None = None,
+        *,
+        envelope: bool = False,
+    ) -> FrameworkTool:
+        """``schema`` is what the model is shown. ``function`` brings its decorator and result type.
+
+        That type is not checked if it names a framework's own class, or if ``envelope`` says that
+        the adapter hands over only a part of what the function returns.
+        """
+        return self._tools.get(self._wiring, name, schema, function, envelope)
+
+    def may_pause(self, tool: FrameworkTool) -> bool:
+        """Whether some call of ``tool`` could reach ``pause``, for a framework that asks ahead."""
+        wiring, options = self._wiring, tool.options
+        if self.has_approver or not wiring.config.enforces("approval.required"):
+            return False
+        return options.get("risk") not in (None, "safe", "warning") or (
+            wiring.approvals.reads_untrusted and options.get("effect") != "read"
+        )
+
+    async def call_tool(
+        self,
+        tool: FrameworkTool,
+        written: Any,
+        invoke: Invoke,
+        *,
+        pause: Approver | None = None,
+        is_async: bool = True,
+    ) -> ToolResult:
+        """The tool layer. Raises only what ends the run, and control flow.
+
+        ``pause(request)`` is the framework's way to wait for approval: it raises the framework's
+        signal, or once resumed returns a name or ``True`` to approve. The guard's own ``approver``
+        comes first; with neither, the request is filed in the store and the model is told.
+        """
+        call = self._call("tool", tool.name, is_async)
+        call.dispatched, call.pause = True, pause
+        if tool.unusable_schema is not None and tool not in call.run.memory:
+            call.run.memory[tool] = True
+            call.report("tool.schema", f"its arguments go unchecked: {tool.unusable_schema}")
+            call.violation = None
+        handler = await offloaded(call, written, tool.accept, call, written, invoke)
+        return await tool_result(call, handler)
+
+    async def deny_tool(self, tool: FrameworkTool, written: Any) -> ToolResult:
+        """Record a refusal that the framework acts on without coming back to the tool."""
+
+        async def refuse(arguments: dict[str, Any], handoff: object) -> Any:
+            raise Refuse("it was not approved")
+
+        return await self.call_tool(tool, written, refuse, pause=lambda request: False)
+
+    async def unknown_tool(
+        self, name: str, written: Any, known: Iterable[str], *, is_async: bool = True
+    ) -> ToolResult:
+        call = self._call("tool", printable_name(name), is_async)
+        call.dispatched = True
+        return await tool_result(call, unknown_tool(self._wiring, call, written, known))
+
+    def _call(self, layer: Any, name: str, is_async: bool) -> Call:
+        if (run := RUN.get()) is None:
+            raise ConfigError(f"The adapter reached {name} outside the run that it opened")
+        call = Call(self._wiring.config, layer, name, {}, run, is_async)
+        call.parent = CALL.get()
+        return call
+
+    async def _through(
+        self,
+        target: GuardedFunction,
+        arguments: dict[str, Any],
+        is_async: bool,
+        function: Any = None,
+    ) -> Any:
+        call = self._call(target.layer, target.name, is_async)
+        call.arguments, call.function = arguments, function
+        target.describe(call)
+        return await execute(call, target.handler or target.build())
+
+
+def stands_as_returned(result: ToolResult, returned: Any) -> bool:
+    """Whether the framework's own message for ``returned`` may go to the model, for ``content``."""
+    if not result.ok or result.content_differs:
+        return False
+    try:
+        return result.value is returned or bool(result.value == returned)
+    except Exception:  # an array has no single truth
+        return False
+
+
+# These give the three sites their names and signatures.
+
+
+async def user_message(message: str) -> str:
+    return message
+
+
+async def model(messages: list[Any], model: str | None = None) -> FrameworkReply:
+    raise NotImplementedError
+
+
+async def answer(value: Any) -> Any:
+    return value
+
+
+def _hosted(response: Any) -> FrameworkReply:
+    if isinstance(response, FrameworkReply):
+        return response
+    if (reply := read_reply(response)) is None:
+        raise ConfigError("In place of a model's reply, a middleware must give text or a response")
+    return FrameworkReply(**{f.name: getattr(reply, f.name) for f in fields(Reply)}, changed=True)

@@ -1,0 +1,241 @@
+"""A tool that a framework owns, behind the same chain as any other."""
+
+import copy
+import inspect
+import json
+import keyword
+import threading
+from collections.abc import Awaitable, Callable, Mapping
+from inspect import Parameter
+from typing import Any, cast, get_args
+
+from pydantic import Field
+
+from agentguard.engine.bodies import Body, kind_of
+from agentguard.engine.call import Call
+from agentguard.engine.handoff import HANDOFF, Handoff, Shown, way_through
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.parameters import Parameters
+from agentguard.engine.sessions import arguments_as_data
+from agentguard.errors import ConfigError
+from agentguard.layers.tool import ToolFunction
+from agentguard.layers.tool_options import ToolOptions
+from agentguard.layers.wiring import Wiring
+from agentguard.rules.contracts.arguments import Arguments
+from agentguard.rules.contracts.results import Results
+
+Invoke = Callable[[dict[str, Any], Handoff], Awaitable[Any]]
+"""Has the framework run the tool on JSON arguments. Returns its result, or raises its error."""
+
+MAX_REMEMBERED = 2_000
+_ANY_OBJECT = {"type": "object"}
+_FRAMEWORKS = (
+    "ag2",
+    "agents",
+    "autogen_",
+    "crewai",
+    "langchain",
+    "langgraph",
+    "mcp",
+    "pydantic_ai",
+)
+_NO_DEFAULT = Field(default=None)  # optional, but only the framework knows its value
+
+
+class FrameworkTool(ToolFunction):
+    """Arguments are held to the schema that the model was shown, or to a decorator's contract."""
+
+    unusable_schema: str | None = None
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        name: str,
+        schema: Mapping[str, Any],
+        function: Callable[..., Any] | None,
+        envelope: bool,
+    ) -> None:
+        self.decorated = decorated = _decorated(wiring, function)
+        self._schema, self._real = schema, None if envelope else function
+        super().__init__(wiring, _stand_in(schema), name, {})
+        self._by_annotations = False
+        if decorated is not None:
+            decorated.way_through = way_through
+            self.own_options, self.names = decorated.own_options, (name, decorated.name)
+            self.key = decorated.key
+            shown, theirs = schema.get("properties", {}).keys(), decorated.parameters
+            self._by_annotations = _describes(schema, theirs.declared)
+            if self._by_annotations:
+                self.parameters = copy.copy(theirs)
+                self.parameters.ignore_if_present(theirs.declared.keys() - shown)
+        self.build()
+
+    def accept(self, call: Call, written: Any, invoke: Invoke) -> Proceed:
+        """Load ``call`` with what the model wrote. Returns the chain to put it through."""
+        call.arguments, call.written = self.arguments.read(written)
+        call.injected = dict.fromkeys(self.parameters.injected)
+        call.function = _Attempts(self, call, invoke)
+        return self.handler or self.build()
+
+    def contract(self, options: ToolOptions) -> Arguments:
+        if self._by_annotations or options.get("args") is not None:
+            return super().contract(options)
+        try:
+            return Arguments(self.name, self.parameters, self._schema)
+        except ConfigError as error:  # no fault of this call's, so it is not refused for it
+            self.unusable_schema = str(error)
+            return Arguments(self.name, None, _ANY_OBJECT)
+
+    def results(self, options: ToolOptions) -> Results:
+        if options.get("returns") is not None:
+            return _FrameworkResults(self.name, options["returns"])
+        try:
+            return _FrameworkResults(self.name, self._return_annotation())
+        except ConfigError:
+            return _FrameworkResults(self.name, Any)
+
+    def body(self) -> Body:
+        return _FrameworkBody(self.function, self.parameters, None)
+
+    def _return_annotation(self) -> Any:
+        if self._real is None or kind_of(self._real).is_generator:
+            return Any
+        known = self.decorated.parameters if self.decorated else Parameters(self._real, self.name)
+        annotation = known.annotation("return")
+        return Any if _names_framework_class(annotation) else annotation
+
+    def for_framework(self, call: Call, written: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The arguments as JSON, and the values of those that differ from what was written."""
+        declared = self.parameters.declared
+        given = [
+            name
+            for name, value in call.arguments.items()
+            if name in written or name not in declared or value is not declared[name].default
+        ]
+        data = arguments_as_data(call, given)
+        if not self._by_annotations:
+            return data, {}
+        changed = (n for n in given if n not in written or not _same_json(written[n], data[n]))
+        return data, {name: call.arguments[name] for name in changed}
+
+
+class FrameworkTools:
+    """Frameworks copy their tools, or make them anew, so they are remembered by what they say."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Any, ...], FrameworkTool] = {}
+        self._lock = threading.Lock()
+
+    def get(
+        self, wiring: Wiring, name: str, schema: Mapping[str, Any], function: Any, envelope: bool
+    ) -> FrameworkTool:
+        plain = function and inspect.unwrap(getattr(function, "__func__", function))
+        source: Any = _decorated(wiring, function) or _code(plain)
+        key = name, json.dumps(schema, default=repr), source, envelope
+        if (tool := self._known.get(key)) is None:
+            tool = FrameworkTool(wiring, name, schema, function, envelope)
+            with self._lock:
+                if len(self._known) >= MAX_REMEMBERED:
+                    del self._known[next(iter(self._known))]
+                self._known[key] = tool
+        return tool
+
+
+class _Attempts:
+    def __init__(self, tool: FrameworkTool, call: Call, invoke: Invoke) -> None:
+        self._tool, self._invoke, self._written = tool, invoke, call.arguments
+
+    async def __call__(self, call: Call) -> Any:
+        convert = self._tool.for_framework
+        data, changed = await offloaded(call, call.arguments, convert, call, self._written)
+        handoff = Handoff(call, self._tool.decorated, changed)
+        token = HANDOFF.set(handoff)
+        try:
+            return await self._invoke(data, handoff)
+        finally:
+            handoff.is_over = True
+            HANDOFF.reset(token)
+
+
+class _FrameworkResults(Results):
+    def __init__(self, name: str, spec: Any) -> None:
+        lead = f"{name} returned an invalid result"
+        super().__init__(spec, f"{name}: the result's type", "tool.result", lead)
+
+    def check(self, call: Call, value: Any) -> Any:
+        return str(value) if isinstance(value, Shown) else super().check(call, value)
+
+
+class _FrameworkBody(Body):
+    async def run(self, call: Call) -> Any:
+        if call.batch is not None and call.batch.pending:
+            await call.batch.commit()
+        call.start()
+        result = await cast("_Attempts", call.function)(call)
+        call.returned = True
+        return result
+
+
+def _decorated(wiring: Wiring, function: Any) -> ToolFunction | None:
+    """Another guard's decorator is left to do its own work, inside this guard's."""
+    target: ToolFunction | None = getattr(function, "__agentguard_tool__", None)
+    return target if target is not None and target.wiring is wiring else None
+
+
+def _describes(schema: Mapping[str, Any], declared: Mapping[str, Parameter]) -> bool:
+    """A schema that was written by hand may have other arguments or defaults than the function."""
+    for name, described in schema.get("properties", {}).items():
+        if name not in declared:
+            return False
+        own = declared[name].default
+        if own is Parameter.empty and name not in schema.get("required", ()):
+            return False
+        is_plain = own is None or type(own) in (bool, int, float, str)
+        if is_plain and isinstance(described, Mapping) and described.get("default", own) != own:
+            return False
+    return True
+
+
+def _names_framework_class(annotation: Any) -> bool:
+    """Such a result is an envelope, and the adapter hands over what is inside it."""
+    package = getattr(annotation, "__module__", "").partition(".")[0]
+    return package.startswith(_FRAMEWORKS) or any(map(_names_framework_class, get_args(annotation)))
+
+
+def _code(function: Any) -> object:
+    return getattr(function, "__code__", type(function))
+
+
+def _stand_in(schema: Mapping[str, Any]) -> Callable[..., Any]:
+    """A function with the schema's signature, which ``once``, checks and fallbacks are held to."""
+
+    async def tool(**arguments: Any) -> Any:
+        raise NotImplementedError
+
+    properties, required = schema.get("properties"), schema.get("required")
+    properties = properties if isinstance(properties, Mapping) else {}
+    parameters = []
+    for name, described in properties.items():
+        if name.isidentifier() and not keyword.iskeyword(name):
+            default = (
+                described.get("default", _NO_DEFAULT) if type(described) is dict else _NO_DEFAULT
+            )
+            is_required = isinstance(required, list) and name in required
+            parameters.append(
+                Parameter(
+                    name,
+                    Parameter.KEYWORD_ONLY,
+                    default=Parameter.empty if is_required else default,
+                )
+            )
+    plain = schema.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
+    if len(parameters) < len(properties) or schema.get("additionalProperties") or not plain:
+        parameters.append(Parameter("agentguard_others", Parameter.VAR_KEYWORD))
+    tool.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    tool.__qualname__ = "tool"
+    return tool
+
+
+def _same_json(one: Any, other: Any) -> bool:
+    return type(one) is type(other) and bool(one == other)

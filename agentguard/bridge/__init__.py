@@ -1,1 +1,0 @@
-"""The five layers for an agent whose loop is someone else's. Adapters only translate."""

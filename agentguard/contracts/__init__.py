@@ -1,1 +1,0 @@
-"""The stages that hold arguments, results, replies, state and answers to their contracts."""

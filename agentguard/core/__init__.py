@@ -1,1 +1,0 @@
-"""The records and mechanisms that every other folder builds on."""

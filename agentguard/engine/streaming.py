@@ -1,0 +1,147 @@
+"""Running a chain around a generator.
+
+The chain is one coroutine for the whole stream, so spans, breakers and middleware cover all of it.
+``emit`` suspends that coroutine with an item, and the drivers here hand the item to the consumer.
+"""
+
+import inspect
+import types
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from contextvars import Context
+from typing import Any, NamedTuple
+
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import SUSPENDED
+from agentguard.errors import ConfigError
+from agentguard.runtime.finalizers import finalizing, in_finalizer
+
+Chain = Coroutine[Any, Any, Any]
+
+
+class ConsumerSignal(BaseException):
+    """The consumer closed the stream or threw into it. That is no failure of the function."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class Opened(NamedTuple):
+    source: Any
+
+
+class _Item:
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+
+class _End(_Item):
+    __slots__ = ()
+
+
+@types.coroutine
+def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
+    """Hand over one item. Returns what the consumer sends back."""
+    call.emitted = True
+    return (yield _Item(value))
+
+
+@types.coroutine
+def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
+    """Turn a plain call into a stream: its caller gets one now, and the chain goes on inside it."""
+    if call.stream_refusal is not None:
+        raise ConfigError(call.stream_refusal)
+    if not call.streams:
+        call.streams, call.is_async = True, hasattr(source, "__anext__")
+        call.run.hold()
+        call.holds_run = True
+        yield _Item(Opened(source))
+
+
+def is_stream(value: Any) -> bool:
+    kind = type(value)
+    return kind is not str and (hasattr(kind, "__next__") or hasattr(kind, "__anext__"))
+
+
+def iterate(
+    start: Callable[[], Chain], context: Context, first: Any = None
+) -> Generator[Any, Any, Any]:
+    # Python clears the reference before it closes a generator that was dropped.
+    stream = sync_items(start, context, first, lambda: reference() is None)
+    reference = weakref.ref(stream)
+    return stream
+
+
+def sync_items(
+    start: Callable[[], Chain], context: Context, first: Any, is_dropped: Callable[[], bool]
+) -> Generator[Any, Any, Any]:
+    chain = start()
+    item = first or step_sync(chain, context, (chain.send, None))
+    while not isinstance(item, _End):
+        resume: Any
+        try:
+            resume = chain.send, (yield item.value)
+        except BaseException as error:
+            if isinstance(error, GeneratorExit) and (is_dropped() or in_finalizer()):
+                _finalize(chain, context)
+                raise
+            resume = chain.throw, ConsumerSignal(error)
+        item = step_sync(chain, context, resume)
+    return item.value
+
+
+async def aiterate(
+    start: Callable[[], Chain], context: Context, first: Any = None
+) -> AsyncGenerator[Any, Any]:
+    chain = start()
+    item = first or await step_async(chain, context, (chain.send, None))
+    while not isinstance(item, _End):
+        resume: Any
+        try:
+            resume = chain.send, (yield item.value)
+        except BaseException as error:
+            # The loop closes a dropped stream later, but in a cycle the collector has been first.
+            is_closed = inspect.getcoroutinestate(chain) == inspect.CORO_CLOSED
+            if is_closed or (isinstance(error, GeneratorExit) and in_finalizer()):
+                _finalize(chain, context)
+                raise
+            resume = chain.throw, ConsumerSignal(error)
+        item = await step_async(chain, context, resume)
+
+
+def _finalize(chain: Chain, context: Context) -> None:
+    """Only ``close`` is safe here: the collector may have closed any part of the chain already."""
+    with finalizing():
+        context.run(chain.close)
+
+
+def step_sync(chain: Chain, context: Context, resume: Any) -> _Item:
+    item = _step(context, *resume)
+    if not isinstance(item, _Item):
+        context.run(chain.close)
+        raise ConfigError(SUSPENDED)
+    return item
+
+
+@types.coroutine
+def step_async(chain: Chain, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
+    """Pass the chain's waits on to the event loop until it has an item."""
+    while not isinstance(waiting := _step(context, *resume), _Item):
+        try:
+            resume = chain.send, (yield waiting)
+        except BaseException as error:
+            resume = chain.throw, error
+    return waiting
+
+
+def _step(context: Context, method: Any, value: Any) -> Any:
+    # In the stream's own context, so that its run never shows in the consumer's.
+    try:
+        return context.run(method, value)
+    except StopIteration as done:
+        return _End(done.value)
+    except ConsumerSignal as signal:
+        error = signal.error
+    raise error

@@ -1,0 +1,117 @@
+"""Every exception that the library defines.
+
+::
+
+    GuardError              the guard refused or gave up; has .violation and .feedback
+    ├── ContractError       a value does not fit its contract
+    ├── PolicyError         a check said no
+    ├── SecurityError       a security check said no, which ends the run
+    ├── ApprovalRequired    the call waits for a person; has .request
+    ├── LoopError           the agent repeats itself, which ends the run
+    ├── BudgetError         a budget is spent
+    ├── CircuitOpenError    the dependency is being left alone for now
+    └── GuardTimeoutError   the deadline passed (also a TimeoutError)
+    ConfigError             the library is used wrongly
+    StoreError              the store is down, to someone who answers requests
+    Refuse                  raised by a tool: nothing happened, and here is why
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from agentguard.violation import Kind, Violation
+
+if TYPE_CHECKING:
+    from agentguard.approval_request import ApprovalRequest
+
+
+class GuardError(Exception):
+    """The guard refused a call or gave up on it.
+
+    ``feedback`` is text for the model and may quote the offending value. ``str(error)`` is the
+    violation's message. Middleware can raise one from a plain message: ``PolicyError("why")``.
+    """
+
+    default_rule: ClassVar[str] = "guard.refused"
+    default_kind: ClassVar[Kind] = "technical"
+
+    recorded = False
+    """Whether a run has its violation yet. The stage that decides the action records it."""
+    origin: int | None = None
+    """Tells apart checks that share a name, as lambdas do."""
+    private = True
+    """Whether the message may hold users' content, which keeps it out of the logs."""
+
+    def __init__(self, violation: Violation | str, feedback: str | None = None) -> None:
+        if isinstance(violation, str):
+            violation = Violation(
+                "decision", self.default_rule, "", self.default_kind, "blocked", True, violation
+            )
+        super().__init__(violation.message)
+        self.violation = violation
+        self.feedback = feedback or violation.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.violation, self.feedback), self.__dict__
+
+
+class ContractError(GuardError):
+    """A value does not fit its contract, and no repair has exactly one reading."""
+
+    default_rule = "contract.broken"
+
+
+class PolicyError(GuardError):
+    """A check refused the call or its result."""
+
+    default_rule = "policy.refused"
+    default_kind = "business"
+
+
+class SecurityError(GuardError):
+    """A security check failed. The run is over, and so is every run around it."""
+
+    default_rule = "security.refused"
+    default_kind = "security"
+
+
+class ApprovalRequired(GuardError):
+    """The call has not run, and waits for a person. Once ``request`` is approved, repeat it."""
+
+    default_kind = "business"
+    request: ApprovalRequest
+
+
+class LoopError(GuardError):
+    """The agent is going in circles. The run is over."""
+
+
+class BudgetError(GuardError):
+    """A budget is spent. A guard's ends the run; a tool's refuses the call."""
+
+
+class CircuitOpenError(GuardError):
+    """The dependency has been failing, so it was not called."""
+
+
+class GuardTimeoutError(GuardError, TimeoutError):
+    """The call missed its deadline. The work itself may still be going on."""
+
+
+class ConfigError(Exception):
+    """The library is used wrongly. Never retried, degraded or shown to the model."""
+
+
+class StoreError(Exception):
+    """The store could not be used. What was sent may or may not have been applied."""
+
+
+class Refuse(Exception):
+    """Raise this from a tool to say that nothing happened. The model is told the reason."""
+
+
+def error_named(name: str | None) -> type[GuardError]:
+    """For an error that crossed from another process. A user's own class becomes the base."""
+    kind = globals().get(name or "")
+    return kind if isinstance(kind, type) and issubclass(kind, GuardError) else GuardError

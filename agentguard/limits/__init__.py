@@ -1,1 +1,0 @@
-"""The stages that stop an agent from spending without end."""

@@ -1,0 +1,23 @@
+"""Who a run acts for."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from agentguard.options import names, require_type
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Principal:
+    """All session state is kept apart by ``tenant`` and ``id``."""
+
+    id: str
+    tenant: str | None
+    scopes: tuple[str, ...]
+
+    def __init__(self, id: str, tenant: str | None = None, scopes: Iterable[str] = ()) -> None:
+        require_type("A principal's id", id, str, "a string")
+        require_type("A principal's tenant", tenant, str | None, "a string")
+        several = isinstance(scopes, Iterable) and not isinstance(scopes, str)
+        object.__setattr__(self, "id", id)
+        object.__setattr__(self, "tenant", tenant)
+        object.__setattr__(self, "scopes", names("scopes", list(scopes) if several else scopes))

@@ -1,1 +1,0 @@
-"""The stages that deal with a dependency that fails or hangs."""

@@ -1,0 +1,1 @@
+"""Every rule, by its job. A layer says which of them it runs."""

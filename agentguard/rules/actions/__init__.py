@@ -1,0 +1,1 @@
+"""Standing between a model and an action that cannot be taken back."""

@@ -1,0 +1,242 @@
+"""The approval that a call of high risk needs."""
+
+import os
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from typing import Any
+
+from agentguard.approval_request import ApprovalRequest
+from agentguard.engine.batch import Claim
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Proceed, resolve
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.sessions import arguments_as_data, required_session, session_key
+from agentguard.errors import ApprovalRequired, PolicyError
+from agentguard.rules.actions.approvers import Approver, NotApproved, ask
+from agentguard.rules.actions.requests import Filed, key_of, refile
+from agentguard.rules.actions.risks import LEVELS, ApprovalSettings, Covers, Risk
+from agentguard.rules.actions.untrusted import expect_unmarked, run_is_marked
+from agentguard.runtime.failures import describe, is_failure
+from agentguard.runtime.signals import is_control_flow
+from agentguard.stores.base import Add, Delete, Expect, Operation, Put, Transactions, digest
+from agentguard.values.canonical import comparable
+from agentguard.values.snapshot import snapshot
+
+RULE = "approval.required"
+
+
+class ApprovalStage:
+    def __init__(
+        self, settings: ApprovalSettings, risk: Risk | None, covers: Covers, changes: bool
+    ) -> None:
+        self._settings, self._risk, self._covers = settings, risk, covers
+        self._changes = changes
+
+    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+        level = await self._level(call)
+        call.needs_approval = level in ("dangerous", "critical")
+        if level == "warning":
+            call.report("risk.warning", f"{call.name} was called, and its risk is warning")
+        if level == "critical" or (level == "dangerous" and self._covers == 1):
+            return await self._once_approved(call, proceed, level, 1)
+        if not (self._changes and run_is_marked(call)):
+            needed = self._settings.reads_untrusted and call.config.enforces(RULE)
+            claims = expect_unmarked(call, needed=needed) if self._changes else []
+            with ExitStack() as unmarked:
+                for claim in claims:
+                    unmarked.enter_context(claim)
+                return await (
+                    self._under_grant(call, proceed) if level == "dangerous" else proceed(call)
+                )
+        call.needs_approval = True
+        # A standing grant does not count here: it is just what an injection would make use of.
+        return await self._once_approved(call, proceed, "untrusted", 1)
+
+    async def _level(self, call: Call) -> Any:
+        level: Any = self._risk
+        if level is None and self._settings.require_risk:
+            message = f"{call.name} has no risk level, and this guard requires one"
+            call.refuse(call.make_error(PolicyError, "risk.unstated", message, kind="business"))
+        if not callable(level):
+            return level
+        try:
+            level = await resolve(call, level(call))
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            how = f"raised {describe(error)}"
+        else:
+            if isinstance(level, str) and level in LEVELS:
+                return level
+            how = f"returned none of {', '.join(LEVELS)}"
+        call.refuse(call.make_error(PolicyError, "check.crashed", f"the risk of {call.name} {how}"))
+        return "safe"
+
+    async def _under_grant(self, call: Call, proceed: Proceed) -> Any:
+        if call.run.session_id is None or not call.config.enforces(RULE):
+            return await self._once_approved(call, proceed, "dangerous", 1)
+        key = self._grant_key(call)
+        operations: list[Operation] = [Expect(key, "")]
+        if self._covers != "session":
+            until = call.config.clock.time() + self._settings.ttl
+            operations.append(Add(f"{key}:used", 1, until, self._covers - 1))
+
+        def give_back(found: list[Any]) -> Transactions:
+            uses = [Add(each.key, -1, each.until) for each in operations if isinstance(each, Add)]
+            request = found[len(operations)]
+            return [uses, *(refile(request) if request else ())]
+
+        # A request that was filed for this very call is settled by the grant, unless it was denied.
+        own, filed = key_of((await self._request(call, "dangerous", self._covers, 0)).id), None
+        while True:
+            granted = [*operations, Expect(own, filed), Delete(own)]
+            with call.open_batch().claim(call.config.store, granted, "approval") as claim:
+                claim.on_commit = lambda found: _note_approval(call, found[0])
+                claim.give_back = give_back
+                return await self._using(claim, call, proceed, 1)
+            if claim.conflict is None or claim.conflict.index != len(operations):
+                break
+            if (filed := claim.conflict.found) and filed.startswith("denied:"):
+                break
+        return await self._once_approved(call, proceed, "dangerous", self._covers)
+
+    async def _once_approved(
+        self, call: Call, proceed: Proceed, reason: Any, covers: Covers
+    ) -> Any:
+        if not call.config.enforces(RULE):
+            await call.open_batch().commit(dry=True)  # a repeat would not have needed approval
+            call.report(RULE, f"{call.name} needs approval ({reason})", "blocked", kind="business")
+            return await proceed(call)
+        if (approver := self._settings.approver) is None:
+            if call.pause is not None:
+                return await self._paused(call, proceed, reason, covers, call.pause)
+            return await self._deferred(call, proceed, reason, covers)
+
+        # No one is troubled over a call that would be refused or answered from the ledger anyway.
+        await call.open_batch().commit(dry=True)
+        settings = self._settings
+        request = await self._request(call, reason, covers, settings.timeout)
+        shown = snapshot(call.arguments)
+        try:
+            by = await ask(call, approver, request, settings.timeout, settings.workers)
+            if snapshot(call.arguments) != shown:
+                raise NotApproved("its arguments were changed while the approver was deciding")
+        except NotApproved as denial:
+            raise _denied(call, str(denial)) from denial.__cause__
+        return await self._after_yes(call, proceed, by, covers)
+
+    async def _paused(
+        self, call: Call, proceed: Proceed, reason: Any, covers: Covers, pause: Approver
+    ) -> Any:
+        """The framework keeps the waiting call, and brings it back with the answer."""
+        await call.open_batch().commit(dry=True)
+        request = await self._request(call, reason, covers, self._settings.ttl)
+        try:
+            verdict = await resolve(call, pause(request))
+        except Exception as signal:
+            if is_control_flow(signal):
+                call.outcome = "waiting"
+                _waiting(call, request)
+            raise
+        if verdict is not True and not (isinstance(verdict, str) and verdict.strip()):
+            raise _denied(call, "the answer was no")
+        by = "whoever resumed the run" if verdict is True else verdict
+        return await self._after_yes(call, proceed, by, covers)
+
+    async def _after_yes(self, call: Call, proceed: Proceed, by: str, covers: Covers) -> Any:
+        """While someone decided, the run may have ended or a permission been revoked."""
+        call.run.raise_if_ended()
+        _note_approval(call, by)
+        self._grant(call, covers)
+        call.must_check_again = True
+        return await proceed(call)
+
+    async def _deferred(self, call: Call, proceed: Proceed, reason: Any, covers: Covers) -> Any:
+        required_session(call, "waiting for approval")
+        store, batch = call.config.store, call.open_batch()
+        store.note_lasting_use()
+        request = await self._request(call, reason, covers, self._settings.ttl)
+        filing = await offloaded(call, request.arguments, Filed("pending", request).put)
+        while True:
+            use_up = Expect(filing.key, "approved:"), Delete(filing.key)
+            with batch.claim(store, use_up, "approval") as claim:
+                claim.on_commit = lambda found: _note_approval(call, Filed.read(found[0]).by)
+                claim.give_back = lambda found: refile(found[0])
+                return await self._using(claim, call, proceed, covers)
+            entry = claim.conflict.found if claim.conflict else None
+            if entry is None:
+                outcome = await batch.transact(
+                    store, [Expect(filing.key, None), filing], "approval"
+                )
+                entry = (outcome and outcome.found[0]) or filing.value
+            filed = Filed.read(entry)
+            if filed.state == "denied":
+                raise _denied(call, f"{filed.by} said no")
+            if filed.state == "pending":
+                raise _waiting(call, filed.request)
+
+    async def _using(self, claim: Claim, call: Call, proceed: Proceed, covers: Covers) -> Any:
+        """An approval is used up only by a call that starts."""
+        try:
+            return await proceed(call)
+        finally:
+            if claim.found is not None and call.started:
+                self._grant(call, covers)
+            elif claim.found is not None and claim.give_back is not None:
+                call.open_batch().defer(claim.store, *claim.give_back(claim.found))
+
+    async def _request(self, call: Call, *terms: Any) -> ApprovalRequest:
+        return await offloaded(call, call.arguments, self._new_request, call, *terms)
+
+    def _new_request(
+        self, call: Call, reason: Any, covers: Covers, seconds: float
+    ) -> ApprovalRequest:
+        run, arguments = call.run, arguments_as_data(call)
+        bound_to = digest(
+            call.config.name, call.name, session_key(run), comparable(arguments), covers
+        )
+        expires_at = datetime.fromtimestamp(call.config.clock.time() + seconds, UTC)
+        request_id = f"{bound_to}-{os.urandom(4).hex()}"
+        return ApprovalRequest(
+            request_id,
+            call.name,
+            arguments,
+            run.session_id,
+            run.principal,
+            expires_at,
+            reason,
+            covers,
+        )
+
+    def _grant_key(self, call: Call) -> str:
+        return "grant:" + digest(call.config.name, call.name, session_key(call.run), self._covers)
+
+    def _grant(self, call: Call, covers: Covers) -> None:
+        if covers != 1 and (by := call.approved_by) is not None:
+            call.config.store.note_lasting_use()
+            key, until = self._grant_key(call), call.config.clock.time() + self._settings.ttl
+            call.open_batch().defer(call.config.store, [Put(key, by, until), Delete(f"{key}:used")])
+
+
+def _note_approval(call: Call, by: Any) -> None:
+    call.approved_by = by
+    call.report("approval.granted", f"{call.name} was approved by {by}")
+
+
+def _denied(call: Call, why: str) -> PolicyError:
+    message = f"{call.name} was not approved: {why}"
+    feedback = f"{call.name} was not approved, so it was not run. Do not try another way to do it."
+    error = call.make_error(PolicyError, "approval.denied", message, feedback, kind="business")
+    call.settle(error, "blocked")
+    return error
+
+
+def _waiting(call: Call, request: ApprovalRequest) -> ApprovalRequired:
+    message = f"{call.name} needs approval ({request.reason}); the request is {request.id}"
+    feedback = (
+        f"{call.name} has not been run: it is waiting for a person's approval. Tell the user."
+    )
+    error = call.make_error(ApprovalRequired, RULE, message, feedback, kind="business")
+    error.request = request
+    call.settle(error, "blocked")
+    return error

@@ -1,0 +1,253 @@
+"""Calls that happen once: writes with ``once``, and every tool call of a checkpointed run.
+
+An entry is ``state:JSON``. It is ``running`` from before the function starts, and then ``done`` or
+``unknown``. One that stays ``running`` past its lease belongs to a worker that died or hangs.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from agentguard.engine.batch import Claim
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.sessions import arguments_as_data, required_session
+from agentguard.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
+from agentguard.runtime.signals import is_control_flow
+from agentguard.stores.base import Delete, Expect, Operation, Put, digest
+from agentguard.values.canonical import NotData, canonical, comparable
+
+PREFIX = "once:"
+MAX_STORED_CHARS = 1_000_000
+DEFAULT_LEASE = 10.0
+_LOST = object()
+
+
+class Remembering(NamedTuple):
+    keep: Callable[[Any], Any]
+    """A result as JSON data. This and ``restore`` raise ``ValueError`` where they cannot."""
+    restore: Callable[[Call, Any], Any]
+    lease: float
+    repeatable: bool
+    """Whether the tool is harmless to run again when its first outcome is unknown."""
+
+
+def entry(state: str, record: dict[str, Any]) -> str:
+    return f"{state}:{json.dumps(record)}"
+
+
+def read_entry(text: str) -> tuple[str, dict[str, Any]]:
+    state, _, record = text.partition(":")
+    return state, json.loads(record)
+
+
+def action_of(call: Call, identifying: tuple[str, ...] | None) -> str:
+    identity = comparable(arguments_as_data(call, identifying))
+    return digest(call.config.name, call.name, required_session(call, "once"), identity)
+
+
+def once_stage(identifying: tuple[str, ...] | None, how: Remembering) -> Middleware:
+    """``identifying`` names the arguments that make an action what it is; ``None`` is all."""
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        if call.run.session_id is None and not call.config.enforces("once.repeat"):
+            return await proceed(call)
+        action = await offloaded(call, call.arguments, action_of, call, identifying)
+        if any(action in outer.remembered_as for outer in call.enclosing()):
+            raise ConfigError(f"{call.name} has once, and is called inside the very same call")
+        return await _Once(call, action, how, "once").run(proceed)
+
+    return stage
+
+
+def checkpoint_stage(how: Remembering) -> Middleware:
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        owner = next((run for run in call.run.lineage if run.checkpoint is not None), None)
+        if owner is None or call.streams:
+            return await proceed(call)
+        # A call inside a completed tool is not made again on resuming, so it could not be numbered
+        # in the run. It is numbered within the call around it.
+        within = next((c.idempotency_key for c in call.enclosing() if c.layer == "tool"), None)
+        same_call = digest(
+            call.config.name,
+            call.name,
+            required_session(call, "a checkpoint"),
+            await offloaded(call, call.arguments, lambda: comparable(arguments_as_data(call))),
+            [owner.checkpoint, within],
+        )
+        with owner.lock:
+            taken: set[int] = owner.memory.setdefault(same_call, set())
+            taken.add(number := next(n for n in range(len(taken) + 1) if n not in taken))
+        try:
+            return await _Once(call, digest(same_call, number), how, "checkpoint").run(proceed)
+        except BaseException:
+            taken.discard(number)
+            raise
+
+    return stage
+
+
+class _Once:
+    def __init__(self, call: Call, action: str, how: Remembering, group: str) -> None:
+        self._call, self._how, self._group = call, how, group
+        self._action, self._key = action, PREFIX + action
+        self._store, self._clock = call.config.store, call.config.clock
+        self._until = self._clock.time() + call.config.session_ttl
+
+    async def run(self, proceed: Proceed) -> Any:
+        call, rule = self._call, f"{self._group}.repeat"
+        self._store.note_lasting_use()
+        call.action = self._action
+        call.remembered_as += (self._action,)
+        needed_for = self._group if call.config.enforces(rule) else None
+        self._arguments = await offloaded(call, call.arguments, _storable, call.arguments)
+        replacing, pause = None, 0.005
+        while True:
+            with call.open_batch().claim(self._store, (), needed_for) as claim:
+                claim.renew = partial(self._start, claim, replacing)
+                try:
+                    result = await proceed(call)
+                except BaseException as error:
+                    if claim.found is not None:
+                        self._failed(error)
+                    raise
+                if claim.found is not None:
+                    await self._succeeded(result)
+                return result
+
+            if claim.conflict is None or claim.conflict.index is None:
+                return await proceed(call)  # shadowed, and the store is down
+            found, replacing = claim.conflict.found, None
+            if found is None:
+                continue
+            state, first = read_entry(found)
+            if needed_for is None:
+                call.report(rule, f"{call.name} repeats an earlier call", "degraded")
+                return await proceed(call)
+            if state == "done":
+                result = await offloaded(call, found, self._restored, first)
+                if result is not _LOST:
+                    return self._answer_with(result, first)
+                if not (self._how.repeatable and self._has_same_arguments(first)):
+                    self._refuse_done(first)
+            if state == "running" and not is_overdue(first, self._clock.time()):
+                await call.sleep(pause)
+                pause, call.must_check_again = min(pause * 2, 0.25), True
+            elif self._how.repeatable:
+                replacing = found
+            else:
+                self._refuse_unknown()
+                return await proceed(call)
+
+    def _start(self, claim: Claim, replacing: str | None) -> list[Operation]:
+        call, who, now = self._call, self._call.run.principal, self._clock.time()
+        self._record = {
+            "nonce": os.urandom(8).hex(),
+            "tool": call.name,
+            "arguments": self._arguments,
+            "session_id": call.run.session_id,
+            "principal": who and asdict(who),
+            "started": now,
+            "lease": now + self._how.lease,
+            "until": self._until,
+        }
+        running = self._put("running")
+        claim.give_back = lambda _: [[Expect(running.key, running.value), Delete(running.key)]]
+        return [Expect(self._key, replacing), running]
+
+    def _put(self, state: str, **more: Any) -> Put:
+        return Put(self._key, entry(state, self._record | more), self._until)
+
+    async def _succeeded(self, result: Any) -> None:
+        call = self._call
+        if self._how.repeatable and call.outcome == "degraded":
+            self._settle(Delete(self._key))  # better run again than answer with less
+            return
+        done = None
+        try:
+            done = await offloaded(call, result, self._done, result)
+        finally:  # whatever became of the entry meanwhile, this is now the truth
+            if not call.undone:
+                call.open_batch().defer(self._store, [done or self._put("done")])
+
+    def _done(self, result: Any) -> Put:
+        with suppress(ValueError):
+            if len(json.dumps(data := self._how.keep(result))) <= MAX_STORED_CHARS:
+                return self._put("done", result=data)
+        return self._put("done")
+
+    def _failed(self, error: BaseException) -> None:
+        call = self._call
+        # A framework's interrupt comes back to run the tool from its start, by design.
+        interrupted = isinstance(error, Exception) and is_control_flow(error)
+        did_nothing = (
+            interrupted or isinstance(error, Refuse | ApprovalRequired)
+        ) and not call.writes_inside
+        may_repeat = self._how.repeatable and not call.writes_inside
+        self._settle(
+            Delete(self._key)
+            if may_repeat or did_nothing or not call.started
+            else self._put("unknown")
+        )
+
+    def _settle(self, change: Operation) -> None:
+        still_ours = Expect(self._key, self._put("running").value)
+        self._call.open_batch().defer(self._store, [still_ours, change])
+
+    def _has_same_arguments(self, first: dict[str, Any]) -> bool:
+        return bool(comparable(first["arguments"]) == comparable(self._record["arguments"]))
+
+    def _restored(self, first: dict[str, Any]) -> Any:
+        try:
+            return self._how.restore(self._call, first["result"])
+        except (KeyError, ValueError):
+            return _LOST
+
+    def _already_done(self, first: dict[str, Any]) -> str:
+        told = f"{self._call.name} was already done in this session, so it was not run again."
+        if not self._has_same_arguments(first):
+            others = json.dumps(first["arguments"], ensure_ascii=False)
+            told += f" That first call had other arguments: {others:.2000}"
+        return told
+
+    def _answer_with(self, result: Any, first: dict[str, Any]) -> Any:
+        call, rule = self._call, f"{self._group}.repeat"
+        call.report(rule, f"{call.name} was answered with its first result", "degraded")
+        if self._group == "once":
+            call.notes += (f"Note: {self._already_done(first)} This is the first result.",)
+        call.outcome = "repeated"
+        return result
+
+    def _refuse_done(self, first: dict[str, Any]) -> NoReturn:
+        call = self._call
+        message = f"{call.name} was already done, and its result was not kept"
+        feedback = f"{self._already_done(first)} Its result was not kept."
+        refusal = call.make_error(PolicyError, f"{self._group}.repeat", message, feedback)
+        call.refuse(refusal)
+        raise refusal
+
+    def _refuse_unknown(self) -> None:
+        call = self._call
+        message = f"the outcome of an earlier {call.name} is unknown; resolve {self._action} first"
+        feedback = (
+            f"{call.name} was not run: it was already tried, and whether that took effect is "
+            "unknown. A person has to check before it can be tried again. Tell the user."
+        )
+        call.refuse(call.make_error(PolicyError, "once.unknown", message, feedback))
+
+
+def is_overdue(record: dict[str, Any], now: float) -> bool:
+    return bool(now >= record["lease"])
+
+
+def _storable(arguments: dict[str, Any]) -> dict[str, Any]:
+    stored = {}
+    for name, value in arguments.items():
+        with suppress(NotData, RecursionError):
+            stored[name] = canonical(value)
+    return stored

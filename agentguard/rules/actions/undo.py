@@ -1,0 +1,93 @@
+"""Undoing writes, last first, and naming each one that is left as it is."""
+
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.run import RUN, Run
+from agentguard.rules.actions.once import PREFIX
+from agentguard.runtime.abandonment import ATTEMPT
+from agentguard.runtime.failures import describe
+from agentguard.stores.base import Delete
+
+Undo = Callable[[Call, Any], Coroutine[Any, Any, Any]]
+
+TRANSACTION: ContextVar[Any] = ContextVar("agentguard.transaction", default=None)
+
+
+class Write(NamedTuple):
+    call: Call
+    undo: Undo | None
+    result: Any = None
+    is_certain: bool = True
+
+
+class Rollback:
+    """Its writes' runs stay open until it is over, so that their records are whole."""
+
+    def __init__(self, writes: list[Write], error: BaseException | None) -> None:
+        self.remaining = writes
+        self._error = error
+        self._runs = {write.call.run for write in writes}
+        for run in self._runs:
+            run.hold()
+
+    async def run(self, is_async: bool) -> None:
+        try:
+            while self.remaining:
+                await self._undo(self.remaining[-1], is_async)
+                self.remaining.pop()
+        finally:
+            for write in reversed(self.remaining):
+                left = f"{write.call.name} may not be undone, as the rollback was interrupted"
+                self._name(write, "undo.skipped", left)
+            self.remaining = []
+            for run in self._runs:
+                run.release()
+
+    async def _undo(self, write: Write, is_async: bool) -> None:
+        done = write.call
+        if not write.is_certain:
+            left = f"{done.name} was not undone, because its outcome is unknown"
+            return self._name(write, "undo.skipped", left)
+        if write.undo is None:
+            left = f"{done.name} was not undone, because it has no undo"
+            return self._name(write, "undo.skipped", left)
+        try:
+            if done.config.enforces("undo.done"):
+                await _in_fresh_run(done, write.undo, write.result, is_async)
+        except (KeyboardInterrupt, SystemExit, GeneratorExit):
+            raise
+        except BaseException as error:  # if it was cancelled, the others are still to be undone
+            return self._name(write, "undo.failed", f"undoing {done.name} raised {describe(error)}")
+        done.report("undo.done", f"{done.name} was undone", "repaired")
+        return None
+
+    def _name(self, write: Write, rule: str, left: str) -> None:
+        write.call.report(rule, left)
+        if self._error is not None:
+            self._error.add_note(f"agentguard: {left}")
+
+
+async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> None:
+    """The run may have been ended by the very failure, and an undo may call guarded tools."""
+    run = Run(done.run.config, done.run.session_id, done.run.principal, done.run.traceparent)
+    call = Call(done.config, "tool", done.name, done.arguments, run, is_async)
+    call.injected, call.action = done.injected, f"undo-{done.idempotency_key}"
+    call.dispatched = done.dispatched and done.is_async
+    variables: list[ContextVar[Any]] = [RUN, CALL, ATTEMPT, TRANSACTION]
+    tokens = [variable.set(call if variable is CALL else None) for variable in variables]
+    try:
+        with run:
+            await undo(call, result)
+    finally:
+        for variable, token in zip(variables, tokens, strict=True):
+            with suppress(ValueError):  # the garbage collector closed it, in some other context
+                variable.reset(token)
+    if done.remembered_as:  # so that the action can be taken again
+        done.undone = True
+        batch = call.open_batch()
+        batch.defer(done.config.store, [Delete(PREFIX + action) for action in done.remembered_as])
+        await batch.close()

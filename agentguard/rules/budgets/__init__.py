@@ -1,0 +1,1 @@
+"""Stopping an agent from spending without end."""

@@ -1,0 +1,131 @@
+"""``Budget``, and the limits that a list of them comes to."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from agentguard.engine.call import Call
+from agentguard.engine.config import Allowance, GuardConfig
+from agentguard.engine.middleware import Middleware
+from agentguard.errors import ConfigError
+from agentguard.options import (
+    as_tuple,
+    require_amount,
+    require_choice,
+    require_count,
+    require_type,
+)
+from agentguard.rules.budgets.allowance import DEFAULT_ALLOWANCE, through_meters
+
+if TYPE_CHECKING:
+    from agentguard.rules.budgets.meters import Meter
+
+_COUNTS = ("tokens", "model_calls", "tool_calls")
+_MEASURES = (*_COUNTS, "cost", "seconds")
+_WINDOWS = {"minute": 60, "hour": 3600, "day": 86_400}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """The most that may be spent, failed attempts included.
+
+    Spent on a guard, it ends the run. On a tool, where it counts that tool alone, it refuses the
+    call. Tokens, a model's cost and seconds are known only afterwards, so they stop the next call.
+
+    ``per`` is ``"run"``, ``"session"``, or a sliding window, which ``scope`` gives to everyone
+    together or to each tenant or principal. ``weight(call)`` is what a call counts for in place of
+    1: its recipients, or on a tool with ``cost``, its amount.
+    """
+
+    tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    per: Literal["run", "session", "minute", "hour", "day"] | float = "run"
+    scope: Literal["global", "tenant", "principal"] = "global"
+    weight: Callable[[Call], Any] | None = None
+
+    def __post_init__(self) -> None:
+        limits = _limits(self)
+        if not limits:
+            raise ConfigError(f"A Budget needs a limit: one of {', '.join(_MEASURES)}")
+        for measure, limit in limits.items():
+            if measure in _COUNTS:
+                require_count(measure, limit, 0)
+            else:
+                require_amount(measure, limit)
+        if isinstance(self.per, str):
+            require_choice("per", self.per, ("run", "session", *_WINDOWS))
+        else:
+            require_amount("per", self.per)
+        require_choice("scope", self.scope, ("global", "tenant", "principal"))
+        require_type("weight", self.weight, Callable | None, "a function of the call")
+        if self.weight is not None and limits.keys() <= {"tokens", "seconds"}:
+            raise ConfigError("weight is for a budget of calls, or for a tool's cost")
+
+
+def guard_limits(option: Any) -> tuple[Allowance, tuple[Meter, ...]]:
+    """The tightest of each plain limit on a run, and a meter for each of the others."""
+    plain: dict[str, float] = {}
+    meters = []
+    for budget, measure, limit, meter in _each_limit(option, None):
+        weighed = budget.weight is not None and measure.endswith("_calls")
+        if budget.per == "run" and measure != "cost" and not weighed:
+            plain[measure] = min(limit, plain.get(measure, limit))
+        else:
+            meters.append(meter)
+    return Allowance(**plain) if plain else DEFAULT_ALLOWANCE, tuple(meters)
+
+
+def tool_meters(option: Any, tool: str, *, per_run_only: bool = False) -> list[Meter]:
+    meters = []
+    for budget, measure, _, meter in _each_limit(option, tool):
+        if measure in ("tokens", "model_calls"):
+            raise ConfigError(f"a tool spends no {measure}; set that limit on the Guard")
+        if measure == "cost" and budget.weight is None:
+            raise ConfigError("a tool's cost needs weight=, to say what each call costs")
+        if budget.per == "run" or not per_run_only:
+            meters.append(meter)
+    return meters
+
+
+def tool_budget_stage(config: GuardConfig, meters: list[Meter]) -> Middleware | None:
+    return partial(through_meters, [(config, meter) for meter in meters]) if meters else None
+
+
+def _limits(budget: Budget) -> dict[str, Any]:
+    return {name: getattr(budget, name) for name in _MEASURES if getattr(budget, name) is not None}
+
+
+def _each_limit(option: Any, tool: str | None) -> Iterator[tuple[Budget, str, float, Meter]]:
+    alike = Counter[tuple[Any, ...]]()
+    for budget in as_tuple(option):
+        from agentguard.rules.budgets.meters import Meter
+
+        require_type("budget", budget, Budget, "a Budget or a list of them")
+        window = _WINDOWS.get(budget.per, budget.per) if isinstance(budget.per, str) else budget.per
+        window = window if isinstance(window, str) else float(window)
+        for measure, limit in _limits(budget).items():
+            weight = (
+                budget.weight
+                if measure.endswith("_calls") or (tool and measure == "cost")
+                else None
+            )
+            # The limit is no part of the identity, so raising it keeps what has been spent.
+            kind = tool, measure, window, budget.scope, weight is not None
+            alike[kind] += 1
+            meter = Meter(
+                [*kind, alike[kind]],
+                measure,
+                limit,
+                window,
+                budget.scope,
+                weight,
+                on_tool=bool(tool),
+            )
+            yield budget, measure, limit, meter

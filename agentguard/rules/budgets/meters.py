@@ -1,0 +1,193 @@
+"""Budgets kept in a store: beyond one run, in money, or by weight. Reserve, then settle."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from agentguard.engine.batch import Claim
+from agentguard.engine.call import Call
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.run import Run
+from agentguard.engine.sessions import required_session, session_key
+from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
+from agentguard.rules.budgets.allowance import is_uncounted
+from agentguard.runtime.failures import describe
+from agentguard.stores.base import Add, digest
+from agentguard.stores.client import StoreClient
+
+RESERVATION_SECONDS = 600.0
+"""How long a worker that died keeps the tokens or money that it had reserved."""
+
+# Stores count in whole numbers.
+_UNITS = {"tokens": 1, "cost": 10**8, "seconds": 10**3, "model_calls": 10**6, "tool_calls": 10**6}
+_UNITS_OF_WEIGHT = 10**5
+_LARGEST = 2**52
+_SLICES = 60
+_GUESSED_OUTPUT_TOKENS = 500
+_GUESSED_COST_PER_TOKEN = 5e-6
+
+
+class Meter:
+    """One limit of one budget."""
+
+    def __init__(
+        self,
+        identity: list[Any],
+        measure: str,
+        limit: float,
+        window: str | float,
+        scope: str,
+        weight: Callable[[Call], float] | None,
+        *,
+        on_tool: bool,
+    ) -> None:
+        self.measure, self._limit, self._window = measure, limit, window
+        self._identity, self._scope, self._weight, self._on_tool = identity, scope, weight, on_tool
+        self._counts_calls = (on_tool and measure != "seconds") or measure.endswith("_calls")
+        self._largest_recent = 0.0
+        self._unit = _UNITS[measure] if weight is None else _UNITS_OF_WEIGHT
+        if (weight or measure == "cost") and limit * self._unit > _LARGEST:
+            most = _LARGEST // self._unit
+            raise ConfigError(f"a budget can count up to {most:,}, so use a larger unit")
+
+    def applies_to(self, call: Call) -> bool:
+        if self.measure == "seconds" or self._on_tool:
+            return True
+        return (call.layer == "tool") == (self.measure == "tool_calls")
+
+    def charge(self, config: GuardConfig, call: Call, amount: float) -> None:
+        """Count what turned out to be spent."""
+        if amount and (place := self._place(config, call)):
+            self._largest_recent = max(amount, 0.9 * self._largest_recent)
+            call.open_batch().defer(
+                place[0], [Add(place[1], self._units(amount), self._until(config))]
+            )
+
+    async def around(self, config: GuardConfig, call: Call, proceed: Proceed) -> Any:
+        rule = f"budget.{self.measure}"
+        enforced = call.config.enforces(rule)
+        if self._window == "session" and enforced:
+            required_session(call, 'a budget with per="session"')
+        if (place := self._place(config, call)) is None:
+            return await proceed(call)
+        store, key = place
+        limit = min(self._units(self._limit), _LARGEST)
+        if self._counts_calls:
+            add = Add(key, self._units(self._weigh(call)), self._until(config), limit)
+        else:
+            # It may start while anything is left. The reservation is to hold back the others.
+            reserved = self._units(await offloaded(call, call.arguments, self._estimate, call))
+            lapses = _round_up(config.clock.time() + RESERVATION_SECONDS, 10)
+            add = Add(key, reserved, min(lapses, self._until(config)), limit + reserved - 1)
+
+        with call.open_batch().claim(store, [add], "its budget" if enforced else None) as claim:
+            claim.give_back = lambda _: [[add._replace(amount=-add.amount, limit=None)]]
+            return await self._settling(config, call, proceed, claim, add)
+        if claim.conflict is not None and claim.conflict.index is not None:
+            self._refuse(config, call, rule)
+        return await proceed(call)
+
+    async def _settling(
+        self, config: GuardConfig, call: Call, proceed: Proceed, claim: Claim, add: Add
+    ) -> Any:
+        started, give_back = config.clock.now(), not self._counts_calls
+        try:
+            return await proceed(call)
+        except BaseException as error:
+            # A refused call moved no money and mailed no one, but it was still a call.
+            weighed_nothing = (
+                self._weight is not None and isinstance(error, Refuse) and not call.writes_inside
+            )
+            give_back = (
+                give_back or weighed_nothing or not call.started or is_uncounted(call, error)
+            )
+            raise
+        finally:
+            if claim.found is not None:
+                if give_back and add.amount:
+                    call.open_batch().defer(claim.store, [Add(add.key, -add.amount, add.until)])
+                nested = any(each.layer in ("tool", "decision") for each in call.enclosing())
+                if self.measure == "seconds" and (self._on_tool or not nested):
+                    self.charge(config, call, config.clock.now() - started)
+
+    def _place(self, config: GuardConfig, call: Call) -> tuple[StoreClient, str] | None:
+        run = self._run(config, call)
+        if self._window == "run":
+            store, prefix = run.own_store()
+            return store, prefix + digest(self._identity)
+        who = call.run.principal
+        if self._window == "session":
+            if call.run.session_id is None:
+                return None
+            whose: Any = session_key(run if run.session_id and not self._on_tool else call.run)
+        elif call.layer == "tool" and call.run.executor is not None and call.run.executor.test_mode:
+            whose = "test", session_key(call.run)  # or a test could use up what real traffic needs
+        else:
+            whose = (
+                who
+                and {"global": None, "tenant": who.tenant, "principal": [who.tenant, who.id]}[
+                    self._scope
+                ]
+            )
+        config.store.note_lasting_use()
+        return config.store, "budget:" + digest(config.name, self._identity, whose)
+
+    def _run(self, config: GuardConfig, call: Call) -> Run:
+        """The outermost, or opening a child run would be a way round the budget."""
+        runs = call.run.lineage[::-1]
+        return runs[0] if self._on_tool else next((r for r in runs if r.config is config), call.run)
+
+    def _until(self, config: GuardConfig) -> float:
+        seconds = config.session_ttl if isinstance(self._window, str) else self._window
+        return _round_up(config.clock.time() + seconds, seconds / _SLICES)
+
+    def _units(self, amount: float) -> int:
+        # Nothing rounds down to free, and an amount too large to count is over any limit.
+        return max(round(min(amount * self._unit, 2 * _LARGEST)), int(amount > 0))
+
+    def _estimate(self, call: Call) -> float:
+        if self.measure == "seconds":
+            return 0
+        if self._largest_recent:
+            return self._largest_recent
+        from agentguard.values.tokens import estimate_tokens
+
+        most = call.arguments.get("max_tokens")
+        tokens = estimate_tokens(call.arguments) + (
+            most if type(most) is int and most > 0 else _GUESSED_OUTPUT_TOKENS
+        )
+        return tokens * (_GUESSED_COST_PER_TOKEN if self.measure == "cost" else 1)
+
+    def _weigh(self, call: Call) -> float:
+        if self._weight is None:
+            return 1
+        try:
+            weight = float(self._weight(call))
+        except Exception as error:
+            how = f"raised {describe(error)}"
+        else:
+            if math.isfinite(weight) and weight >= 0:
+                return weight
+            how = "is not a number of 0 or more"  # a negative one would refill the budget
+        call.refuse(
+            call.make_error(PolicyError, "check.crashed", f"the weight of {call.name} {how}")
+        )
+        return 0
+
+    def _refuse(self, config: GuardConfig, call: Call, rule: str) -> None:
+        per = self._window if isinstance(self._window, str) else f"{self._window:g} s"
+        whose = call.name if self._on_tool else config.name
+        what = (
+            "in weight"
+            if self._weight
+            else self.measure.replace("_", " ").replace("cost", "in cost")
+        )
+        message = f"this would go over {whose}'s budget of {self._limit:,} {what} per {per}"
+        error = call.make_error(BudgetError, rule, message, f"{call.name} was not run: {message}.")
+        call.refuse(error, ends=None if self._on_tool else self._run(config, call))
+
+
+def _round_up(moment: float, step: float) -> float:
+    return math.ceil(moment / step) * step

@@ -1,0 +1,1 @@
+"""Holding arguments, results, replies, state and answers to their contracts."""

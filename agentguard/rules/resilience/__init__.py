@@ -1,0 +1,1 @@
+"""Dealing with a dependency that fails or hangs."""

@@ -1,0 +1,144 @@
+"""Trying again after a transient error."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from agentguard.engine.call import Call
+from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.errors import CircuitOpenError, ConfigError
+from agentguard.options import as_tuple, require_amount, require_count
+from agentguard.runtime.failures import (
+    describe,
+    is_healable,
+    is_spent_quota,
+    is_transient,
+    retry_after,
+)
+
+ErrorFilter = (
+    type[Exception]
+    | tuple[type[Exception], ...]
+    | list[type[Exception]]
+    | Callable[[Exception], bool]
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Try up to ``retries`` more times. When they are spent, the last error is raised.
+
+    ``on`` says which errors deserve it, as exception types or a predicate; by default, the
+    transient ones. Spent quota, refusals and control flow never do.
+
+    ``wait`` is seconds or a tenacity wait strategy. The default is 0.5 s, doubled each time, plus
+    up to 0.5 s of jitter. No wait is longer than ``max_wait`` seconds: a strategy's is capped, and
+    a server whose Retry-After asks for more is not tried again.
+    """
+
+    retries: int
+    _: KW_ONLY
+    on: ErrorFilter | None = None
+    wait: float | Callable[[Any], float] | None = None
+    max_wait: float = 60.0
+
+    def __post_init__(self) -> None:
+        require_count("retries", self.retries, 0)
+        require_amount("max_wait", self.max_wait, zero=True)
+        if self.wait is not None and not callable(self.wait):
+            require_amount("wait", self.wait, zero=True)
+        error_predicate("Retry's on", self.on, is_transient)
+
+
+def error_predicate(
+    option: str, given: Any, default: Callable[[Exception], bool]
+) -> Callable[[Exception], bool]:
+    """Read an ``on=`` option. A predicate that crashes says no."""
+    if given is None:
+        return default
+    if callable(given) and not isinstance(given, type):
+
+        def ask(error: Exception) -> bool:
+            try:
+                return bool(given(error))
+            except Exception:
+                return False
+
+        return ask
+    types = as_tuple(given)
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
+        raise ConfigError(f"{option} takes exception types or a predicate, not {given!r}")
+    return lambda error: isinstance(error, types)
+
+
+def as_retry(option: Any) -> Retry | None:
+    if option is None or option is False:
+        return None
+    if not isinstance(option, Retry):
+        if type(option) is not int:
+            raise ConfigError(f"retry must be a whole number or a Retry, not {option!r}")
+        option = Retry(option)
+    return option if option.retries else None
+
+
+def retry_stage(retry: Retry | None) -> Middleware | None:
+    if retry is None:
+        return None
+    deserves = error_predicate("on", retry.on, is_transient)
+
+    async def stage(call: Call, proceed: Proceed) -> Any:
+        failures = 0
+        while True:
+            try:
+                return await proceed(call)
+            except Exception as error:
+                failures += 1
+                if not (_may_repeat(call, error) and deserves(error)):
+                    raise
+                delay = _delay(call, retry, error, failures) if failures <= retry.retries else None
+                if delay is None:
+                    for outer in call.enclosing():
+                        outer.inner_retries_spent = True
+                    raise
+                if not call.settle(error, "retried"):
+                    raise
+                call.error = error
+            await call.sleep(delay)
+            call.next_attempt()
+
+    return stage
+
+
+def _may_repeat(call: Call, error: Exception) -> bool:
+    return (
+        is_healable(error)
+        and not (call.has_effects or call.emitted or call.inner_retries_spent)
+        and not isinstance(error, CircuitOpenError)
+        and not is_spent_quota(error)
+    )
+
+
+def _delay(call: Call, retry: Retry, error: Exception, failures: int) -> float | None:
+    """Seconds to wait, or ``None`` if waiting is of no use."""
+    asked = retry_after(error, call.config.clock.time())
+    if asked is not None and asked > retry.max_wait:
+        return None
+    try:
+        delay = max(min(_backoff(retry, error, failures), retry.max_wait), asked or 0.0)
+    except Exception as crash:
+        call.report("retry.wait", f"the wait strategy raised {describe(crash)}")
+        return None
+    run = call.run
+    return delay if run.elapsed + delay < run.config.allowance.seconds or not delay else None
+
+
+def _backoff(retry: Retry, error: Exception, failures: int) -> float:
+    if retry.wait is not None and not callable(retry.wait):
+        return retry.wait
+    import tenacity  # a call that never fails never pays for it
+
+    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+    state.attempt_number = failures
+    state.set_exception((type(error), error, error.__traceback__))
+    strategy = retry.wait or tenacity.wait_exponential(0.5) + tenacity.wait_random(0, 0.5)
+    return float(strategy(state))

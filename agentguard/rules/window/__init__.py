@@ -1,0 +1,1 @@
+"""Keeping a conversation inside a model's context."""

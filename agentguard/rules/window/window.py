@@ -1,0 +1,113 @@
+"""``Window``: keeping a long conversation inside a model's context."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from agentguard.clock import Clock
+from agentguard.engine.call import CALL, Call
+from agentguard.engine.middleware import drive
+from agentguard.engine.run import RUN
+from agentguard.errors import ConfigError, ContractError
+from agentguard.options import require_amount, require_count, require_type
+from agentguard.rules.window.fitting import Fitting
+from agentguard.stores.client import StoreClient
+from agentguard.stores.memory import in_memory
+from agentguard.values.tokens import estimate_text
+
+_BREAKS = ("\n\n", "\n", "。", ". ", "！", "？", "；", "; ", "，", ", ", " ")
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """At most ``tokens`` of history. Leave room in that figure for the reply.
+
+    From ``warn`` of it a violation says so. From ``trim`` the oldest messages go, down to ``keep``.
+    ``summarize(messages)``, sync or async, gives text to stand in for them. ``tokenizer(text)``
+    gives a count or a list of tokens; without one, they are estimated. A session whose prompt has
+    grown ``growth`` times over in 20 turns is reported once.
+    """
+
+    tokens: int
+    _: KW_ONLY
+    warn: float = 0.8
+    trim: float = 0.9
+    keep: float = 0.5
+    summarize: Callable[[list[Any]], Any] | None = None
+    tokenizer: Callable[[str], Any] | None = None
+    growth: float | None = 3.0
+    memory: StoreClient = field(default_factory=lambda: in_memory(Clock()), init=False, repr=False)
+    """Remembers the cuts of conversations that have no session."""
+
+    def __post_init__(self) -> None:
+        require_count("tokens", self.tokens)
+        for name in ("warn", "trim", "keep"):
+            require_amount(name, getattr(self, name))
+        if not (self.keep < self.trim <= 1 and self.warn <= 1):
+            raise ConfigError("A Window's shares are of its tokens, with keep below trim, up to 1")
+        require_type("summarize", self.summarize, Callable | None, "a callable")
+        require_type("tokenizer", self.tokenizer, Callable | None, "a callable")
+        if self.growth is not None:
+            require_amount("growth", self.growth)
+
+    def fit(self, messages: Sequence[Any]) -> list[Any]:
+        """A history that fits, as a new list. Raises ``ContractError`` if there is none."""
+        return drive(self._fit(messages, is_async=False))
+
+    async def afit(self, messages: Sequence[Any]) -> list[Any]:
+        return await self._fit(messages, is_async=True)
+
+    def count(self, text: str) -> int:
+        if self.tokenizer is None:
+            return estimate_text(text)
+        tokens = self.tokenizer(text)
+        return tokens if isinstance(tokens, int) else len(tokens)
+
+    def split(self, text: str, tokens: int | None = None) -> list[str]:
+        """``text`` in pieces of at most ``tokens`` (by default, ``keep`` of the window).
+
+        Pieces end at a paragraph, a sentence or a word where one is near, and join up to ``text``.
+        """
+        limit = max(int(self.keep * self.tokens), 1) if tokens is None else tokens
+        require_count("tokens", limit)
+        pieces, start = [], 0
+        while start < len(text):
+            pieces.append(
+                piece := self._first_piece(
+                    text[start : start + 16 * limit], limit, start + 16 * limit < len(text)
+                )
+            )
+            start += len(piece)
+        return pieces
+
+    def _first_piece(self, text: str, limit: int, goes_on: bool) -> str:
+        fits, too_long = 1, len(text) + 1
+        while too_long - fits > 1:
+            middle = (fits + too_long) // 2
+            fits, too_long = (
+                (middle, too_long) if self.count(text[:middle]) <= limit else (fits, middle)
+            )
+        if fits < len(text) or goes_on:
+            for mark in _BREAKS:
+                if (at := text.rfind(mark, fits // 2, fits)) >= 0:
+                    return text[: at + len(mark)]
+        return text[:fits]
+
+    async def _fit(self, messages: Sequence[Any], *, is_async: bool) -> list[Any]:
+        require_type("messages", messages, list | tuple, "a list")
+        run, call = RUN.get(), None
+        if run is not None:
+            call = Call(run.config, "state", "window", {}, run, is_async)
+            call.parent = CALL.get()
+        fitting = Fitting(self, messages, call, is_async)
+        try:
+            return await fitting.fit()
+        except ContractError as error:
+            if call is not None and call.parent is None:  # no stage around it will record this
+                call.settle(error, "blocked")
+            raise
+        finally:
+            fitting.save()
+            if call is not None:
+                await call.open_batch().close(sys.exception())

@@ -1,0 +1,122 @@
+"""Shared state: the one interface that memory, SQLite and Redis implement.
+
+A transaction is a list of operations that all apply or none do. Several travel together, so a call
+needs one round trip to claim what it will use and one to settle. Times are the caller's, in
+seconds since the epoch.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from agentguard.errors import StoreError
+
+FORMAT = 1
+RECEIPT_SECONDS = 7_200
+"""For how long a store can still say what came of a request whose answer was lost."""
+LOCK_SECONDS = 10.0
+
+
+class Expect(NamedTuple):
+    """Holds if the value starts with ``start``; or, for ``None``, if there is no value."""
+
+    key: str
+    start: str | None
+
+
+class Get(NamedTuple):
+    key: str
+
+
+class Put(NamedTuple):
+    key: str
+    value: str
+    until: float
+
+
+class Delete(NamedTuple):
+    key: str
+
+
+class Add(NamedTuple):
+    """Add to a counter whose parts expire one by one. Holds if the sum stays within ``limit``."""
+
+    key: str
+    amount: int
+    until: float
+    limit: int | None = None
+
+
+Operation = Expect | Get | Put | Delete | Add
+Transactions = Sequence[Sequence[Operation]]
+
+
+class Outcome(NamedTuple):
+    failed: int | None
+    """The index of the first operation that did not hold, in which case nothing changed."""
+    found: list[str | None]
+    """What each operation found before the transaction; for ``Add``, the sum."""
+
+
+FindOut = Callable[[], list[Outcome] | None]
+"""Gives a request's outcomes; or ``None``, after which it is certain never to be applied."""
+
+
+class StoreFailure(StoreError):
+    """A failure after which it can be found out whether the request was applied."""
+
+    def __init__(
+        self, message: str, *, timed_out: bool = False, find_out: FindOut = lambda: None
+    ) -> None:
+        super().__init__(message)
+        self.timed_out, self.find_out = timed_out, find_out
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return StoreError, self.args
+
+
+class Store:
+    shared = True
+    """Whether other processes see it, and whether using it waits on I/O."""
+
+    def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
+        raise NotImplementedError
+
+    def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
+        """The keys that start with ``prefix``, and their values. For tools, not for calls."""
+        raise NotImplementedError
+
+    def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
+        """As ``scan``, for the values with one of these starts. A store may skip the others."""
+        return (entry for entry in self.scan(prefix, now) if entry[1].startswith(starts))
+
+    def note_lasting_use(self) -> None:
+        """Something is about to be kept that should outlive the process."""
+
+
+class StoreLock:
+    """Fails where a plain lock would hang, as for a finaliser that makes a guarded call."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._lock = name, threading.Lock()
+        self._holder: int | None = None
+
+    def __enter__(self) -> None:
+        thread = threading.get_ident()
+        if self._holder == thread:
+            raise StoreFailure(f"{self._name}: a finaliser interrupted another transaction")
+        if not self._lock.acquire(timeout=LOCK_SECONDS):
+            raise StoreFailure(f"{self._name}: database is locked", timed_out=True)
+        self._holder = thread
+
+    def __exit__(self, *_: object) -> None:
+        self._holder = None
+        self._lock.release()
+
+
+def digest(*parts: object) -> str:
+    """A part of a key. JSON keeps ("a:b", "c") apart from ("a", "b:c")."""
+    import json
+
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
