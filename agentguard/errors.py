@@ -11,19 +11,16 @@
     ├── BudgetError         a budget is spent
     ├── CircuitOpenError    the dependency is being left alone for now
     └── GuardTimeoutError   the deadline passed (also a TimeoutError)
-    ConfigError             the library is used wrongly
+    ConfigError             the library is used wrongly (defined with the checks on options)
     StoreError              the store is down, to someone who answers requests
     Refuse                  raised by a tool: nothing happened, and here is why
 """
 
-from __future__ import annotations
+from typing import Any, ClassVar
 
-from typing import TYPE_CHECKING, Any, ClassVar
-
+from agentguard.approval_request import ApprovalRequest
+from agentguard.options import ConfigError as ConfigError
 from agentguard.violation import Kind, Violation
-
-if TYPE_CHECKING:
-    from agentguard.approval_request import ApprovalRequest
 
 
 class GuardError(Exception):
@@ -37,7 +34,7 @@ class GuardError(Exception):
     default_kind: ClassVar[Kind] = "technical"
 
     recorded = False
-    """Whether a run has its violation yet. The stage that decides the action records it."""
+    """Whether a run has its violation yet. The rule that decides the action records it."""
     origin: int | None = None
     """Tells apart checks that share a name, as lambdas do."""
     private = True
@@ -99,8 +96,8 @@ class GuardTimeoutError(GuardError, TimeoutError):
     """The call missed its deadline. The work itself may still be going on."""
 
 
-class ConfigError(Exception):
-    """The library is used wrongly. Never retried, degraded or shown to the model."""
+class UnresolvedAnnotation(ConfigError):
+    """An annotation names something that is not defined, or not yet."""
 
 
 class StoreError(Exception):

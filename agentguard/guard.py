@@ -1,52 +1,51 @@
-"""``Guard``: the settings of one agent, and a decorator for each of its five layers.
-
-A method imports what only it needs, so that a process pays for the layers that it uses.
-"""
-
-from __future__ import annotations
+"""``Guard``: the settings of one agent, and a decorator for each of its five layers."""
 
 import inspect
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, overload
 
+from agentguard.audit.recorder import Auditor
+from agentguard.audit.settings import Audit
 from agentguard.clock import Clock
 from agentguard.engine.check import Check, name_of
 from agentguard.engine.config import GuardConfig
+from agentguard.engine.function import Functions, provide_for
 from agentguard.engine.middleware import Middleware, users_middleware
 from agentguard.engine.run import Run
 from agentguard.engine.watchers import Recorder
-from agentguard.engine.wrappers import decorate
 from agentguard.errors import ConfigError
-from agentguard.layers.rule_ids import require_known_rules
+from agentguard.layers.decision import DecisionFunction, DecisionOptions
+from agentguard.layers.input import InputFunction
+from agentguard.layers.output import OutputFunction
+from agentguard.layers.rule_ids import require_rule_names
 from agentguard.layers.runs import GuardedRun
+from agentguard.layers.signatures import Decorator, TypedDecision
+from agentguard.layers.state import StateFunction
 from agentguard.layers.tool import ToolFunction
-from agentguard.layers.tool_options import ToolOptions, matches, validate
-from agentguard.layers.wiring import Wiring
+from agentguard.layers.tool_options import ToolOptions, ToolPolicies, matches, validate
+from agentguard.layers.wrappers import decorate
 from agentguard.options import as_tuple, callables, names, require_amount, require_type
 from agentguard.principal import Principal
+from agentguard.replay import replay
 from agentguard.rules.actions.answering import Approvals
-from agentguard.rules.actions.risks import ApprovalSettings
+from agentguard.rules.actions.approval import ApprovalSettings
+from agentguard.rules.actions.approvers import Approver
+from agentguard.rules.actions.transaction import Transaction
+from agentguard.rules.actions.untrusted import expect_untrusted
 from agentguard.rules.budgets.budget import Budget, guard_limits
 from agentguard.rules.budgets.prices import Prices
-from agentguard.rules.budgets.spending import charge
+from agentguard.rules.contracts.states import Watch
 from agentguard.rules.loops.calls import Loops, as_loops
+from agentguard.rules.window.window import Window
 from agentguard.runtime.finalizers import finish_postponed, watch_collector
-from agentguard.stores.memory import in_memory
+from agentguard.stores.base import Store
 from agentguard.stores.urls import open_store
 from agentguard.telemetry.logs import log
 from agentguard.telemetry.observer import Telemetry
+from agentguard.toolset import Toolset
 from agentguard.violation import Violation
-
-if TYPE_CHECKING:
-    from agentguard.audit.settings import Audit
-    from agentguard.layers.decision import DecisionOptions
-    from agentguard.layers.signatures import Decorator, TypedDecision
-    from agentguard.rules.actions.approvers import Approver
-    from agentguard.rules.actions.transaction import Transaction
-    from agentguard.rules.window.window import Window
-    from agentguard.toolset import Toolset
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -64,13 +63,15 @@ class Guard(Approvals):
         version: Put on every violation, to tell one release of your policy from another.
         shadow: ``True`` records what would have happened and enforces nothing. A list of
             patterns, such as ``["loop.*"]``, does so for those rules only.
+        enforce: Patterns of the rules that by default only warn, and are to refuse instead.
+            ``shadow`` wins where both match.
         budget: Limits for each run. With none, a run gets 500 model calls and 1,000 tool calls.
         loops: The loop guard's thresholds, or ``False`` to turn it off.
         window: Fits each decision's ``messages`` to the model's context.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
         on_violation: Called with each violation. If it raises, the call goes on.
-        store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"`` or
-            ``"redis://host:port/db"``. Guards of one name on one store are one guard.
+        store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"``,
+            ``"redis://host:port/db"`` or a ``Store``. Guards of one name on one store are one.
         session_ttl: Seconds for which a session's state is kept.
         approver: Decides on a request in place, with a name or ``True``. With none, the call waits.
         approval_timeout: Seconds that the approver has to answer.
@@ -90,12 +91,13 @@ class Guard(Approvals):
         *,
         version: str | None = None,
         shadow: bool | Sequence[str] = False,
+        enforce: Sequence[str] = (),
         budget: Budget | Sequence[Budget] | None = None,
         loops: Loops | bool = True,
         window: Window | None = None,
         middleware: Sequence[Middleware] = (),
         on_violation: Callable[[Violation], object] | None = None,
-        store: str | None = None,
+        store: str | Store | None = None,
         session_ttl: float = 30 * 86_400,
         approver: Approver | None = None,
         approval_timeout: float = 300,
@@ -117,10 +119,7 @@ class Guard(Approvals):
         require_amount("session_ttl", session_ttl)
         require_amount("approval_timeout", approval_timeout)
         require_amount("approval_ttl", approval_ttl)
-        if window is not None:
-            from agentguard.rules.window.window import Window
-
-            require_type("window", window, Window, "a Window")
+        require_type("window", window, Window | None, "a Window")
         require_type("clock", clock, Clock | None, "a Clock")
         for provider, method in ((tracer_provider, "get_tracer"), (meter_provider, "get_meter")):
             if provider is not None and not hasattr(provider, method):
@@ -128,7 +127,8 @@ class Guard(Approvals):
                     f"{method[4:]}_provider must have {method}(), unlike {provider!r}"
                 )
         shadowed = ("*",) * shadow if isinstance(shadow, bool) else names("shadow", shadow)
-        require_known_rules(shadowed)
+        require_rule_names("shadow", shadowed)
+        require_rule_names("enforce", enforced := names("enforce", enforce))
         for each in (stages := callables("middleware", middleware)):
             if not any(map(inspect.iscoroutinefunction, (each, type(each).__call__))):
                 raise ConfigError(
@@ -140,27 +140,30 @@ class Guard(Approvals):
         self.version = version
         super().__init__(open_store(store), clock or Clock())
         allowance, meters = guard_limits(budget)
-        config = GuardConfig(
+        approval = ApprovalSettings(approver, approval_timeout, approval_ttl, require_risk)
+        self._config = GuardConfig(
             name=name,
             version=version,
             shadow=shadowed,
-            allowance=allowance,
+            enforce=enforced,
             clock=self._clock,
             observer=Telemetry(
                 name, tracer_provider, meter_provider, on_violation, capture_content
             ),
-            store=self._client,
-            new_memory=in_memory,
-            session_ttl=session_ttl,
-            meters=meters,
-            prices=Prices(prices),
-            charge=charge,
             captures=capture_content,
+            store=self._client,
+            session_ttl=session_ttl,
+            middleware=tuple(map(users_middleware, stages)),
+            allowance=allowance,
+            meters=meters,
+            settings={
+                Prices: Prices(prices),
+                Loops: as_loops(loops),
+                Window: window,
+                ApprovalSettings: approval,
+            },
             audit=_open_audit(audit),
-        )
-        approvals = ApprovalSettings(approver, approval_timeout, approval_ttl, require_risk)
-        self._wiring = Wiring(
-            config, tuple(map(users_middleware, stages)), as_loops(loops), approvals, window
+            new_run=GuardedRun,
         )
 
     def __repr__(self) -> str:
@@ -183,15 +186,11 @@ class Guard(Approvals):
         """
         require_type("principal", principal, Principal | None, "a Principal")
         require_type("traceparent", traceparent, str | None, "a string")
-        watching = None
-        if watch is not None:
-            from agentguard.rules.contracts.states import Watch
-
-            watching = Watch(watch)
-        run = GuardedRun(self._wiring.config, session_id, principal, traceparent, watching)
+        watching = None if watch is None else Watch(watch)
+        run = GuardedRun(self._config, session_id, principal, traceparent, watching)
         if checkpoint is not None:
             require_type("checkpoint", checkpoint or None, str, "a name for the request")
-            run.checkpoint, run.eventful = checkpoint, True
+            run.checkpoint = checkpoint
         return run
 
     def flush(self, timeout: float = 10) -> bool:
@@ -199,15 +198,13 @@ class Guard(Approvals):
 
         Returns whether all of it arrived, and the log has dropped nothing since the last flush.
         """
-        audit, deadline = self._wiring.config.audit, time.monotonic() + timeout
+        audit, deadline = self._config.audit, time.monotonic() + timeout
         waits = [finish_postponed, *([audit.flush] if audit else []), self._client.flush]
         arrived = [wait(max(deadline - time.monotonic(), 0)) for wait in waits]
         return all(arrived)
 
     def transaction(self) -> Transaction:
         """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
-        from agentguard.rules.actions.transaction import Transaction
-
         return Transaction()
 
     @overload
@@ -237,12 +234,8 @@ class Guard(Approvals):
         The first parameter, or the one that ``param`` names, is the request: it may not be blank,
         and ``checks`` see it. Text that is too long or holds control characters is refused.
         """
-        from agentguard.layers.input import InputFunction
-
-        wiring = self._wiring
-        return decorate(
-            function, lambda f: InputFunction(wiring, f, max_chars, checks, param, ignore)
-        )
+        options = {"max_chars": max_chars, "checks": checks, "param": param, "ignore": ignore}
+        return decorate(function, lambda f: InputFunction(self._config, f, options))
 
     @overload
     def decision(  # type: ignore[overload-overlap]
@@ -267,10 +260,8 @@ class Guard(Approvals):
         the response, its tool calls repaired. A reply that cannot be used is asked for again, at
         most ``reasks`` times, with feedback added to a copy of ``messages`` or ``prompt``.
         """
-        from agentguard.layers.decision import DecisionFunction
-
         function, spec = _function_or_contract(contract)
-        return decorate(function, lambda f: DecisionFunction(self._wiring, f, spec, options))
+        return decorate(function, lambda f: DecisionFunction(self._config, f, spec, options))
 
     @overload
     def tool(
@@ -286,7 +277,7 @@ class Guard(Approvals):
         A tool is taken to be a write, which is never retried, unless ``effect`` says ``"read"`` or
         ``"idempotent"``. ``before`` checks see the ``Call``, and ``checks`` the result.
         """
-        return decorate(function, lambda f: ToolFunction(self._wiring, f, name, options))
+        return decorate(function, lambda f: ToolFunction(self._config, f, name, options))
 
     @overload
     def state(  # type: ignore[overload-overlap]
@@ -316,11 +307,10 @@ class Guard(Approvals):
         The type defaults to the state parameter's annotation. The step may change neither the
         ``frozen`` fields nor the shared objects in ``watch``.
         """
-        from agentguard.layers.state import StateFunction
-
-        wiring, (function, spec) = self._wiring, _function_or_contract(contract)
+        function, spec = _function_or_contract(contract)
+        options = {"contract": spec, "frozen": frozen, "watch": watch, "checks": checks}
         return decorate(
-            function, lambda f: StateFunction(wiring, f, spec, frozen, watch, checks, param)
+            function, lambda f: StateFunction(self._config, f, options | {"param": param})
         )
 
     @overload
@@ -339,17 +329,12 @@ class Guard(Approvals):
         timeout: float | None = None,
     ) -> Any:
         """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
-        from agentguard.layers.output import OutputFunction
-
-        return decorate(
-            function, lambda f: OutputFunction(self._wiring, f, fallback, checks, timeout)
-        )
+        options = {"fallback": fallback, "checks": checks, "timeout": timeout}
+        return decorate(function, lambda f: OutputFunction(self._config, f, options))
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
         """Gather functions and bound methods, decorated or not, for a model to call."""
-        from agentguard.toolset import Toolset
-
-        return Toolset(self._wiring, functions)
+        return Toolset(self._config, functions)
 
     def tool_policy(self, pattern: str, **options: Unpack[ToolOptions]) -> None:
         """Set ``tool``'s options for the tools whose names match ``pattern``, defined or to come.
@@ -359,20 +344,21 @@ class Guard(Approvals):
         """
         require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
         validate(f"tool_policy({pattern!r})", options)
-        wiring = self._wiring
-        matching = [target for target in wiring.tools if matches(pattern, target.names)]
-        wiring.tool_policies.add(pattern, options)
+        config, policies = self._config, self._config.shared(ToolPolicies)
+        tools = [t for t in config.shared(Functions).of("tool") if matches(pattern, t.names)]
+        policies.add(pattern, options)
         try:
-            for target in matching:
-                target.prepare()
+            for tool in tools:
+                tool.prepare()
         except ConfigError:
-            wiring.tool_policies.remove(options)
-            for target in matching:
-                target.prepare()
+            policies.remove(options)
+            for tool in tools:
+                tool.prepare()
             raise
         # A framework's tool is known only from its first call, when these would come too late.
-        wiring.provide_for((*as_tuple(options.get("before")), *as_tuple(options.get("checks"))))
-        wiring.approvals.reads_untrusted |= bool(options.get("untrusted"))
+        provide_for(config, (*as_tuple(options.get("before")), *as_tuple(options.get("checks"))))
+        if options.get("untrusted"):
+            expect_untrusted(config)
 
     def replay(self, messages: Sequence[Any], tools: Sequence[Any] | Toolset | None = None) -> Run:
         """Record what the rules would have done to a transcript in OpenAI's chat format.
@@ -380,17 +366,12 @@ class Guard(Approvals):
         Nothing is run, enforced or reported elsewhere. With ``tools``, a toolset or a list of
         definitions, the calls' names and arguments are checked too.
         """
-        from agentguard.replay import replay
-
-        return replay(self._wiring, messages, tools)
+        return replay(self._config, messages, tools)
 
 
 def _open_audit(option: str | PathLike[str] | Audit | None) -> Recorder | None:
     if option is None:
         return None
-    from agentguard.audit.recorder import Auditor
-    from agentguard.audit.settings import Audit
-
     return Auditor(option if isinstance(option, Audit) else Audit(option), log)
 
 

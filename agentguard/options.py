@@ -8,8 +8,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from agentguard.errors import ConfigError
 from agentguard.text import suggest
+
+
+class ConfigError(Exception):
+    """The library is used wrongly. Never retried, degraded or shown to the model."""
 
 
 def require_count(option: str, value: object, least: int = 1) -> None:

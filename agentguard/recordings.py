@@ -8,9 +8,11 @@ from typing import Any
 
 from agentguard.audit.reader import Filter, is_audit_log, open_log
 from agentguard.audit.transcripts import Audited, transcripts
+from agentguard.engine.function import Functions
 from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.providers.transcripts import read_definitions, read_transcript
+from agentguard.replay import Contracts, contract_of, replay_turns
 from agentguard.text import suggest
 from agentguard.values.files import read_json_values
 
@@ -48,7 +50,10 @@ def replay_files(
     for place, record in (found for path in files for found in _records(path)):
         try:
             tools, own = _tools_of(record, known), _own_tools(guard, record)
-            run = guard.replay(record["messages"], tools or own)
+            if tools or own is None:
+                run = guard.replay(record["messages"], tools or None)
+            else:
+                run = replay_turns(guard._config, read_transcript(record["messages"]), own)
             before = record.get("audited") if isinstance(record, Audited) else None
             if compare and before is None:
                 before = [
@@ -85,17 +90,15 @@ def replay_files(
     return report
 
 
-def _own_tools(guard: Guard, record: dict[str, Any]) -> list[Any] | None:
+def _own_tools(guard: Guard, record: dict[str, Any]) -> Contracts | None:
     """The guard's contracts, for the tools that it has. Any other may take what it likes."""
     if isinstance(record, Audited) and not record["has_content"]:
         return None
-    if not (targets := [target for target in guard._wiring.tools if target.handler]):
+    tools = guard._config.shared(Functions).of("tool")
+    if not (own := {tool.name: tool.arguments for tool in tools if tool.pipeline}):
         return None
     called = {call.name for turn in read_transcript(record["messages"]) for call in turn.calls}
-    schemas = {name: {"type": "object"} for name in called} | {
-        target.name: target.arguments.json_schema() for target in targets if target.name in called
-    }
-    return [{"name": name, "parameters": schema} for name, schema in schemas.items()]
+    return {name: own.get(name) or contract_of(name) for name in called}
 
 
 def _judged(record: dict[str, Any], tools: Any) -> tuple[str, ...]:

@@ -7,15 +7,19 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
-from agentguard.engine.config import Observer
-from agentguard.engine.middleware import Proceed, compose, drive
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.deadlines import timed_out
+from agentguard.engine.function import Functions
+from agentguard.engine.middleware import drive
+from agentguard.engine.pipeline import Pipeline, run_call
 from agentguard.engine.run import Run
+from agentguard.engine.watchers import Observer
 from agentguard.errors import ContractError
-from agentguard.layers.runs import execute
-from agentguard.layers.tool_frame import frame, tool_admission
-from agentguard.layers.tool_options import DEFAULT_MAX_RESULT_CHARS, ToolOptions
-from agentguard.layers.wiring import Wiring
+from agentguard.layers.tool import ToolFunction
+from agentguard.layers.tool_options import ToolPolicies
+from agentguard.layers.unknown_tool import UnknownTool, printable_name
 from agentguard.providers.replies import tokens_of
 from agentguard.providers.transcripts import (
     RecordedCall,
@@ -23,98 +27,127 @@ from agentguard.providers.transcripts import (
     read_definitions,
     read_transcript,
 )
-from agentguard.rules.budgets.allowance import run_budget
-from agentguard.rules.budgets.budget import tool_budget_stage, tool_meters
+from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.contracts.arguments import Arguments
 from agentguard.rules.contracts.results import reported_error
-from agentguard.rules.resilience.timeout import timed_out
+from agentguard.rules.contracts.size import size_limit
+from agentguard.rules.loops.calls import start_turn
 from agentguard.stores.memory import in_memory
-from agentguard.toolset import Toolset, printable_name, unknown_tool
+from agentguard.toolset import Toolset, tools_of
+
+Contracts = Mapping[str, Arguments]
+
+_ANY_OBJECT = {"type": "object"}
 
 
-def replay(wiring: Wiring, messages: Any, tools: Any) -> Run:
+def replay(config: GuardConfig, messages: Any, tools: Any) -> Run:
     turns = read_transcript(messages)
-    if isinstance(tools, Toolset):
-        tools = tools.schemas()
-    schemas = None if tools is None else read_definitions(tools)
+    contracts: Contracts | None = None
+    if isinstance(tools, Toolset):  # its own contracts, whose validators no schema can express
+        contracts = {name: tool.arguments for name, tool in tools_of(tools).items()}
+    elif tools is not None:
+        contracts = _Defined(read_definitions(tools))
+    return replay_turns(config, turns, contracts)
+
+
+def replay_turns(config: GuardConfig, turns: list[RecordedTurn], known: Contracts | None) -> Run:
     # In a context of its own, so that it never becomes the child of a live run.
-    return Context().run(lambda: drive(_Replay(wiring, schemas).run(turns)))
+    return Context().run(lambda: drive(_Replay(config, known).run(turns)))
+
+
+def contract_of(name: str, schema: Mapping[str, Any] = _ANY_OBJECT) -> Arguments:
+    return _from_json(name, json.dumps(schema))
+
+
+class _Defined(dict[str, Any]):
+    """Builds a contract only for a tool that is called."""
+
+    def __getitem__(self, name: str) -> Arguments:
+        return contract_of(name, super().__getitem__(name))
+
+
+class _RecordedTool(ToolFunction):
+    """A tool's options and contract, with no function. No rule that needs one is built."""
+
+    RULES = tuple(rule for rule in ToolFunction.RULES if rule.needs is None)
+
+    def __init__(self, config: GuardConfig, arguments: Arguments, options: Any) -> None:
+        super().__init__(config, _never_called, None, {})
+        self.arguments, self.options = arguments, options
+        self.name = printable_name(arguments.contract.tool_name)
+
+    def configure(self) -> None:
+        pass
 
 
 class _Replay:
-    def __init__(self, live: Wiring, schemas: Mapping[str, Mapping[str, Any]] | None) -> None:
+    def __init__(self, live: GuardConfig, contracts: Contracts | None) -> None:
         # What happened long ago should page no one, so nothing is reported but to the run.
-        self._config = replace(
-            live.config,
-            shadow=("*",),
-            observer=Observer(),
-            meters=(),
-            store=in_memory(live.config.clock),
-            audit=None,
-        )
-        self._wiring = replace(live, config=self._config, middleware=())
-        self._schemas = schemas
-        self._options = {target.name: target.options for target in live.tools if target.handler}
+        silent: Any = {"observer": Observer(), "audit": None, "middleware": (), "state": {}}
+        store = in_memory(live.clock)
+        self._config = replace(live, shadow=("*",), meters=(), store=store, **silent)
+        self._contracts, self._policies = contracts, live.shared(ToolPolicies)
+        own = live.shared(Functions).of("tool")
+        self._options = {tool.name: tool.options for tool in own if tool.pipeline}
+        self._tools: dict[str, _RecordedTool] = {}
+        self._unknown = UnknownTool(self._config)
 
     async def run(self, turns: list[RecordedTurn]) -> Run:
         with Run(self._config) as run:
             run.executor = None
             for turn in turns:
+                model_call = Call(self._config, "decision", "model", {}, run)
                 if turn.role == "user":
-                    run.loop_history = None
+                    start_turn(model_call)
                     continue
                 if not turn.continues:
-                    await execute(Call(self._config, "decision", "model", {}, run), _MODEL_CALL)
+                    await run_call(model_call, _MODEL_CALL.handle)
                 run.count(tokens_of(turn.usage), 0.0)
                 for recorded in turn.calls:
                     await self._tool_call(run, recorded)
         return run
 
     async def _tool_call(self, run: Run, recorded: RecordedCall) -> None:
-        call = Call(self._config, "tool", printable_name(recorded.name), {}, run)
-        call.dispatched, call.remedy = True, "warned"
-        if self._schemas is None or recorded.name in self._schemas:
-            handler = self._known_tool(call, recorded)
+        name, known = recorded.name, self._contracts
+        if known is None or name in known:
+            tool = self._tools.get(name) or self._tools.setdefault(name, self._tool(name))
+            call = tool.new_call({}, run, False)
+            tool.load(call, recorded.arguments)
+            call.state[RecordedCall] = recorded
+            handle = tool.pipeline_with(_recorded_result).handle
         else:
-            handler = unknown_tool(self._wiring, call, recorded.arguments, self._schemas)
+            call, handle = self._unknown.call_of(name, recorded.arguments, known, run, False)
+        call.progress.remedy = "warned"
         try:
-            await execute(call, handler)
+            await run_call(call, handle)
         except ContractError:
-            if not call.unknown:
+            if not call.origin.is_unknown:
                 raise
 
-    def _known_tool(self, call: Call, recorded: RecordedCall) -> Proceed:
-        name, loops = recorded.name, self._wiring.loops
-        schema = {"type": "object"} if self._schemas is None else self._schemas[name]
-        arguments = _arguments(name, json.dumps(schema))
-        call.arguments, call.written = arguments.read(recorded.arguments)
-        options: ToolOptions = self._options.get(name) or self._wiring.tool_policies.merged(
-            [name], {"retry": None}
-        )
-        limit = options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
-        meters = tool_meters(options.get("budget"), name, per_run_only=True)
-
-        async def recorded_result(call: Call) -> Any:
-            if call.batch is not None:
-                await call.batch.commit()
-            call.start()
-            if (timeout := options.get("timeout")) and (recorded.seconds or 0) > timeout:
-                call.fault(timed_out(call, timeout))
-            if recorded.is_error and call.shadowed_error is None:
-                call.fault(reported_error(call, recorded.result, limit))
-            return object() if recorded.result is None else recorded.result
-
-        rest = compose([tool_budget_stage(self._config, meters), run_budget], recorded_result)
-        return frame(loops, options, tool_admission(call.name, arguments), rest, runs=False)
+    def _tool(self, name: str) -> _RecordedTool:
+        options = self._options.get(name) or self._policies.merged([name], {"retry": None})
+        contract = contract_of(name) if self._contracts is None else self._contracts[name]
+        return _RecordedTool(self._config, contract, options)
 
 
-async def _nothing(call: Call) -> None:
+async def _recorded_result(call: Call) -> Any:
+    recorded, tool = call.state[RecordedCall], call.origin.target
+    await batch_of(call).commit()
+    call.start()
+    if (timeout := tool.options.get("timeout")) and (recorded.seconds or 0) > timeout:
+        call.fault(timed_out(call, timeout))
+    if recorded.is_error and call.progress.shadowed_error is None:
+        call.fault(reported_error(call, recorded.result, size_limit(tool)))
+    return object() if recorded.result is None else recorded.result
+
+
+async def _never_called(call: Any = None) -> None:
     pass
 
 
-_MODEL_CALL = compose([run_budget], _nothing)
+_MODEL_CALL = Pipeline([RunBudget(None)], _never_called)
 
 
 @lru_cache(maxsize=512)
-def _arguments(name: str, schema: str) -> Arguments:
+def _from_json(name: str, schema: str) -> Arguments:
     return Arguments(name, None, json.loads(schema))

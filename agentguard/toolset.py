@@ -4,27 +4,28 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from agentguard.approval_request import ApprovalRequest
 from agentguard.engine.bodies import kind_of
-from agentguard.engine.call import CALL, Call
+from agentguard.engine.call import Call
+from agentguard.engine.config import GuardConfig
 from agentguard.engine.handoff import way_through
-from agentguard.engine.middleware import Proceed, compose, drive
-from agentguard.engine.offloading import offloaded
+from agentguard.engine.middleware import Proceed, drive
+from agentguard.engine.offloading import in_thread_for, is_large, offloaded
+from agentguard.engine.pipeline import run_call, run_in_own_run
 from agentguard.engine.run import RUN
-from agentguard.errors import ApprovalRequired, ConfigError, ContractError, GuardError, Refuse
-from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
-from agentguard.layers.tool import ToolFunction, warn_of_no_run
-from agentguard.layers.tool_frame import frame
-from agentguard.layers.wiring import Wiring
+from agentguard.errors import ApprovalRequired, ConfigError, GuardError, Refuse
+from agentguard.layers.tool import ToolFunction, run_of_its_own
+from agentguard.layers.unknown_tool import UnknownTool
 from agentguard.options import require_choice
 from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.findings import Mismatch
 from agentguard.rules.contracts.arguments import RawArguments
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import CarriedStop
-from agentguard.text import clip, encodable, printable, suggest
+from agentguard.text import clip, encodable
 from agentguard.values.rendering import render
 from agentguard.violation import Violation
 
@@ -60,14 +61,14 @@ class Member(NamedTuple):
 class Toolset:
     """Made by ``guard.toolset``."""
 
-    def __init__(self, wiring: Wiring, functions: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, config: GuardConfig, functions: Iterable[Callable[..., Any]]) -> None:
         if not isinstance(functions, Iterable) or isinstance(functions, str | Mapping):
             raise ConfigError(f"toolset takes a list of functions, not {type(functions).__name__}")
         load_repairs()
-        self._wiring = wiring
+        self._config = config
         self._members: dict[str, Member] = {}
         for function in functions:
-            member = _member(wiring, function)
+            member = _member(config, function)
             if self._members.setdefault(member.target.name, member) is not member:
                 raise ConfigError(
                     f"Two tools are named {member.target.name!r}. Rename one with name=."
@@ -76,7 +77,7 @@ class Toolset:
     def schemas(self, format: Literal["openai", "responses", "anthropic"] = "openai") -> list[Any]:
         """The ``tools`` argument for Chat Completions, the Responses API or Anthropic."""
         require_choice("format", format, ("openai", "responses", "anthropic"))
-        return [_describe(member.target, format) for member in self._members.values()]
+        return [_describe(tool, format) for tool in tools_of(self).values()]
 
     def dispatch(
         self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
@@ -105,28 +106,30 @@ class Toolset:
     async def _dispatch(
         self, name: str, written: Any, inject: Mapping[str, Any] | None, *, is_async: bool
     ) -> ToolResult:
-        wiring, outer_run = self._wiring, RUN.get()
+        outer_run = RUN.get()
         member = self._members.get(name) if isinstance(name, str) else None
-        name = name if member else printable_name(name)
-        if outer_run is None:
-            warn_of_no_run(wiring, name if member else "that the model named")
-        run = outer_run or GuardedRun(wiring.config)
-        call = Call(
-            member.target.config if member else wiring.config, "tool", name, {}, run, is_async
-        )
-        call.parent, call.dispatched = CALL.get(), True
+        run = outer_run or run_of_its_own(self._config, name if member else "that the model named")
         if member is None:
-            handler = unknown_tool(wiring, call, written, self._members)
+            call, handle = self._unknown.call_of(name, written, self._members, run, is_async)
         else:
-            handler = await offloaded(call, written, _prepare, call, member, written, inject or {})
-            self._refuse_another_tools_call(call, member, written)
+            handle = (member.target.pipeline or member.target.build()).handle
+            call = member.target.new_call({}, run, is_async)
+            if is_async and is_large(written):
+                await in_thread_for(call, _load, call, member, written, inject)
+            else:
+                _load(call, member, written, inject)
+            if len(call.arguments) == 1 or call.origin.raw is not None:
+                self._refuse_another_tools_call(call, member, written)
+        return await tool_result(call, handle, own_run=outer_run is None)
 
-        return await tool_result(call, handler, own_run=outer_run is None)
+    @cached_property
+    def _unknown(self) -> UnknownTool:
+        return UnknownTool(self._config)
 
     def _refuse_another_tools_call(self, call: Call, member: Member, written: Any) -> None:
         """``find({...})`` or ``{"find": {...}}`` must not be unwrapped and handed to ``delete``."""
         named = [*call.arguments] if len(call.arguments) == 1 else []
-        if call.written is not None and isinstance(written, str):
+        if call.origin.raw is not None and isinstance(written, str):
             named += re.findall(r"[\w.-]+(?=[>(\s]*\Z)", written[:200].partition("{")[0])
         for name in named:
             if (
@@ -134,56 +137,48 @@ class Toolset:
                 and name != call.name
                 and name not in member.target.arguments.contract.shape.by_key
             ):
-                call.written = RawArguments(
+                call.origin.raw = RawArguments(
                     written, [], Mismatch.of(f"they are written for {name}")
                 )
 
 
 async def tool_result(call: Call, handler: Proceed, *, own_run: bool = False) -> ToolResult:
-    """Put a model's call through its chain. Only what ends the run is raised."""
+    """Put a model's call through its pipeline. Only what ends the run is raised."""
     try:
-        value = await (execute_in_own_run if own_run else execute)(call, handler)
+        value = await (run_in_own_run if own_run else run_call)(call, handler)
     except Exception as error:
         if not is_failure(error):
             raise
         call.run.raise_if_ended()
-        violation = error.violation if isinstance(error, GuardError) else call.violation
+        violation = error.violation if isinstance(error, GuardError) else call.progress.violation
         approval = error.request if isinstance(error, ApprovalRequired) else None
         told = _with_notes(call, _told(call, error))
         return ToolResult(False, None, told, violation, approval, content_differs=True)
     # A middleware may have put a value of its own in place of the one that was rendered.
-    rendered, content = call.rendered or (None, None)
+    rendered, content = call.progress.rendered or (None, None)
     if content is None or rendered is not value:
         content = await offloaded(call, value, render, value, _UNLIMITED)
-    differs = bool(call.notes) or call.shortened
-    return ToolResult(True, value, _with_notes(call, content), call.violation, None, differs)
+    differs = bool(call.progress.notes) or call.progress.shortened
+    return ToolResult(
+        True, value, _with_notes(call, content), call.progress.violation, None, differs
+    )
 
 
-def printable_name(name: object) -> str:
-    """A name that a model made up, made safe for a log line or a span."""
-    return printable(clip(str(name), 64))
+def tools_of(toolset: Toolset) -> dict[str, ToolFunction]:
+    tools = {name: member.target for name, member in toolset._members.items()}
+    for tool in tools.values():
+        if tool.pipeline is None:
+            tool.build()
+    return tools
 
 
-def unknown_tool(wiring: Wiring, call: Call, written: Any, known: Iterable[str]) -> Proceed:
-    call.unknown, call.arguments = True, {"arguments": written}
-
-    async def refuse(call: Call) -> Any:
-        message = f"There is no tool named {call.name}. {suggest(call.name, known)}"
-        error = call.make_error(ContractError, "tool.unknown", message)
-        call.refuse(error)
-        raise error  # shadowed, but there is still nothing to run
-
-    framed = frame(wiring.loops, {}, lambda call: None, refuse, runs=False)
-    return compose(wiring.middleware, framed)
-
-
-def _member(wiring: Wiring, function: Any) -> Member:
+def _member(config: GuardConfig, function: Any) -> Member:
     if isinstance(function, type) or not callable(function):
         raise ConfigError(f"toolset takes functions and bound methods, not {function!r:.80}")
     unbound = function.__func__ if inspect.ismethod(function) else function
     target: ToolFunction | None = getattr(unbound, "__agentguard_tool__", None)
     if target is None:
-        target, unbound = ToolFunction(wiring, function, None, {}), function
+        target, unbound = ToolFunction(config, function, None, {}), function
         target.prepare()
     elif unbound is target.wrapper:
         unbound = target.function
@@ -203,28 +198,24 @@ def _member(wiring: Wiring, function: Any) -> Member:
     return Member(target, unbound, {})
 
 
-def _prepare(call: Call, member: Member, written: Any, inject: Mapping[str, Any]) -> Proceed:
+def _load(call: Call, member: Member, written: Any, inject: Mapping[str, Any] | None) -> None:
     target = member.target
     if target.kind.is_async and not call.is_async:
         raise ConfigError(f"{target.name} is async. Use `await toolset.adispatch(...)`.")
-    handler = target.handler or target.build()
-    call.arguments, call.written = target.arguments.read(written)
-    call.function, call.positional = member.function, len(member.bound)
+    target.load(call, written)
+    call.origin.function, call.origin.positional = member.function, len(member.bound)
     if member.function is not target.function:
 
         def through_decorators(*args: Any, **kwargs: Any) -> Any:
-            call.guarded_outside = target
+            call.origin.guarded_outside = target
             return member.function(*args, **kwargs)
 
-        call.function = through_decorators
+        call.origin.function = through_decorators
     if target.parameters.injected:
-        call.injected = target.parameters.injection({**inject, **member.bound})
-    return handler
+        call.origin.injected = target.parameters.injection({**(inject or {}), **member.bound})
 
 
 def _describe(target: ToolFunction, format: str) -> dict[str, Any]:
-    if target.handler is None:
-        target.build()
     function = getattr(target.function, "func", target.function)
     described: dict[str, Any] = {"name": target.name, "description": inspect.getdoc(function) or ""}
     if format == "anthropic":
@@ -239,11 +230,11 @@ def _told(call: Call, error: Exception) -> str:
     if isinstance(error, GuardError):
         return f"Error: {error.feedback}"
     if isinstance(error, Refuse):
-        did = "stopped part way" if call.has_effects else "refused, and did nothing"
+        did = "stopped part way" if call.progress.has_effects else "refused, and did nothing"
         return f"Error: {call.name} {did}: {clip(str(error), _LONGEST_REFUSAL)}"
     # Only the type: an exception's text may hold a connection string or another user's data.
     return f"Error: {call.name} failed with {describe(error)}."
 
 
 def _with_notes(call: Call, content: str) -> str:
-    return encodable("\n\n".join((content, *call.notes)))
+    return encodable("\n\n".join((content, *call.progress.notes)))

@@ -20,7 +20,7 @@ from typer.testing import CliRunner
 import agentguard as ag
 from agentguard.cli.app import app
 from agentguard.gate.loading import load_suite
-from agentguard.layers.rule_ids import RULES
+from agentguard.layers.rule_ids import known_rules
 from agentguard.service import create_app
 from agentguard.testing import Fault, Say
 
@@ -97,7 +97,7 @@ def test_every_make_target_that_a_page_names_exists():
 def test_every_rule_is_in_the_reference():
     reference = (DOCS / "rules.md").read_text("utf-8")
     documented = re.findall(r"^\| `([a-z]+\.[a-z_]+)`", reference, re.MULTILINE)
-    assert sorted(documented) == sorted(RULES)
+    assert sorted(documented) == known_rules()
 
 
 def test_the_readmes_marked_lines_are_all_that_an_existing_agent_needs(scripted_model):

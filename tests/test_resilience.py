@@ -10,7 +10,7 @@ import tenacity
 from helpers import Script, run_python, seen
 
 import agentguard as ag
-from agentguard.rules.resilience.timeout import MAX_ABANDONED
+from agentguard.runtime.workers import MAX_ABANDONED
 
 DOWN = ConnectionError("down")
 BRIEF = 0.02

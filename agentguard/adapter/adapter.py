@@ -11,11 +11,12 @@ from agentguard.adapter.preview import Preview
 from agentguard.adapter.replies import FrameworkReply, Message
 from agentguard.adapter.requests import Request
 from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke
-from agentguard.engine.call import CALL, Call
+from agentguard.engine.call import Call
 from agentguard.engine.check import layers_of
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.offloading import offloaded
-from agentguard.engine.run import RUN
+from agentguard.engine.pipeline import run_call
+from agentguard.engine.run import RUN, Run
 from agentguard.engine.spans import SpanCheck
 from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ConfigError, Refuse
@@ -23,14 +24,17 @@ from agentguard.guard import Checks, Guard
 from agentguard.layers.decision import DecisionFunction, DecisionOptions
 from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
-from agentguard.layers.runs import execute
+from agentguard.layers.unknown_tool import UnknownTool
 from agentguard.options import callables, require_known, require_type
 from agentguard.providers.replies import Reply, read_reply
+from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.actions.approvers import Approver
-from agentguard.rules.contracts.answers import NoTraceback
+from agentguard.rules.actions.untrusted import reads_untrusted
+from agentguard.rules.contracts.answers import NO_TRACEBACK
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
-from agentguard.toolset import ToolResult, printable_name, tool_result, unknown_tool
+from agentguard.rules.window.window import Window
+from agentguard.toolset import ToolResult, tool_result
 
 Send = Callable[[list[Any]], Awaitable[FrameworkReply]]
 """Asks the model once, with messages for ``to_native``."""
@@ -53,10 +57,11 @@ class Adapter:
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         require_type("An adapter's guard", guard, Guard, "an agentguard.Guard")
         require_known("An adapter", "option", options, AdapterOptions.__annotations__)
-        self._wiring = wiring = guard._wiring
-        self._tools = wiring.shared(FrameworkTools, "")
-        self.has_approver = wiring.approvals.approver is not None
-        self.reads_history = bool(wiring.window or wiring.middleware or wiring.config.captures)
+        self._config = config = guard._config
+        self._tools = config.shared(FrameworkTools)
+        self._unknown = UnknownTool(config)
+        self.has_approver = config.settings[ApprovalSettings].approver is not None
+        self.reads_history = bool(config.setting(Window) or config.middleware or config.captures)
         """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
         self._span_checks = [
@@ -65,9 +70,9 @@ class Adapter:
             if any(isinstance(layer, SpanCheck) for layer in layers_of(check))
         ]
         limit, checks = options.pop("max_chars", 100_000), options.pop("input_checks", ())
-        self._input = InputFunction(wiring, user_message, limit, checks, None, ())
-        self._model = DecisionFunction(wiring, model, None, cast("DecisionOptions", options))
-        self._output = OutputFunction(wiring, answer, None, self.output_checks, None)
+        self._input = InputFunction(config, user_message, {"max_chars": limit, "checks": checks})
+        self._model = DecisionFunction(config, model, None, cast("DecisionOptions", options))
+        self._output = OutputFunction(config, answer, {"checks": self.output_checks})
         for target in (self._input, self._model, self._output):
             target.build()
 
@@ -76,7 +81,7 @@ class Adapter:
 
     def request(self, session_id: Any = None, traceparent: str | None = None) -> Request:
         """Every other method must be called inside one."""
-        return Request(self._wiring.config, session_id, traceparent)
+        return Request(self._config, session_id, traceparent)
 
     async def check_input(self, text: str, *, is_async: bool = True) -> str:
         """The input layer, for one message of the user's. It also starts a new turn."""
@@ -90,7 +95,7 @@ class Adapter:
         """For what a user may see but is not the answer: only checks that find spans apply."""
         if not self._span_checks:
             return value
-        return await run_checks(self._call("output", "answer", is_async), self._span_checks, value)
+        return await run_checks(self._call(self._output, {}, is_async), self._span_checks, value)
 
     async def ask(
         self,
@@ -118,8 +123,8 @@ class Adapter:
         return reply
 
     def preview(self) -> Preview:
-        checks: Any = (NoTraceback(), *self.output_checks) if self.output_checks else ()
-        return Preview(self._wiring.config, checks)
+        checks: Any = (NO_TRACEBACK, *self.output_checks) if self.output_checks else ()
+        return Preview(self._config, checks)
 
     def tool(
         self,
@@ -134,15 +139,15 @@ class Adapter:
         That type is not checked if it names a framework's own class, or if ``envelope`` says that
         the adapter hands over only a part of what the function returns.
         """
-        return self._tools.get(self._wiring, name, schema, function, envelope)
+        return self._tools.get(self._config, name, schema, function, envelope)
 
     def may_pause(self, tool: FrameworkTool) -> bool:
         """Whether some call of ``tool`` could reach ``pause``, for a framework that asks ahead."""
-        wiring, options = self._wiring, tool.options
-        if self.has_approver or not wiring.config.enforces("approval.required"):
+        config, options = self._config, tool.options
+        if self.has_approver or not config.enforces("approval.required"):
             return False
         return options.get("risk") not in (None, "safe", "warning") or (
-            wiring.approvals.reads_untrusted and options.get("effect") != "read"
+            reads_untrusted(config) and options.get("effect") != "read"
         )
 
     async def call_tool(
@@ -160,13 +165,13 @@ class Adapter:
         signal, or once resumed returns a name or ``True`` to approve. The guard's own ``approver``
         comes first; with neither, the request is filed in the store and the model is told.
         """
-        call = self._call("tool", tool.name, is_async)
-        call.dispatched, call.pause = True, pause
+        call = self._call(tool, {}, is_async)
+        call.origin.pause = pause
         if tool.unusable_schema is not None and tool not in call.run.memory:
             call.run.memory[tool] = True
             call.report("tool.schema", f"its arguments go unchecked: {tool.unusable_schema}")
-            call.violation = None
-        handler = await offloaded(call, written, tool.accept, call, written, invoke)
+            call.progress.violation = None
+        handler = await offloaded(call, written, tool.load_for, call, written, invoke)
         return await tool_result(call, handler)
 
     async def deny_tool(self, tool: FrameworkTool, written: Any) -> ToolResult:
@@ -180,16 +185,11 @@ class Adapter:
     async def unknown_tool(
         self, name: str, written: Any, known: Iterable[str], *, is_async: bool = True
     ) -> ToolResult:
-        call = self._call("tool", printable_name(name), is_async)
-        call.dispatched = True
-        return await tool_result(call, unknown_tool(self._wiring, call, written, known))
+        call, handle = self._unknown.call_of(name, written, known, _run_around(name), is_async)
+        return await tool_result(call, handle)
 
-    def _call(self, layer: Any, name: str, is_async: bool) -> Call:
-        if (run := RUN.get()) is None:
-            raise ConfigError(f"The adapter reached {name} outside the run that it opened")
-        call = Call(self._wiring.config, layer, name, {}, run, is_async)
-        call.parent = CALL.get()
-        return call
+    def _call(self, target: GuardedFunction, arguments: dict[str, Any], is_async: bool) -> Call:
+        return target.new_call(arguments, _run_around(target.name), is_async)
 
     async def _through(
         self,
@@ -198,10 +198,15 @@ class Adapter:
         is_async: bool,
         function: Any = None,
     ) -> Any:
-        call = self._call(target.layer, target.name, is_async)
-        call.arguments, call.function = arguments, function
-        target.describe(call)
-        return await execute(call, target.handler or target.build())
+        call = self._call(target, arguments, is_async)
+        call.origin.function = function
+        return await run_call(call, (target.pipeline or target.build()).handle)
+
+
+def _run_around(name: str) -> Run:
+    if (run := RUN.get()) is None:
+        raise ConfigError(f"The adapter reached {name} outside the run that it opened")
+    return run
 
 
 def stands_as_returned(result: ToolResult, returned: Any) -> bool:
@@ -214,7 +219,7 @@ def stands_as_returned(result: ToolResult, returned: Any) -> bool:
         return False
 
 
-# These give the three sites their names and signatures.
+# These give the three functions their names and signatures.
 
 
 async def user_message(message: str) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from agentguard.engine.call import Call
-from agentguard.engine.check import Check, rule_of
-from agentguard.engine.config import GuardConfig, Observer
+from agentguard.engine.check import Check
+from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import drive
 from agentguard.engine.run import Run
 from agentguard.engine.spans import SpanCheck
+from agentguard.engine.verdicts import can_refuse
+from agentguard.engine.watchers import Observer
 from agentguard.errors import GuardError
 from agentguard.providers.replies import Reply
 from agentguard.rules.contracts.stream_checks import CheckedStream
@@ -22,11 +24,7 @@ class Preview:
     """
 
     def __init__(self, config: GuardConfig, checks: Sequence[Check]) -> None:
-        holding = [
-            check
-            for check in checks
-            if config.enforces(rule_of(check)) and not getattr(check, "only_warns", False)
-        ]
+        holding = [check for check in checks if can_refuse(config, check)]
         self._flows = all(isinstance(check, SpanCheck) for check in holding)
         silent = replace(config, observer=Observer())
         call = Call(silent, "output", config.name, {}, Run(silent))

@@ -1,4 +1,4 @@
-"""A tool that a framework owns, behind the same chain as any other."""
+"""A tool that a framework owns, behind the same pipeline as any other."""
 
 import copy
 import inspect
@@ -13,6 +13,7 @@ from pydantic import Field
 
 from agentguard.engine.bodies import Body, kind_of
 from agentguard.engine.call import Call
+from agentguard.engine.config import GuardConfig
 from agentguard.engine.handoff import HANDOFF, Handoff, Shown, way_through
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
@@ -20,8 +21,6 @@ from agentguard.engine.parameters import Parameters
 from agentguard.engine.sessions import arguments_as_data
 from agentguard.errors import ConfigError
 from agentguard.layers.tool import ToolFunction
-from agentguard.layers.tool_options import ToolOptions
-from agentguard.layers.wiring import Wiring
 from agentguard.rules.contracts.arguments import Arguments
 from agentguard.rules.contracts.results import Results
 
@@ -50,15 +49,15 @@ class FrameworkTool(ToolFunction):
 
     def __init__(
         self,
-        wiring: Wiring,
+        config: GuardConfig,
         name: str,
         schema: Mapping[str, Any],
         function: Callable[..., Any] | None,
         envelope: bool,
     ) -> None:
-        self.decorated = decorated = _decorated(wiring, function)
+        self.decorated = decorated = _decorated(config, function)
         self._schema, self._real = schema, None if envelope else function
-        super().__init__(wiring, _stand_in(schema), name, {})
+        super().__init__(config, _stand_in(schema), name, {})
         self._by_annotations = False
         if decorated is not None:
             decorated.way_through = way_through
@@ -71,25 +70,25 @@ class FrameworkTool(ToolFunction):
                 self.parameters.ignore_if_present(theirs.declared.keys() - shown)
         self.build()
 
-    def accept(self, call: Call, written: Any, invoke: Invoke) -> Proceed:
-        """Load ``call`` with what the model wrote. Returns the chain to put it through."""
-        call.arguments, call.written = self.arguments.read(written)
-        call.injected = dict.fromkeys(self.parameters.injected)
-        call.function = _Attempts(self, call, invoke)
-        return self.handler or self.build()
+    def load_for(self, call: Call, written: Any, invoke: Invoke) -> Proceed:
+        """Load ``call`` with what the model wrote. Returns what is to handle it."""
+        self.load(call, written)
+        call.origin.injected = dict.fromkeys(self.parameters.injected)
+        call.origin.function = _Attempts(self, call, invoke)
+        return (self.pipeline or self.build()).handle
 
-    def contract(self, options: ToolOptions) -> Arguments:
-        if self._by_annotations or options.get("args") is not None:
-            return super().contract(options)
+    def argument_contract(self) -> Arguments:
+        if self._by_annotations or self.options.get("args") is not None:
+            return super().argument_contract()
         try:
             return Arguments(self.name, self.parameters, self._schema)
         except ConfigError as error:  # no fault of this call's, so it is not refused for it
             self.unusable_schema = str(error)
             return Arguments(self.name, None, _ANY_OBJECT)
 
-    def results(self, options: ToolOptions) -> Results:
-        if options.get("returns") is not None:
-            return _FrameworkResults(self.name, options["returns"])
+    def result_contract(self) -> Results:
+        if self.options.get("returns") is not None:
+            return _FrameworkResults(self.name, self.options["returns"])
         try:
             return _FrameworkResults(self.name, self._return_annotation())
         except ConfigError:
@@ -128,13 +127,18 @@ class FrameworkTools:
         self._lock = threading.Lock()
 
     def get(
-        self, wiring: Wiring, name: str, schema: Mapping[str, Any], function: Any, envelope: bool
+        self,
+        config: GuardConfig,
+        name: str,
+        schema: Mapping[str, Any],
+        function: Any,
+        envelope: bool,
     ) -> FrameworkTool:
         plain = function and inspect.unwrap(getattr(function, "__func__", function))
-        source: Any = _decorated(wiring, function) or _code(plain)
+        source: Any = _decorated(config, function) or _code(plain)
         key = name, json.dumps(schema, default=repr), source, envelope
         if (tool := self._known.get(key)) is None:
-            tool = FrameworkTool(wiring, name, schema, function, envelope)
+            tool = FrameworkTool(config, name, schema, function, envelope)
             with self._lock:
                 if len(self._known) >= MAX_REMEMBERED:
                     del self._known[next(iter(self._known))]
@@ -169,18 +173,18 @@ class _FrameworkResults(Results):
 
 class _FrameworkBody(Body):
     async def run(self, call: Call) -> Any:
-        if call.batch is not None and call.batch.pending:
-            await call.batch.commit()
+        if call.progress.batch is not None and call.progress.batch.pending:
+            await call.progress.batch.commit()
         call.start()
-        result = await cast("_Attempts", call.function)(call)
-        call.returned = True
+        result = await cast("_Attempts", call.origin.function)(call)
+        call.progress.returned = True
         return result
 
 
-def _decorated(wiring: Wiring, function: Any) -> ToolFunction | None:
+def _decorated(config: GuardConfig, function: Any) -> ToolFunction | None:
     """Another guard's decorator is left to do its own work, inside this guard's."""
     target: ToolFunction | None = getattr(function, "__agentguard_tool__", None)
-    return target if target is not None and target.wiring is wiring else None
+    return target if target is not None and target.config is config else None
 
 
 def _describes(schema: Mapping[str, Any], declared: Mapping[str, Parameter]) -> bool:

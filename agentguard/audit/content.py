@@ -22,12 +22,19 @@ LONGEST_VALUE = 500_000
 class Content(AttemptRecorder):
     def __init__(self, call: Call) -> None:
         self.size = 0
-        self._asked, written = call.arguments, call.written
-        is_unreadable = written is not None and written.mismatch is not None
+        self._asked = call.arguments
         self.data: dict[str, Any] = {}
-        self._keep(self.data, "arguments", written.source if is_unreadable else call.arguments)
+
+    async def began(self, call: Call) -> None:
+        raw = call.origin.raw
+        given = raw.source if raw is not None and raw.mismatch is not None else call.arguments
+        await offloaded(call, given, self._keep, self.data, "arguments", given)
         if call.layer == "input":
-            self.data["subject"] = call.subject or next(iter(call.arguments), None)
+            self.data["subject"] = call.origin.target.subject or next(iter(call.arguments), None)
+
+    async def returned(self, call: Call, result: object) -> None:
+        if not (call.progress.streams or call.layer == "decision"):
+            await offloaded(call, result, self._keep, self.data, "result", result)
 
     async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
         attempt: dict[str, Any] = {"unfinished": True}
@@ -55,18 +62,16 @@ class Content(AttemptRecorder):
         else:
             self._keep(self.data, "result", reply.text)
 
-    def finished(self, call: Call, result: object, error: BaseException | None) -> None:
+    def finished(self, call: Call, error: BaseException | None) -> None:
         # Copied, since an attempt that timed out may still write to its own.
         if "attempts" in self.data:
             self.data["attempts"] = [dict(attempt) for attempt in self.data["attempts"]]
         self.data = dict(self.data)
         for attempt in self.data.get("attempts", ()):
-            if attempt.pop("complete", False) and not call.streams:
+            if attempt.pop("complete", False) and not call.progress.streams:
                 attempt.pop("streamed", None)  # a typed decision's caller sees no stream
         if error is not None:
             self.data["error"] = _described(error)
-        elif not (call.streams or call.layer == "decision"):
-            self._keep(self.data, "result", result)
 
     def _keep_result(self, attempt: dict[str, Any], result: Any) -> None:
         if type(result).__module__ != "builtins":

@@ -9,7 +9,9 @@ from agentguard.audit.content import Content
 from agentguard.audit.schema import RunRow, StepRow, ViolationRow
 from agentguard.audit.settings import Audit
 from agentguard.audit.writer import Log, Writer
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import CALL, Call
+from agentguard.engine.progress import Generation
 from agentguard.engine.run import Run, Step
 from agentguard.engine.watchers import Recorder
 from agentguard.errors import ApprovalRequired, GuardError, PolicyError
@@ -40,20 +42,24 @@ class Auditor(Recorder):
             self._writer.wait_for_room(_LONGEST_PAUSE_OF_LOOP)
 
     def call_started(self, call: Call) -> None:
-        call.id, call.began = self._next_id(), call.config.clock.time()
+        call.state[_STEP] = self._next_id(), call.config.clock.time()
         if self not in call.run.memory:
             self._meet(call.run)
         if _captures(call):
-            call.recorder = Content(call)
+            call.progress.recorder = Content(call)
 
     def call_finished(
         self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
     ) -> None:
-        matters = step.outcome != "ok" or call.violation is not None or call.effect not in _READS
+        matters = (
+            step.outcome != "ok"
+            or call.progress.violation is not None
+            or call.progress.effect not in _READS
+        )
         if not (matters or call.run.memory[self].whole):
             return
-        if isinstance(content := call.recorder, Content):
-            content.finished(call, result, error)
+        if isinstance(content := call.progress.recorder, Content):
+            content.finished(call, error)
         row = self._row(call, step.outcome, error, step.duration)
         self._writer.put(row, matters, content.size if isinstance(content, Content) else 0)
 
@@ -65,7 +71,7 @@ class Auditor(Recorder):
         row = ViolationRow(
             id=self._next_id(),
             run=run.memory[self].id,
-            step=call.id or getattr(CALL.get(), "id", None),
+            step=_step_id(call) or _step_id(CALL.get()),
             started=call.config.clock.time(),
             message=violation.message if _captures(call) or not private else None,
             **facts,
@@ -86,7 +92,7 @@ class Auditor(Recorder):
         return self._writer.flush(seconds)
 
     async def record_intent(self, call: Call) -> None:
-        await call.open_batch().commit()  # which is when a waiting approval is used
+        await batch_of(call).commit()  # which is when a waiting approval is used
         rows = [call.run.memory[self], self._row(call, "started", None, None)]
         if call.is_async:
             problem = await self._workers.arun(lambda: self._writer.write_now(rows))
@@ -102,29 +108,30 @@ class Auditor(Recorder):
     def _row(
         self, call: Call, outcome: str, error: BaseException | None, duration: float | None
     ) -> StepRow:
-        run, parent = call.run, call.parent
+        run, (step_id, began) = call.run, call.state[_STEP]
+        generation = call.state.get(Generation, Generation)
         return _new(
             StepRow,
             (
-                call.id,
+                step_id,
                 run.memory[self].id,
-                parent and parent.id,
+                _step_id(call.parent),
                 run.trace_id,
                 run.session_id,
                 call.config.version,
                 call.layer,
                 call.name,
-                call.effect,
-                call.began,
+                call.progress.effect,
+                began,
                 outcome,
                 None if outcome == "ok" else _cause(error),
                 duration,
                 0 if run.id else call.attempt,  # the service only judges
-                call.approved_by,
-                call.model,
-                *call.tokens,
-                call.size,
-                call.recorder,
+                call.progress.approved_by,
+                generation.model,
+                *generation.tokens,
+                call.progress.size,
+                call.progress.recorder,
             ),
         )
 
@@ -156,9 +163,15 @@ class Auditor(Recorder):
         return f"{next(self._numbers):016x}"
 
 
+_STEP = "audit.step"
+"""The key of a call's id in the log, and of when it began."""
 _READS = (None, "read")
 _BEGUN = RunRow._fields.index("outcome")
 _VIOLATION_FIELDS = {*ViolationRow._fields} & {*Violation.__dataclass_fields__} - {"message"}
+
+
+def _step_id(call: Call | None) -> str | None:
+    return call.state[_STEP][0] if call is not None and _STEP in call.state else None
 
 
 def _captures(call: Call) -> bool:

@@ -34,7 +34,7 @@ def serve(
             from agentguard.service.app import is_loopback
         if not (token or is_loopback(host)):
             raise ConfigError(f"Serving on {host} needs a token. Set AGENTGUARD_TOKEN.")
-        if workers > 1 and not load_guard(guard)._wiring.config.store.shared:
+        if workers > 1 and not load_guard(guard)._config.store.shared:
             raise ConfigError("Each worker would have a memory of its own. Give the guard a store.")
         os.environ[_SETTINGS] = json.dumps([guard, token or None, max_body])
         application()  # so that a mistake is reported once, and plainly

@@ -1,8 +1,8 @@
 """A call's dealings with the stores.
 
-Stages do not talk to a store as they are entered. Each stakes a claim, assuming the usual case, and
-all claims go out as one transaction just before the function runs. A claim that does not hold comes
-back to its stage as a ``Conflict``. What stages defer goes out together when the call ends.
+A rule does not talk to a store when its turn comes. It adds a claim, such as "this approval exists,
+and I take it", and all claims go out as one transaction just before the function runs. A claim that
+does not hold comes back to its rule as a ``Conflict``. What rules defer goes out at the end.
 """
 
 from __future__ import annotations
@@ -10,22 +10,20 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from agentguard.engine.call import Call
 from agentguard.errors import PolicyError, StoreError
 from agentguard.runtime.eventloop import is_cancelled, on_event_loop
 from agentguard.runtime.finalizers import in_finalizer
 from agentguard.stores.base import Expect, Operation, Outcome, Transactions
 from agentguard.stores.client import Remedy, StoreClient, resend
 
-if TYPE_CHECKING:
-    from agentguard.engine.call import Call
-
 RULE = "store.unavailable"
 
 
 class Conflict(BaseException):
-    """Travels up the chain to the stage whose claim did not hold. Nothing has run."""
+    """Travels up to the rule whose claim did not hold. Nothing has run."""
 
     def __init__(self, claim: Claim, index: int | None, found: str | None = None) -> None:
         self.claim = claim
@@ -53,7 +51,7 @@ class Claim:
         self.conflict: Conflict | None = None
         self.on_commit: Callable[[Any], None] | None = None
         self.on_conflict: Callable[[], object] | None = None
-        """For a claim that no stage is waiting around. It raises, or the claim is dropped."""
+        """For a claim that no rule is waiting around. It raises, or the claim is dropped."""
         self.ignores_outage = False
         """Whether it is simply dropped when the call goes on without the store."""
         self.give_back: Callable[[Any], Transactions] | None = None
@@ -138,7 +136,9 @@ class StoreBatch:
     async def close(self, error: BaseException | None = None) -> None:
         """``error`` is what ends the call, whose caller may have no time left."""
         self._closed = True
-        was_closed_on_loop = self._call.streams and not self._call.is_async and on_event_loop()
+        was_closed_on_loop = (
+            self._call.progress.streams and not self._call.is_async and on_event_loop()
+        )
         if error is not None and (
             isinstance(error, GeneratorExit)
             or in_finalizer()
@@ -156,7 +156,9 @@ class StoreBatch:
             self._post_deferred()
         for store, transactions in self._take_deferred().items():
             try:
-                store.transact(transactions, resend(transactions), if_down=not self._call.started)
+                store.transact(
+                    transactions, resend(transactions), if_down=not self._call.progress.started
+                )
             except StoreError as error:
                 self._report(error)
 
@@ -239,22 +241,28 @@ class StoreBatch:
 
     async def _settle(self, store: StoreClient, transactions: Transactions) -> None:
         # A call that never ran gives its claims back, however long the store is gone.
-        remedy, if_down = resend(transactions), not self._call.started
+        remedy, if_down = resend(transactions), not self._call.progress.started
         if self._call.is_async:
             await store.atransact(transactions, remedy, if_down=if_down)
         else:
             store.transact(transactions, remedy, if_down=if_down)
 
     def _report(self, error: StoreError) -> None:
-        latest = self._call.violation
+        latest = self._call.progress.violation
         self._call.report(RULE, f"the store is unavailable ({error})")
-        self._call.violation = latest or self._call.violation
+        self._call.progress.violation = latest or self._call.progress.violation
 
     def _refuse(self, error: StoreError, needed_for: Any) -> None:
         call = self._call
         message = f"{call.name} was not run: {needed_for} needs the store, which is unavailable"
         refusal = call.make_error(PolicyError, RULE, f"{message} ({error})", f"{message}.")
         call.refuse(refusal)
+
+
+def batch_of(call: Call) -> StoreBatch:
+    batch: StoreBatch = call.progress.batch or StoreBatch(call)
+    call.progress.batch = batch
+    return batch
 
 
 _NEVER = Expect("never", "")

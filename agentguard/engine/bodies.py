@@ -1,4 +1,4 @@
-"""The end of every chain: calling the user's function, whichever kind it is."""
+"""The end of the pipeline: calling the user's function, whichever kind it is."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import name_of
+from agentguard.engine.deadlines import Deadline, require_room
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.parameters import Parameters
 from agentguard.engine.sources import Flow, Source
 from agentguard.engine.streaming import is_stream
 from agentguard.engine.watchers import AttemptRecorder
 from agentguard.errors import ConfigError
-from agentguard.rules.resilience.timeout import Deadline, require_room
 from agentguard.runtime.signals import CarriedStop
 from agentguard.runtime.workers import Workers
 
@@ -40,7 +40,7 @@ class Body:
     """Calls a function with a call's arguments.
 
     ``workers`` keep a sync function off the event loop. A stand-in is always itself, where the
-    guarded function may be reached through other decorators (``call.function``).
+    guarded function may be reached through other decorators (``call.origin.function``).
     """
 
     def __init__(
@@ -63,36 +63,40 @@ class Body:
             self._positional = parameters.positional_for(function, stands_in_as)
 
     def call(self, call: Call) -> Coroutine[Any, Any, Any]:
-        run = self.run if call.run.executor is None else self._under_test
-        if call.recorder is None or self._is_fallback or call.layer not in ("tool", "decision"):
+        run = self.run if call.run.executor is None else self._by_executor
+        if (
+            call.progress.recorder is None
+            or self._is_fallback
+            or call.layer not in ("tool", "decision")
+        ):
             return run(call)
-        return _recorded(call, call.recorder, run)
+        return _recorded(call, call.progress.recorder, run)
 
-    async def _under_test(self, call: Call) -> Any:
-        executor, run = call.run.executor, call.stand_in or self.run
+    async def _by_executor(self, call: Call) -> Any:
+        executor, run = call.run.executor, call.progress.stand_in or self.run
         if executor is None or self._is_fallback or call.layer not in ("tool", "decision"):
             return await run(call)
-        if call.batch is not None:
-            await call.batch.commit()
+        if call.progress.batch is not None:
+            await call.progress.batch.commit()
         call.start()
-        return await executor.around(call, run)
+        return await executor.execute(call, run)
 
     async def run(self, call: Call) -> Any:
         if self._is_fallback:
             function, positional = self._function, self._positional
         else:
-            function, positional = call.function or self._function, call.positional
+            function, positional = call.origin.function or self._function, call.origin.positional
         if call.is_async and self._workers is not None and not self._is_fallback:
             require_room(call, self._workers.abandoned)  # a cancelled caller leaves its thread
-        if call.batch is not None and call.batch.pending:
-            await call.batch.commit()
+        if call.progress.batch is not None and call.progress.batch.pending:
+            await call.progress.batch.commit()
         call.start()
         args: Any = ()
         kwargs = call.arguments
         if function is not self._takes_keywords:
-            args, kwargs = self._unbind(kwargs, call.injected, positional)
-        elif call.injected:
-            kwargs = kwargs | call.injected
+            args, kwargs = self._unbind(kwargs, call.origin.injected, positional)
+        elif call.origin.injected:
+            kwargs = kwargs | call.origin.injected
         if call.is_async and self._workers is not None and not self.is_generator:
             context = copy_context()
             result = await self._workers.arun(
@@ -111,7 +115,7 @@ class Body:
             require_guardable(function, result)
             self._guardable = type(result)
         if not (self._is_fallback or self.is_generator):
-            call.returned = True
+            call.progress.returned = True
         return result
 
     def stream(
@@ -131,13 +135,16 @@ class Body:
         if not is_stream(produced):
             produced = iter([produced])  # a plain fallback for a stream
         return Source(
-            call, produced, deadline, self._workers if call.is_async and call.dispatched else None
+            call,
+            produced,
+            deadline,
+            self._workers if call.is_async and call.origin.from_model else None,
         )
 
 
 async def _recorded(call: Call, recorder: AttemptRecorder, run: Proceed) -> Any:
-    if call.batch is not None:
-        await call.batch.commit()  # a claim that does not hold is no attempt
+    if call.progress.batch is not None:
+        await call.progress.batch.commit()  # a claim that does not hold is no attempt
     return await recorder.around(call, run)
 
 

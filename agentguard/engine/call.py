@@ -1,4 +1,4 @@
-"""A call on its way through the chain, and how a stage reports on it."""
+"""A call on its way through the pipeline, and how a rule reports on it."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from agentguard.engine.batch import StoreBatch
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.run import Run, StepOutcome
-from agentguard.engine.watchers import AttemptRecorder
+from agentguard.engine.progress import Origin, Progress
+from agentguard.engine.run import Run
 from agentguard.errors import ApprovalRequired, GuardError, Refuse
 from agentguard.runtime.abandonment import raise_if_abandoned
 from agentguard.runtime.failures import describe
@@ -20,6 +19,7 @@ from agentguard.runtime.finalizers import when_safe
 from agentguard.violation import Action, Kind, Layer, Violation
 
 E = TypeVar("E", bound=GuardError)
+T = TypeVar("T")
 
 STRIKES = 3
 """The number of business violations of one rule that ends a run."""
@@ -35,95 +35,17 @@ def current_call() -> Call | None:
 class Call:
     """One call of a guarded function, as middleware, checks and fallbacks see it.
 
-    For users: ``layer``, ``name``, ``arguments``, ``run``, ``attempt``, ``error``, ``reply`` and
-    ``idempotency_key``. The rest is how the library's own stages talk to each other.
+    For users: ``layer``, ``name``, ``arguments``, ``run``, ``is_async``, ``attempt``, ``error``,
+    ``reply`` and ``idempotency_key``. The rest is for the library's own rules.
     """
 
-    # Defaults live on the class: most calls set only a few, and pay for no others.
     attempt: int = 1
     """Counts from 1, and goes up with each retry and re-ask."""
     error: Exception | None = None
     """Why the previous attempt failed."""
     reply: str | None = None
     """The text of the latest model reply that broke its contract."""
-
     parent: Call | None = None
-    function: Callable[..., Any] | None = None
-    """What a toolset was given, which may be other decorators around the guarded function."""
-    stand_in: Callable[[Call], Any] | None = None
-    """In test mode, what runs in place of the function and its fallbacks."""
-    guarded_outside: object = None
-    """The site whose own wrapper must let this call straight through."""
-    positional: int = 0
-    """How many of the arguments the caller passed by position."""
-    injected: dict[str, Any] | None = None
-    dispatched: bool = False
-    """Whether a model wrote this call, through a toolset."""
-    unknown: bool = False
-    """Whether the model made the tool's name up."""
-    written: Any = None
-    """The argument text that the model wrote, with what came of reading it."""
-    rendered: tuple[Any, str] | None = None
-    """A result, and the text that stands for it."""
-    shortened: bool = False
-    notes: tuple[str, ...] = ()
-    """Sentences to add to what the model is told."""
-    violation: Violation | None = None
-    """The latest one."""
-    announcements: list[Callable[[], None]] | None = None
-    """Of the violations that a thread finds while it works for the call."""
-    outcome: StepOutcome | None = None
-    remedy: Action = "blocked"
-    """What a fault would lead to at this point of the chain, for shadow mode to record."""
-    shadowed_error: GuardError | None = None
-    """What would have been raised but for shadow mode."""
-    settled: Exception | None = None
-    started: bool = False
-    """Whether the function's body was entered."""
-    returned: bool = False
-    writes: bool = False
-    wrote: bool = False
-    writes_inside: int = 0
-    streams: bool = False
-    holds_run: bool = False
-    emitted: bool = False
-    """Whether the consumer of a stream has been handed an item."""
-    inner_retries_spent: bool = False
-    loop_history: Any = None
-    loop_entry: tuple[Any, Any] | None = None
-    """This and the next are what the express lane hands to the chain."""
-    first_outcome: tuple[Any, BaseException | None] | None = None
-    model: str | None = None
-    provider: str | None = None
-    tokens: tuple[int, int] = (0, 0)
-    reported_prompt: int = 0
-    counted_reply: object = None
-    batch: StoreBatch | None = None
-    action: str | None = None
-    """The idempotency key, once there is one."""
-    remembered_as: tuple[str, ...] = ()
-    undone: bool = False
-    approved_by: str | None = None
-    pause: Callable[[Any], Any] | None = None
-    """A framework's own way to wait for approval."""
-    must_check_again: bool = False
-    needs_approval: bool = False
-    """Whether it needs approval."""
-    contract: Any = None
-    """A tool's ``Arguments``, for middleware that must see them as the function will."""
-    said: str | None = None
-    """The text of the latest model reply."""
-    stream_refusal: str | None = None
-    """Why this call may not turn into a stream."""
-    effect: str | None = None
-    subject: str | None = None
-    """The argument that is the user's request."""
-    size: int | None = None
-    """Characters in the request or the result, where they were counted anyway."""
-    id: str | None = None
-    """This and the next two are the audit log's."""
-    began: float = 0.0
-    recorder: AttemptRecorder | None = None
 
     def __init__(
         self,
@@ -140,6 +62,10 @@ class Call:
         self.arguments = arguments
         self.run = run
         self.is_async = is_async
+        self.origin = Origin()
+        self.progress = Progress()
+        self.state: dict[object, Any] = {}
+        """What the rules remember for the length of this call, each under its own key."""
 
     def __repr__(self) -> str:
         return f"<Call {self.layer} {self.name} attempt={self.attempt}>"
@@ -148,19 +74,13 @@ class Call:
     def idempotency_key(self) -> str:
         """The same on every attempt. With ``once``, on every repeat too, in any process."""
         with self.run.lock:
-            if self.action is None:
-                self.action = os.urandom(16).hex()
-            return self.action
+            if self.progress.key is None:
+                self.progress.key = os.urandom(16).hex()
+            return self.progress.key
 
-    def open_batch(self) -> StoreBatch:
-        if self.batch is None:
-            self.batch = StoreBatch(self)
-        return self.batch
-
-    def meters(self) -> list[tuple[GuardConfig, Any]]:
-        """The stored budgets of this call's guard and of every run around it."""
-        configs = dict.fromkeys([self.config, *(run.config for run in self.run.lineage)])
-        return [(config, meter) for config in configs for meter in config.meters]
+    def state_of(self, kind: Callable[[], T]) -> T:
+        found: T = self.state.get(kind) or self.state.setdefault(kind, kind())
+        return found
 
     def enclosing(self) -> list[Call]:
         """The guarded calls around this one, innermost first."""
@@ -172,23 +92,20 @@ class Call:
 
     def start(self) -> None:
         """Note that the function's body may be running from here on."""
-        if self.writes and not self.wrote and self.parent is not None:
-            self.tell_enclosing_of_write(1)
-            # In this order, either the write sees the time-out or the retry sees the write.
-            raise_if_abandoned()
-        self.started = True
-        self.wrote = self.wrote or self.writes
+        progress = self.progress
+        if progress.effect == "write" and not progress.wrote:
+            if self.parent is not None:
+                self.tell_enclosing_of_write(1)
+                # In this order, either the write sees the time-out or the retry sees the write.
+                raise_if_abandoned()
+            progress.wrote = True
+        progress.started = True
 
     def tell_enclosing_of_write(self, writes: int) -> None:
         """``-1`` takes back a write that turned out to have done nothing."""
         with self.run.lock:
             for call in self.enclosing():
-                call.writes_inside += writes
-
-    @property
-    def has_effects(self) -> bool:
-        """Whether a write may have happened, in this call or in one inside it."""
-        return self.wrote or self.writes_inside > 0
+                call.progress.writes_inside += writes
 
     def next_attempt(self) -> None:
         raise_if_abandoned()
@@ -242,23 +159,23 @@ class Call:
         return error
 
     def refuse(self, error: GuardError, *, ends: Run | None = None) -> None:
-        """Record and raise what no stage may heal. Returns only when the rule is shadowed."""
+        """Record and raise what no rule may heal. Returns only when the rule is shadowed."""
         if not self.settle(error, "blocked"):
-            self.shadowed_error = error
+            self.progress.shadowed_error = error
             return
         if ends is not None:
             ends.end(error)
         raise error
 
     def fault(self, error: GuardError) -> None:
-        """Raise what an outer stage may heal, and leave the recording to that stage.
+        """Raise what another rule may heal, and leave the recording to that rule.
 
         Returns only when the rule is shadowed.
         """
         if error.violation.enforced:
             raise error
-        self.shadowed_error = error
-        self.settle(error, self.remedy)
+        self.progress.shadowed_error = error
+        self.settle(error, self.progress.remedy)
 
     def settle(self, error: Exception, action: Action) -> bool:
         """Record what is done about ``error``. Returns False if its rule is shadowed."""
@@ -274,9 +191,9 @@ class Call:
             message = f"{self.name} raised {describe(error)}"
             violation = self._violation(rule, message, action, "technical")
         if not violation.enforced:
-            if error is self.settled:
+            if error is self.progress.settled:
                 return False
-            self.settled = error
+            self.progress.settled = error
         self._record(violation, private)
         if isinstance(error, GuardError) and violation.enforced:
             self._escalate(error)
@@ -324,19 +241,18 @@ class Call:
         )
 
     def _record(self, violation: Violation, private: bool) -> None:
-        self.violation = violation
+        self.progress.violation = violation
         for run in self.run.lineage:
             run.violations.append(violation)
             run.trim(run.violations)
         announce = partial(when_safe, self._announce, violation, private)
-        if (waiting := self.announcements) is None:
+        if (waiting := self.progress.announcements) is None:
             announce()
         else:
             waiting.append(announce)
 
     def _announce(self, violation: Violation, private: bool) -> None:
-        if self.run.executor is not None:
-            self.run.executor.violation(violation)
-        if (audit := self.config.audit or self.run.config.audit) is not None:
-            audit.violation(self, violation, private)
-        self.config.observer.violation(violation, self.run, private)
+        audit = self.config.audit or self.run.config.audit
+        for watcher in (self.run.executor, audit, self.config.observer):
+            if watcher is not None:
+                watcher.violation(self, violation, private)

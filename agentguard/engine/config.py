@@ -1,71 +1,16 @@
-"""What a guard's stages know about the guard."""
-
-from __future__ import annotations
+"""What a guard's rules know about the guard."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, TypeVar
 
 from agentguard.clock import Clock
-from agentguard.engine.watchers import Recorder
-from agentguard.providers.usage import Tokens
+from agentguard.engine.watchers import Observer, Recorder
 from agentguard.stores.client import StoreClient
 
-if TYPE_CHECKING:
-    from agentguard.engine.call import Call
-    from agentguard.engine.run import Run, Step
-    from agentguard.violation import Violation
-
-
-class Watcher(Protocol):
-    """Hears of each call: telemetry, the audit log, or a test's harness."""
-
-    def call_started(self, call: Call) -> object:
-        """Returns a handle for ``call_finished``."""
-
-    def call_finished(
-        self, call: Call, handle: Any, step: Step, result: object, error: BaseException | None
-    ) -> None: ...
-
-
-class Observer:
-    """Is told what happens. This one keeps silent; none may raise."""
-
-    def run_entered(self, run: Run) -> None:
-        """May set ``run.trace_id``, and ``run.observed`` to hear of the run's calls."""
-
-    def run_left(self, run: Run) -> None:
-        """The ``with`` block is over, in the context that entered it."""
-
-    def run_visited(self, run: Run) -> object:
-        """The run has become current in one more context. Returns a handle for ``visit_ended``."""
-        return None
-
-    def visit_ended(self, handle: object) -> None:
-        pass
-
-    def run_finished(self, run: Run, error: BaseException | None) -> None:
-        """The block is over and so is every stream that it started."""
-
-    def call_started(self, call: Call) -> object:
-        return None
-
-    def call_finished(
-        self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
-    ) -> None:
-        pass
-
-    def violation(self, violation: Violation, run: Run, private: bool) -> None:
-        """``private`` says that the message may hold users' content."""
-
-    def breaker_changed(self, target: str, state: str) -> None:
-        pass
-
-    def current_span(self, run: Run) -> tuple[str, str] | None:
-        """The id and trace flags of the span that is open in this context, if any."""
-        return None
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -80,28 +25,48 @@ class Allowance:
 
 @dataclass(slots=True, eq=False, repr=False)
 class GuardConfig:
-    """Fixed once the guard is made."""
+    """Runs and calls hold one of these, so it names neither of their types."""
 
     name: str
     version: str | None
     shadow: tuple[str, ...]
     """Patterns of the rules that are recorded but not enforced."""
-    allowance: Allowance
+    enforce: tuple[str, ...]
+    """Patterns of the rules that refuse where by default they would warn."""
     clock: Clock
     observer: Observer
+    audit: Recorder | None
+    captures: bool
+    """Whether prompts, arguments and results may be recorded."""
     store: StoreClient
-    new_memory: Callable[[Clock], StoreClient]
     session_ttl: float
+    middleware: tuple[Any, ...]
+    allowance: Allowance
     meters: tuple[Any, ...]
     """The guard's budgets that ``allowance`` cannot express."""
-    prices: Any
-    charge: Callable[[Call, str | None, Tokens, float | None], None]
-    """Counts a reply's tokens, and its cost if known, against every budget."""
-    captures: bool = False
-    """Whether prompts, arguments and results may be recorded."""
-    audit: Recorder | None = None
+    settings: dict[type, Any]
+    """The guard's options that belong to one rule, by their type."""
+    new_run: Callable[..., Any]
+    followed: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
+    """For each tool that a ``preceded_by`` check names, the sets of arguments that it asks by."""
     cited: set[Any] = field(default_factory=set)
     """The patterns of the guard's ``references`` checks."""
+    state: dict[tuple[Any, str], Any] = field(default_factory=dict)
 
     def enforces(self, rule: str) -> bool:
-        return not (self.shadow and any(fnmatchcase(rule, pattern) for pattern in self.shadow))
+        return not (self.shadow and _matches(rule, self.shadow))
+
+    def turns_up(self, rule: str) -> bool:
+        return _matches(rule, self.enforce)
+
+    def setting(self, kind: type[T]) -> T | None:
+        return self.settings.get(kind)
+
+    def shared(self, kind: Callable[[], T], key: str = "") -> T:
+        """One for the guard, or for the function with that ``key``, however often it is guarded."""
+        found: T = self.state.get((kind, key)) or self.state.setdefault((kind, key), kind())
+        return found
+
+
+def _matches(rule: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(rule, pattern) for pattern in patterns)

@@ -1,62 +1,45 @@
-"""The slot through which a test watches a run and injects faults. In production it is empty."""
-
-from __future__ import annotations
+"""What makes a run's attempts, when that is not simply to call each function."""
 
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-if TYPE_CHECKING:
-    from agentguard.engine.call import Call
-    from agentguard.engine.run import Step
-    from agentguard.providers.usage import Tokens
-    from agentguard.violation import Violation
+from agentguard.engine.watchers import Watcher
+from agentguard.providers.usage import Tokens
 
 T = TypeVar("T")
 
-SOURCE = "validation"
-"""The ``source`` of a run that has a harness, in spans and logs."""
 
+class Executor(Watcher):
+    """Only code in the agent's own process can hand a run one: nothing in a request selects it."""
 
-class Executor:
-    """Only code in the agent's own process can set one: nothing in a request selects it."""
+    ambient: ClassVar["Executor | None"] = None
+    """For threads that lost their context, in a process that serves no other traffic."""
 
-    ambient: ClassVar[Executor | None] = None
-    """For threads that lost their context. Only the gate sets it, in a process of its own."""
-
-    test_mode = True
-    """Whether only ``read`` tools really run."""
+    source: str | None = None
+    """What its runs are marked with, in spans and logs."""
+    runs_writes = True
+    """If not, a tool that is no read gets its ``dry_run``, and spends from budgets of its own."""
+    has_own_breakers = False
     traceparent: str | None = None
     now: datetime | None = None
-    disturbs = False
-    """Whether it injects faults, which must not open the breakers that real traffic uses."""
+    """What ``RelativeTime`` takes the time to be."""
 
-    def call_started(self, call: Call) -> object:
-        return None
-
-    def call_finished(
-        self, call: Call, handle: Any, step: Step, result: object, error: BaseException | None
-    ) -> None:
-        pass
-
-    def violation(self, violation: Violation) -> None:
-        pass
-
-    def spent(self, tokens: Tokens) -> None:
-        pass
-
-    async def around(self, call: Call, function: Callable[[Call], Coroutine[Any, Any, Any]]) -> Any:
-        """One attempt at a tool or a model, beneath every defence."""
+    async def execute(self, call: Any, function: Callable[[Any], Coroutine[Any, Any, Any]]) -> Any:
+        """One attempt at a tool or a model, beneath every rule."""
         return await function(call)
 
-    def stands_in_for(self, call: Call) -> bool:
-        """Whether ``around`` will answer the call, so that its function is not run."""
+    def answers(self, call: Any) -> bool:
+        """Whether ``execute`` will answer the call without its function."""
         return False
 
     def own(self, shared: T, make: Callable[[], T]) -> T:
-        """This harness's stand-in for a piece of state that runs share."""
+        """What to use in place of a breaker's state that all runs share."""
         return shared
+
+    def spent(self, tokens: Tokens) -> None:
+        pass
 
 
 EXECUTOR: ContextVar[Executor | None] = ContextVar("agentguard.executor", default=None)

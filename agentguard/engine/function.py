@@ -1,44 +1,51 @@
-"""A guarded function: its chain, and the way into it."""
+"""A guarded function: its options, its rules, and the way into its pipeline."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from agentguard.engine.bodies import Body, kind_of
 from agentguard.engine.call import CALL, Call
 from agentguard.engine.check import Check, built_ins, name_of
-from agentguard.engine.middleware import Middleware, Proceed, compose
-from agentguard.engine.parameters import Parameters, UnresolvedAnnotation, callers_scope
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.deadlines import Deadline
+from agentguard.engine.flows import accepting
+from agentguard.engine.middleware import Proceed, compose
+from agentguard.engine.parameters import Parameters, callers_scope
+from agentguard.engine.pipeline import Hooks, Pipeline, hooks_of, run_call, run_in_own_run
+from agentguard.engine.rule import Need, Rule
 from agentguard.engine.run import RUN, Run
-from agentguard.errors import ConfigError
-from agentguard.layers.runs import GuardedRun, execute, execute_in_own_run
-from agentguard.layers.wiring import Wiring
+from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.options import callables, require_amount, require_known
-from agentguard.rules.contracts.inputs import session_id_of
-from agentguard.rules.resilience.breaker import Circuit, as_breaker, breaker_stage
-from agentguard.rules.resilience.fallback import answer_without_tool, fallback_stage
-from agentguard.rules.resilience.timeout import Deadline, slow_stage
 from agentguard.runtime.workers import Workers
-from agentguard.stores.base import digest
 from agentguard.violation import Layer
 
 
 class GuardedFunction:
-    """Each layer is a subclass that says, in ``chain``, which stages surround the function."""
+    """Each layer is a subclass, which lists its ``RULES`` and says how an attempt is made."""
 
     layer: ClassVar[Layer]
-    takes_session: ClassVar[bool] = False
+    RULES: ClassVar[tuple[type[Rule], ...]]
+    ids: ClassVar[tuple[str, ...]] = ()
+    """What the pipeline itself reports in this layer."""
+
     wrapper: Any = None
+    arguments: Any = None
+    """The contract of its arguments, and next that of its result, where the layer has one."""
+    returns: Any = None
+    subject: str | None = None
+    """The parameter that the layer is about: the request, the state or the messages."""
+    effect: str | None = None
 
     def __init__(
         self,
-        wiring: Wiring,
+        config: GuardConfig,
         function: Callable[..., Any],
+        options: Mapping[str, Any],
         name: str | None = None,
         ignore: Collection[str] = (),
     ) -> None:
-        self.wiring = wiring
-        self.config = wiring.config
-        self.function = function
+        self.config, self.function, self.options = config, function, options
         self.name = name or name_of(function)
         self.kind = kind_of(function)
         self.parameters = Parameters(function, self.name, ignore, callers_scope())
@@ -47,67 +54,81 @@ class GuardedFunction:
             getattr(function, "__qualname__", "").rpartition(".")[0].rpartition(">")[2].lstrip(".")
         )
         self.key = ":".join((self.layer, owner, self.name))
-        self.workers = wiring.shared(Workers, self.key)
-        self.handler: Proceed | None = None
-        self.express: Callable[[Any, Any], Coroutine[Any, Any, Any]] | None = None
-        """Stands in for ``enter``, at less cost."""
+        self.workers = config.shared(Workers, self.key)
+        self.pipeline: Pipeline | None = None
         self.way_through: Callable[[GuardedFunction], Any] | None = None
         """Set once a toolset or an adapter reaches the function by way of its decorator."""
 
-    def chain(self) -> Proceed:
-        raise NotImplementedError
+    def configure(self) -> None:
+        """Work out what the rules will read: the options and the contracts."""
+
+    def attempt_by(self, body: Body, deadline: Deadline | None) -> Proceed:
+        """One attempt by the function or a fallback, with its result accepted."""
+        accept = self.accept.apply if self.accept.each else None
+        return accepting(body, accept, streams=self.kind.is_generator, deadline=deadline)
 
     def prepare(self) -> None:
-        """Build the chain now, unless an annotation names a class that is defined further down."""
+        """Build now, unless an annotation names a class that is defined further down."""
         try:
             self.build()
         except UnresolvedAnnotation:
-            self.handler = self.express = None
+            self.pipeline = None
 
-    def build(self) -> Proceed:
+    def build(self) -> Pipeline:
+        """Once, and again whenever a policy changes the options."""
         try:
-            self.handler = self.chain()
+            self.configure()
+            self.rules = [rule for kind in self.RULES if (rule := kind(self)).applies]
+            self.accept = Hooks(reversed(self.rules), "accept")
+            attempt = self.attempt_by(self.body(), self._deadline())
         except ConfigError as error:
             if self.name not in str(error):
                 error.args = (f"{self.name}: {error}",)
             raise
-        return self.handler
+        self._others: dict[Proceed, Pipeline] = {}
+        self.pipeline = Pipeline(self.rules, attempt, self.config.middleware)
+        return self.pipeline
+
+    def pipeline_with(self, attempt: Proceed, *lacks: Need) -> Pipeline:
+        """For a way in that makes its attempts itself, and ``lacks`` what some rules need."""
+        if self.pipeline is None:
+            self.build()
+        if attempt not in self._others:
+            rules = [rule for rule in self.rules if rule.needs not in lacks]
+            middleware = () if "present" in lacks else self.config.middleware
+            self._others[attempt] = Pipeline(rules, attempt, middleware)
+        return self._others[attempt]
+
+    def new_call(self, arguments: dict[str, Any], run: Run, is_async: bool) -> Call:
+        call = Call(self.config, self.layer, self.name, arguments, run, is_async)
+        call.parent, call.origin.target = CALL.get(), self
+        call.progress.effect = self.effect
+        return call
 
     def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
-        handler = self.handler or self.build()
+        """The way in for a program that calls the function itself."""
+        handle = (self.pipeline or self.build()).handle
         arguments, injected = self.parameters.bind(args, kwargs)
-        run = outer = RUN.get()
-        if run is None or (self.takes_session and self._needs_own_run(run, arguments)):
-            run = self.new_run(arguments)
+        run = self.run_for(arguments, outer := RUN.get())
         is_async, is_generator = self.kind
-        call = Call(self.config, self.layer, self.name, arguments, run, is_async)
-        call.parent = CALL.get()
-        call.injected = injected
-        call.positional = len(args)
-        call.streams = is_generator
-        if self.takes_session:
-            self.describe(call)
+        call = self.new_call(arguments, run, is_async)
+        call.origin.injected, call.origin.positional = injected, len(args)
+        call.progress.streams = is_generator
         if run is outer:
-            return execute(call, handler)
+            return run_call(call, handle)
         if call.parent is not None and call.parent.run.closed:
             call.parent = None  # or a task that reschedules itself would keep every earlier call
-        return execute_in_own_run(call, handler)
+        return run_in_own_run(call, handle)
 
-    def describe(self, call: Call) -> None:
-        """Note on a new call what middleware and the audit log want to know of it."""
+    def run_for(self, arguments: dict[str, Any], current: Run | None) -> Run:
+        return current or self.config.new_run(self.config)
 
-    def new_run(self, arguments: dict[str, Any]) -> Run:
-        return GuardedRun(self.config, self._session(arguments) if self.takes_session else None)
-
-    def around(self, stages: Iterable[Middleware | None], handler: Proceed) -> Proceed:
-        return compose([*self.wiring.middleware, *stages], handler)
-
-    def checks(self, option: str, given: Any) -> tuple[Check, ...]:
+    def checks(self, option: str) -> tuple[Check, ...]:
         """Read an option of checks, and see to what the ready-made ones among them need."""
-        checks = callables(f"{self.name}: {option}", given)
+        checks = callables(f"{self.name}: {option}", self.options.get(option))
         for check in built_ins(checks):
             self.require_arguments(check.__name__, check.arguments)
-        self.wiring.provide_for(checks)
+        provide_for(self.config, checks)
         return checks
 
     def require_arguments(self, option: str, wanted: Iterable[str]) -> None:
@@ -117,60 +138,47 @@ class GuardedFunction:
     def body(self) -> Body:
         return Body(self.function, self.parameters, self.workers)
 
-    def deadline(self, timeout: float | None) -> Deadline | None:
-        if timeout is None:
-            return None
-        require_amount("timeout", timeout)
-        return Deadline(timeout, self.workers)
-
-    def slow(self, seconds: float | None) -> Middleware | None:
-        if seconds is None:
-            return None
-        require_amount("slow", seconds)
-        return slow_stage(seconds)
-
-    def breaker(self, option: Any, timeout: float | None) -> Middleware | None:
-        if (breaker := as_breaker(option)) is None:
-            return None
-        local = breaker_stage(breaker, self.wiring.shared(Circuit, self.key), timeout)
-        if not self.config.store.shared:
-            return local
-        from agentguard.rules.resilience.shared_breaker import SharedBreaker
-
-        return SharedBreaker(breaker, digest(self.config.name, self.key), timeout, local)
-
-    def fallback(self, option: Any, handler_for: Callable[[Body], Proceed]) -> Middleware | None:
-        """``handler_for`` puts the function's own contract around a fallback's body."""
-        functions = list(callables("fallback", option))
-        if not functions:
-            return None
-        if then_tell_model := self.layer == "tool" and functions[-1] is answer_without_tool:
-            functions.pop()
-        alternatives = []
-        for function in functions:
-            alternatives.append((name_of(function), handler_for(self._other(function, "fallback"))))
-        return fallback_stage(alternatives, then_tell_model=then_tell_model)
-
-    def stand_in(self, dry_run: Callable[..., Any] | None) -> Proceed | None:
-        return None if dry_run is None else self._other(dry_run, "dry_run").run
-
-    def _other(self, function: Callable[..., Any], role: str) -> Body:
-        """The body of a function that takes this one's place."""
-        place, kind = f"the {role} {name_of(function)}", kind_of(function)
-        if function is answer_without_tool:
-            raise ConfigError("answer_without_tool can only be a tool's last fallback")
+    def body_of(self, other: Callable[..., Any], role: str) -> Body:
+        """For a function that takes this one's place."""
+        place, kind = f"the {role} {name_of(other)}", kind_of(other)
         if kind.is_async and not self.kind.is_async:
             raise ConfigError(f"{place} is async, but {self.name} is not")
         if kind.is_generator and not self.kind.is_generator:
             raise ConfigError(f"{place} is a generator, but {self.name} is not")
-        return Body(function, self.parameters, None if self.kind.is_async else self.workers, place)
+        return Body(other, self.parameters, None if self.kind.is_async else self.workers, place)
 
-    def _session(self, arguments: dict[str, Any]) -> str | None:
-        if "session_id" in arguments or "session_id" not in self.parameters.declared:
-            return session_id_of(arguments.get("session_id"))
-        return session_id_of(self.parameters.default("session_id"))
+    def fall_back_on(self, body: Body) -> Proceed:
+        return compose(hooks_of(self.rules, "around_fallback"), self.attempt_by(body, None))
 
-    def _needs_own_run(self, run: Run, arguments: dict[str, Any]) -> bool:
-        """Another guard's agent, or another session, is a request of its own."""
-        other_session = self._session(arguments) not in (None, run.session_id)
-        return run.config is not self.config or run.closed or other_session
+    def _deadline(self) -> Deadline | None:
+        if (timeout := self.options.get("timeout")) is None:
+            return None
+        require_amount("timeout", timeout)
+        return Deadline(timeout, self.workers)
+
+
+class Functions:
+    """A guard's functions, held weakly because a toolset may be built for each request."""
+
+    def __init__(self) -> None:
+        self._known: WeakKeyDictionary[GuardedFunction, None] = WeakKeyDictionary()
+
+    def add(self, target: GuardedFunction) -> None:
+        self._known[target] = None
+
+    def of(self, *layers: Layer) -> Iterator[Any]:
+        # keyrefs() copies in one step, so another thread may add meanwhile.
+        alive = (reference() for reference in self._known.keyrefs())
+        return (target for target in alive if target is not None and target.layer in layers)
+
+
+def provide_for(config: GuardConfig, checks: Iterable[Check]) -> None:
+    """See to what ready-made checks need of other calls."""
+    for check in built_ins(checks):
+        if check.follows is not None:
+            tool, same = check.follows
+            config.followed[tool] = config.followed.get(tool, frozenset()) | {same}
+        if check.cites is not None:
+            config.cited.add(check.cites)
+        if check.__name__ == "secrets" and config.audit is not None:
+            config.audit.redact_with(check)

@@ -81,7 +81,7 @@ class Handoff:
         if self.target is not None:
             parameters = self.target.parameters
             arguments, injected = parameters.bind(args, dict(kwargs))
-            self._call.injected = (self._call.injected or {}) | (injected or {})
+            self._call.origin.injected = (self._call.origin.injected or {}) | (injected or {})
             if self._changed:  # or the framework would have put them through a validator twice
                 args, kwargs = parameters.unbind(arguments | self._changed, injected, len(args))
         try:
@@ -104,9 +104,9 @@ class _Straight:
 def way_through(target: Any) -> Handoff | _Straight | None:
     """For a decorator whose guard is already around this very call, further out."""
     call = CALL.get()
-    if call is None or call.guarded_outside is not target:
+    if call is None or call.origin.guarded_outside is not target:
         return _handoff_for(target)
-    call.guarded_outside = None
+    call.origin.guarded_outside = None
     return _Straight()
 
 

@@ -1,14 +1,14 @@
-"""The middleware chain. Each stage is written once, as a coroutine, and serves sync calls too."""
+"""Middleware, and running a coroutine with no event loop, so that one body serves sync calls."""
 
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextvars import copy_context
+from fnmatch import fnmatchcase
 from importlib import import_module
-from types import FunctionType
 from typing import Any, TypeVar
 
 from agentguard.engine.call import Call
-from agentguard.errors import ConfigError
+from agentguard.errors import ConfigError, GuardError
 from agentguard.runtime.eventloop import on_event_loop
 
 R = TypeVar("R")
@@ -22,25 +22,19 @@ SUSPENDED = (
 )
 
 
-def compose(stages: Iterable[Middleware | None], handler: Proceed) -> Proceed:
-    """Wrap ``handler`` in ``stages``, the first outermost. ``None`` is a stage not configured."""
+def compose(stages: Iterable[Middleware], handler: Proceed) -> Proceed:
+    """Wrap ``handler`` in ``stages``, the first outermost."""
     for stage in reversed(list(stages)):
-        if stage is not None:
-            handler = _link(stage, handler)
+        handler = _link(stage, handler)
     return handler
 
 
 def _link(stage: Middleware, proceed: Proceed) -> Proceed:
-    if not isinstance(stage, FunctionType) or (code := stage.__code__).co_argcount != 2:
-        return lambda call: stage(call, proceed)
-    # A copy with `proceed` as its default argument saves a Python call at every stage.
-    linked = FunctionType(code, stage.__globals__, stage.__name__, (proceed,), stage.__closure__)
-    linked.__kwdefaults__ = stage.__kwdefaults__
-    return linked
+    return lambda call: stage(call, proceed)
 
 
 def drive(coroutine: Coroutine[Any, Any, R]) -> R:
-    """Run a chain to its end with no event loop."""
+    """Run a call to its end with no event loop."""
     try:
         coroutine.send(None)
     except StopIteration as done:
@@ -50,18 +44,38 @@ def drive(coroutine: Coroutine[Any, Any, R]) -> R:
 
 
 def users_middleware(middleware: Middleware) -> Middleware:
-    """Explain a wait that asyncio rejects before it can suspend and be seen by ``drive``."""
-
     async def stage(call: Call, proceed: Proceed) -> Any:
+        results, attempts = [], []
+
+        async def watched(call: Call) -> Any:
+            attempts.append(call)
+            results.append(await proceed(call))
+            return results[-1]
+
         try:
-            return await middleware(call, proceed)
-        except RuntimeError as error:
-            from_function = call.started and not call.returned
+            return await middleware(call, watched)
+        except RuntimeError as error:  # asyncio rejects a wait before ``drive`` can see it
+            from_function = call.progress.started and not call.progress.returned
             if call.is_async or from_function or "no running event loop" not in str(error):
                 raise
             raise ConfigError(SUSPENDED) from error
+        except GuardError as error:
+            if (
+                error.recorded
+                or not _is_shadowed_by_name(call, error)
+                or len(attempts) > len(results)
+            ):
+                raise
+            call.refuse(error)
+        return results[-1] if results else await proceed(call)
 
     return stage
+
+
+def _is_shadowed_by_name(call: Call, error: GuardError) -> bool:
+    """``shadow=True`` alone leaves a middleware's refusals in force, as the application's own."""
+    rule = error.violation.rule
+    return any(each != "*" and fnmatchcase(rule, each) for each in call.config.shadow)
 
 
 async def resolve(call: Call, value: Any) -> Any:

@@ -41,13 +41,17 @@ async def offloaded(call: Call, value: Any, work: Callable[..., R], *arguments: 
     """``work(*arguments)``, in a thread if the caller is async and ``value`` is large."""
     if not (call.is_async and is_large(value)):
         return work(*arguments)
+    return await in_thread_for(call, work, *arguments)
+
+
+async def in_thread_for(call: Call, work: Callable[..., R], *arguments: Any) -> R:
     # Violations are announced from here, since the application's hooks may need the loop.
     announcements: list[Callable[[], None]] = []
-    call.announcements = announcements
+    call.progress.announcements = announcements
     try:
         return await in_thread(work, *arguments)
     finally:
-        call.announcements = None
+        call.progress.announcements = None
         for announce in announcements:
             announce()
 

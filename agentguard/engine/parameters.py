@@ -11,7 +11,7 @@ from inspect import Parameter
 from types import SimpleNamespace
 from typing import Any
 
-from agentguard.errors import ConfigError
+from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.options import require_known
 
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
@@ -202,10 +202,6 @@ class Parameters:
 
     def _is_injected(self, name: str) -> bool:
         return _names_injected_type(self._resolved_or_written(name))
-
-
-class UnresolvedAnnotation(ConfigError):
-    """An annotation names something that is not defined, or not yet."""
 
 
 def _names_injected_type(annotation: Any) -> bool:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.executor import EXECUTOR, SOURCE, Executor
+from agentguard.engine.executor import EXECUTOR, Executor
 from agentguard.engine.watchers import Recorder
 from agentguard.errors import ConfigError, GuardError
 from agentguard.options import require_amount, require_count
@@ -22,6 +22,7 @@ from agentguard.principal import Principal
 from agentguard.providers.usage import Tokens, Usage
 from agentguard.runtime.finalizers import locked, when_safe
 from agentguard.stores.client import StoreClient
+from agentguard.stores.memory import in_memory
 from agentguard.violation import Layer, Violation
 
 P = ParamSpec("P")
@@ -78,7 +79,7 @@ class Run:
         self.steps: list[Step] = []
         self.usage = Usage()
         self.memory: dict[object, Any] = {}
-        """What the stages remember for the length of this run, each under its own key."""
+        """What the rules remember for the length of this run, each under its own key."""
         self.lineage: tuple[Run, ...] = (self,)
         """This run, then each run around it."""
         self.lock = threading.RLock()
@@ -97,14 +98,11 @@ class Run:
         self.executor = executor = EXECUTOR.get() or Executor.ambient
         if executor is not None:
             traceparent = traceparent or executor.traceparent
-        self.eventful = executor is not None
-        """Whether even an ordinary tool's call has the action stages to go through."""
         self.id: str | None = None
         """For a run that outlives this object, as one does in the validation service."""
         self.audits: tuple[Recorder, ...] = () if config.audit is None else (config.audit,)
         """The logs that know of this run. A tool of another guard may bring its own."""
         self.closed = False
-        self.loop_history: Any = None
         self._token: Token[Run | None] | None = None
         self._exit_error: BaseException | None = None
         self._holds, self._unfinished = [None], [None]
@@ -122,7 +120,7 @@ class Run:
     @property
     def source(self) -> str | None:
         """``"validation"`` for test traffic."""
-        return None if self.executor is None else SOURCE
+        return None if self.executor is None else self.executor.source
 
     @property
     def elapsed(self) -> float:
@@ -153,16 +151,15 @@ class Run:
         require_count("output_tokens", output_tokens, 0)
         if cost is not None:
             require_amount("cost", cost, zero=True)
-        self._charge(Tokens(input_tokens, output_tokens), model, cost)
+        self.charge(None, model, Tokens(input_tokens, output_tokens), cost)
 
     def pin(self, text: str) -> None:
         """Have the window keep this instruction in every later prompt of the session."""
-        from agentguard.rules.window.pins import pin  # which needs this module
+        raise NotImplementedError
 
-        pin(self, text)
-
-    def _charge(self, tokens: Tokens, model: str | None, cost: float | None) -> None:
-        self.count(tokens, cost or 0.0)
+    def charge(self, call: Any, model: str | None, tokens: Tokens, cost: float | None) -> None:
+        """Count a reply's tokens, and its cost if known, against every budget."""
+        raise NotImplementedError
 
     def count(self, tokens: Tokens, cost: float) -> None:
         if self.executor is not None:
@@ -178,7 +175,7 @@ class Run:
     def own_store(self) -> tuple[StoreClient, str]:
         """A store for what lasts as long as this run, and the start of its keys there."""
         if StoreClient not in self.memory:
-            self.memory.setdefault(StoreClient, (self.config.new_memory(self.config.clock), ""))
+            self.memory.setdefault(StoreClient, (in_memory(self.config.clock), ""))
         return self.memory[StoreClient]  # type: ignore[no-any-return]
 
     def bind(self, function: Callable[P, R]) -> Callable[P, R]:
@@ -292,7 +289,6 @@ class Run:
     def _become_child_of(self, parent: Run) -> None:
         self.lineage = (self, *parent.lineage)
         self.lock = parent.lock
-        self.eventful = True
         self.executor = EXECUTOR.get() or parent.executor
         self.trace_id = parent.trace_id
         self.remote_parent = parent.remote_parent

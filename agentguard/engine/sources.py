@@ -6,8 +6,8 @@ from contextvars import copy_context
 from typing import Any
 
 from agentguard.engine.call import Call
+from agentguard.engine.deadlines import Deadline
 from agentguard.engine.streaming import ConsumerSignal, emit, hand_over
-from agentguard.rules.resilience.timeout import Deadline
 from agentguard.runtime.workers import Workers
 
 

@@ -44,19 +44,19 @@ class _End(_Item):
 @types.coroutine
 def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
     """Hand over one item. Returns what the consumer sends back."""
-    call.emitted = True
+    call.progress.emitted = True
     return (yield _Item(value))
 
 
 @types.coroutine
 def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
     """Turn a plain call into a stream: its caller gets one now, and the chain goes on inside it."""
-    if call.stream_refusal is not None:
-        raise ConfigError(call.stream_refusal)
-    if not call.streams:
-        call.streams, call.is_async = True, hasattr(source, "__anext__")
+    if call.origin.stream_refusal is not None:
+        raise ConfigError(call.origin.stream_refusal)
+    if not call.progress.streams:
+        call.progress.streams, call.is_async = True, hasattr(source, "__anext__")
         call.run.hold()
-        call.holds_run = True
+        call.progress.holds_run = True
         yield _Item(Opened(source))
 
 

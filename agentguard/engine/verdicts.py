@@ -7,8 +7,19 @@ from functools import partial
 from types import FunctionType
 from typing import Any, Literal, NamedTuple
 
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
-from agentguard.engine.check import BuiltIn, Check, FailOpen, Wrapper, layers_of, name_of, rule_of
+from agentguard.engine.check import (
+    BuiltIn,
+    Check,
+    FailOpen,
+    Wrapper,
+    built_ins,
+    layers_of,
+    name_of,
+    rule_of,
+)
+from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import resolve
 from agentguard.engine.offloading import offloaded
 from agentguard.errors import ContractError, GuardError, PolicyError, SecurityError
@@ -61,34 +72,35 @@ class UnlessStored(NamedTuple):
 async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
     """Put ``value`` through ``checks`` in order, and return it as they left it."""
     for check in checks:
-        if (replacement := await _judge(call, check, value)) is not None:
+        try:
+            if call.is_async and _only_reads(check):
+                whole = call.arguments if value is call else value
+                verdict = await offloaded(call, whole, check, value)
+            else:
+                verdict = check(value)
+            if verdict is None or verdict is True:
+                continue
+            verdict = await resolve(call, verdict)
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            call.run.raise_if_ended()
+            _crashed(call, check, f"raised {describe(error)}", error)
+            continue
+        if verdict is None or verdict is True:
+            continue
+        if (replacement := act_on(call, check, verdict, value)) is not None:
             value = replacement.value
-        if call.batch is not None and not call.config.store.shared and value is call:
-            await call.batch.commit(dry=True)  # with no round trip to save, refuse in order
+        if isinstance(verdict, UnlessStored) and not call.config.store.shared:
+            await batch_of(call).commit(dry=True)  # with no round trip to save, refuse in order
     return value
 
 
-async def _judge(call: Call, check: Check, value: Any) -> Replace | None:
-    try:
-        if call.is_async and _only_reads(check):
-            verdict = await offloaded(
-                call, call.arguments if value is call else value, check, value
-            )
-        else:
-            verdict = check(value)
-        if verdict is None or verdict is True:
-            return None
-        verdict = await resolve(call, verdict)
-    except Exception as error:
-        if not is_failure(error):
-            raise
-        call.run.raise_if_ended()
-        _crashed(call, check, f"raised {describe(error)}", error)
-        return None
-    if verdict is None or verdict is True:
-        return None
-
-    return act_on(call, check, verdict, value)
+def can_refuse(config: GuardConfig, check: Check) -> bool:
+    """Whether a stream's text must wait for the check's verdict."""
+    rule = rule_of(check)
+    is_turned_up = isinstance(check, BuiltIn) and config.turns_up(rule)
+    return config.enforces(rule) and (is_turned_up or not getattr(check, "only_warns", False))
 
 
 def _only_reads(check: Check) -> bool:
@@ -102,7 +114,7 @@ def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None
     rule = rule_of(check)
     if isinstance(verdict, UnlessStored):
         needed_for = name if call.config.enforces(rule) else None
-        claim = call.open_batch().claim(call.config.store, [Expect(verdict.key, "")], needed_for)
+        claim = batch_of(call).claim(call.config.store, [Expect(verdict.key, "")], needed_for)
         claim.ignores_outage = True
         claim.on_conflict = partial(act_on, call, check, verdict.failure, value)
         return None
@@ -118,7 +130,7 @@ def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None
         verdict = Fail(verdict or f"the check {name} failed")
     if not isinstance(verdict, Fail):
         _crashed(call, check, f"returned {type(verdict).__name__}, which is not a verdict")
-    elif verdict.action.startswith("warn"):
+    elif verdict.action.startswith("warn") and not _is_turned_up(call, check, rule):
         call.report(rule, verdict.message, kind=verdict.kind, private=True)
     else:
         error_type = _ERRORS[verdict.kind]
@@ -131,6 +143,11 @@ def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None
         else:
             call.refuse(refusal)
     return None
+
+
+def _is_turned_up(call: Call, check: Check, rule: str) -> bool:
+    """A ready-made check that was not told to warn does so only on weak evidence, which stays."""
+    return call.config.turns_up(rule) and all(each.only_warns for each in built_ins([check]))
 
 
 def _place(check: Check) -> int | None:

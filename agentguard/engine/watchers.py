@@ -1,29 +1,57 @@
-"""The slot for an audit log."""
+"""Who is told what happens: telemetry, the audit log, and an executor.
+
+These are the silent defaults. A run and a call are ``Any`` here, since both hold their watchers.
+"""
 
 from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentguard.violation import Violation
 
-if TYPE_CHECKING:
-    from agentguard.engine.call import Call
-    from agentguard.engine.run import Run, Step
+
+class Watcher:
+    def call_started(self, call: Any) -> object:
+        """Returns a ticket for ``call_finished``."""
+        return None
+
+    def call_finished(
+        self, call: Any, ticket: Any, step: Any, result: object, error: BaseException | None
+    ) -> None:
+        pass
+
+    def violation(self, call: Any, violation: Violation, private: bool) -> None:
+        """``private`` says that the message may hold users' content."""
+
+    def run_finished(self, run: Any, error: BaseException | None) -> None:
+        """The block is over and so is every stream that it started."""
 
 
-class AttemptRecorder:
-    """What each attempt of a call was given and really gave, when content is captured."""
+class Observer(Watcher):
+    """Telemetry. No method may raise."""
 
-    async def around(
-        self, call: "Call", function: Callable[["Call"], Coroutine[Any, Any, Any]]
-    ) -> Any:
-        raise NotImplementedError
+    def run_entered(self, run: Any) -> None:
+        """May set ``run.trace_id``, and ``run.observed`` to hear of the run's calls."""
 
-    def streamed(self, reply: Any) -> None:
-        """The latest attempt's stream, added up."""
+    def run_left(self, run: Any) -> None:
+        """The ``with`` block is over, in the context that entered it."""
+
+    def run_visited(self, run: Any) -> object:
+        """The run has become current in one more context. Returns a ticket for ``visit_ended``."""
+        return None
+
+    def visit_ended(self, ticket: object) -> None:
+        pass
+
+    def breaker_changed(self, target: str, state: str) -> None:
+        pass
+
+    def current_span(self, run: Any) -> tuple[str, str] | None:
+        """The id and trace flags of the span that is open in this context, if any."""
+        return None
 
 
-class Recorder:
-    """An audit log, as the chain sees it. Only ``record_intent`` may raise."""
+class Recorder(Watcher):
+    """An audit log. Only ``record_intent`` may raise."""
 
     @property
     def is_behind(self) -> bool:
@@ -33,30 +61,27 @@ class Recorder:
     async def wait_for_room(self, *, is_async: bool) -> None:
         """For a caller on an event loop, which recording never blocks."""
 
-    def call_started(self, call: "Call") -> None:
-        pass
-
-    def call_finished(
-        self,
-        call: "Call",
-        handle: object,
-        step: "Step",
-        result: object,
-        error: BaseException | None,
-    ) -> None:
-        pass
-
-    def violation(self, call: "Call", violation: Violation, private: bool) -> None:
-        pass
-
-    async def record_intent(self, call: "Call") -> None:
+    async def record_intent(self, call: Any) -> None:
         """Through to the disk, or else it refuses the call."""
-
-    def run_finished(self, run: "Run", error: BaseException | None) -> None:
-        pass
 
     def redact_with(self, check: Any) -> None:
         """One of the guard's ``secrets`` checks, which may know values of its own."""
 
     def flush(self, seconds: float) -> bool:
         return True
+
+
+class AttemptRecorder:
+    """What a call and each of its attempts was given and really gave, when content is captured."""
+
+    async def began(self, call: Any) -> None:
+        pass
+
+    async def around(self, call: Any, attempt: Callable[[Any], Coroutine[Any, Any, Any]]) -> Any:
+        return await attempt(call)
+
+    def streamed(self, reply: Any) -> None:
+        """The latest attempt's stream, added up."""
+
+    async def returned(self, call: Any, result: object) -> None:
+        pass

@@ -19,6 +19,7 @@ from agentguard.gate.stages.environment import check_environment, prepare
 from agentguard.gate.stages.load import check_load
 from agentguard.gate.stages.long_session import check_long_session
 from agentguard.gate.users_code import UsersCode
+from agentguard.testing.mode import InTestMode
 
 PROFILES = {
     "smoke": ("environment", "cases"),
@@ -84,7 +85,7 @@ async def _run(
                 report.stages.append(await run())
                 report.stages[-1].seconds = round(time.perf_counter() - started, 3)
     finally:
-        Executor.ambient = Executor() if stay_in_test_mode else None
+        Executor.ambient = InTestMode() if stay_in_test_mode else None
         if hasattr(bench, "target"):
             await bench.target.close()
         bench.code.close()

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from agentguard.engine.executor import SOURCE, Executor
+from agentguard.engine.executor import Executor
 from agentguard.errors import ApprovalRequired, GuardError
 from agentguard.gate.exchanges import MAX_REPLY_CHARS, Exchange, Prompt
 from agentguard.gate.importing import with_place
@@ -15,6 +15,7 @@ from agentguard.gate.suite import ReplyPaths
 from agentguard.gate.users_code import Late, UsersCode
 from agentguard.providers.events import StreamedReply, read_event
 from agentguard.testing.footprint import Footprint, footprint
+from agentguard.testing.mode import SOURCE, InTestMode
 from agentguard.testing.trial import Trial
 from agentguard.values.rendering import render
 
@@ -25,7 +26,7 @@ class FunctionTarget:
     def __init__(self, function: Callable[..., Any], code: UsersCode) -> None:
         self._function, self._code = function, code
         self._under_way: list[Trial] = []
-        Executor.ambient = Executor()
+        Executor.ambient = InTestMode()
 
     async def ask(self, prompt: Prompt) -> Exchange:
         exchange, order, reply = Exchange(prompt.message), prompt.order, None
@@ -54,7 +55,7 @@ class FunctionTarget:
         self._adopt_strays()
         exchange.latency_ms = round((time.perf_counter() - started) * 1000, 3)
         exchange.trajectory = trial.trajectory
-        if exchange.status == "timed_out" or trial.disturbs:
+        if exchange.status == "timed_out" or trial.has_own_breakers:
             trial.abandon()
         if exchange.error is None:
             exchange.read(_answer(reply), _PATHS)
@@ -72,8 +73,8 @@ class FunctionTarget:
         if len(trials) == 1:
             Executor.ambient = trials[0]
         else:
-            unwatched = Executor()
-            unwatched.test_mode = not trials or any(each.test_mode for each in trials)
+            unwatched = InTestMode()
+            unwatched.runs_writes = bool(trials) and all(each.runs_writes for each in trials)
             Executor.ambient = unwatched
 
 

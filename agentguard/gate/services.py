@@ -10,7 +10,6 @@ from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 
-from agentguard.engine.executor import SOURCE
 from agentguard.errors import ConfigError
 from agentguard.gate.exchanges import CHAT_PATHS, Exchange, Prompt
 from agentguard.gate.suite import ReplyPaths, Service
@@ -23,6 +22,7 @@ from agentguard.testing.asgi import (
     Report,
 )
 from agentguard.testing.footprint import Footprint
+from agentguard.testing.mode import SOURCE
 from agentguard.text import clip
 
 _GRACE_SECONDS = 2.0

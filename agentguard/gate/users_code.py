@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from agentguard.engine.bodies import kind_of
-from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.engine.executor import EXECUTOR
 from agentguard.gate.importing import import_object
 from agentguard.runtime.workers import Workers
+from agentguard.testing.mode import InTestMode
 
 IMPORT_SECONDS = 45.0
 
@@ -38,8 +39,8 @@ class UsersCode:
 
     async def hook(self, path: str, seconds: float, /, *args: Any, **offered: Any) -> Any:
         """A function of the suite's own. What it writes through guarded tools is really written."""
-        live = Executor()
-        live.test_mode = False
+        live = InTestMode()
+        live.runs_writes = True
         token = EXECUTOR.set(live)
         try:
             return await self.call(self.find(path), seconds, *args, **offered)

@@ -1,69 +1,57 @@
 """The output layer: what an answer must be before a user sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from agentguard.engine.bodies import Body
 from agentguard.engine.call import Call
-from agentguard.engine.check import Check
-from agentguard.engine.function import GuardedFunction
+from agentguard.engine.config import GuardConfig
+from agentguard.engine.deadlines import Deadline
+from agentguard.engine.flows import accepting
+from agentguard.engine.function import Functions
 from agentguard.engine.middleware import Proceed
-from agentguard.engine.offloading import offloaded
 from agentguard.engine.streaming import is_stream
-from agentguard.engine.verdicts import run_checks
-from agentguard.layers.flows import accepting
-from agentguard.layers.runs import settle_failure
-from agentguard.layers.stream_flows import AnswerFlow
-from agentguard.layers.wiring import Wiring
-from agentguard.rules.contracts.answers import NoTraceback, check_not_empty
-from agentguard.rules.contracts.inputs import session_stage
+from agentguard.layers.runs import EntryPoint
+from agentguard.layers.streams import AnswerFlow
+from agentguard.rules.checks import ResultChecks
+from agentguard.rules.contracts.answers import NO_TRACEBACK, AnswerContract
+from agentguard.rules.contracts.inputs import SessionId
 from agentguard.rules.contracts.results import Results, item_type
-from agentguard.rules.resilience.timeout import Deadline
+from agentguard.rules.resilience.fallback import Fallbacks
 
 
-class OutputFunction(GuardedFunction):
+class OutputFunction(EntryPoint):
     layer = "output"
-    takes_session = True
+    RULES = (SessionId, Fallbacks, ResultChecks, AnswerContract)
+    ids = ("output.error", "output.timeout")
 
     def __init__(
-        self,
-        wiring: Wiring,
-        function: Callable[..., Any],
-        fallback: Any,
-        checks: Any,
-        timeout: float | None,
+        self, config: GuardConfig, function: Callable[..., Any], options: Mapping[str, Any]
     ) -> None:
-        super().__init__(wiring, function)
-        self._fallback, self._timeout = fallback, timeout
-        self.own_checks = self.checks("checks", checks)
-        self._checks: tuple[Check, ...] = (NoTraceback(), *self.own_checks)
-        wiring.others.add(self)
+        super().__init__(config, function, options)
+        self.own_checks = self.checks("checks")
+        config.shared(Functions).add(self)
 
-    def chain(self) -> Proceed:
-        annotation, checks = self.parameters.annotation("return"), self._checks
-        place, lead = f"{self.name}: the return annotation", "The answer is not valid"
-        items = Results(item_type(annotation), place, "output.contract", lead)
-        whole = (
-            items if self.kind.is_generator else Results(annotation, place, "output.contract", lead)
-        )
+    def configure(self) -> None:
+        annotation = self.parameters.annotation("return")
+        about = f"{self.name}: the return annotation", "output.contract", "The answer is not valid"
+        self._items = Results(item_type(annotation), *about)
+        self.returns = self._items if self.kind.is_generator else Results(annotation, *about)
 
-        def flow(call: Call) -> AnswerFlow:
-            return AnswerFlow(call, checks, items, stops_loops=self.wiring.loops is not None)
+    def attempt_by(self, body: Body, deadline: Deadline | None) -> Proceed:
+        """A stream is checked as one text, so it has a flow in place of ``accept``."""
+        if self.kind.is_generator:
+            return body.stream(self._flow, deadline)
+        produce = accepting(body, None, streams=False, deadline=deadline)
 
-        def handler_for(body: Body, deadline: Deadline | None = None) -> Proceed:
-            if self.kind.is_generator:
-                return body.stream(flow, deadline)
-            produce = accepting(body, None, streams=False, deadline=deadline)
+        async def attempt(call: Call) -> Any:
+            answer = await produce(call)
+            if call.progress.streams or is_stream(answer):
+                source = body.source(call, answer, deadline)
+                return await source.pump(self._flow(call), announce=True)
+            return await self.accept.apply(call, answer)
 
-            async def handler(call: Call) -> Any:
-                answer = await produce(call)
-                if call.streams or is_stream(answer):
-                    return await body.source(call, answer, deadline).pump(flow(call), announce=True)
-                check_not_empty(call, answer)
-                answer = await offloaded(call, answer, whole.check, call, answer)
-                return await run_checks(call, checks, answer)
+        return attempt
 
-            return handler
-
-        stages = [settle_failure, session_stage, self.fallback(self._fallback, handler_for)]
-        return self.around(stages, handler_for(self.body(), self.deadline(self._timeout)))
+    def _flow(self, call: Call) -> AnswerFlow:
+        return AnswerFlow(call, (NO_TRACEBACK, *self.own_checks), self._items)

@@ -1,40 +1,40 @@
-"""The name of every rule. docs/rules.md says what each means."""
+"""The name of every rule, gathered from the layers. docs/rules.md says what each means."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from fnmatch import filter as matching
 
 from agentguard.errors import ConfigError
+from agentguard.layers.decision import DecisionFunction
+from agentguard.layers.input import InputFunction
+from agentguard.layers.output import OutputFunction
+from agentguard.layers.state import StateFunction
+from agentguard.layers.tool import ToolFunction
 from agentguard.text import suggest
 
-_BY_GROUP = {
-    "input": "blank contract control session too_long",
-    "decision": "contract declined empty error refused slow timeout tool_call truncated",
-    "tool": "arguments error outcome_unknown oversized refused result schema slow stopped "
-    "summarize test_mode timeout unknown",
-    "state": "contract frozen shared",
-    "output": "contract empty error timeout traceback",
-    "parse": "contract",
-    "check": "crashed skipped",
-    "loop": "cycle error repeat same_tool text",
-    "budget": "cost model_calls seconds tokens tool_calls unmetered unpriced",
-    "window": "growth near overflow summarize trim",
-    "risk": "unstated warning",
-    "approval": "denied granted required",
-    "once": "repeat unknown",
-    "checkpoint": "repeat",
-    "undo": "done failed skipped",
-    "store": "unavailable",
-    "audit": "unavailable",
-    "service": "unavailable",
-    "breaker": "open opened",
-    "retry": "wait",
-    "fallback": "failed",
-}
-RULES = tuple(f"{group}.{name}" for group, names in _BY_GROUP.items() for name in names.split())
+_LAYERS = (InputFunction, DecisionFunction, ToolFunction, StateFunction, OutputFunction)
+_OUTSIDE_THE_LAYERS = ("parse.contract", "store.unavailable", "service.unavailable")
 
 
-def require_known_rules(patterns: Iterable[str]) -> None:
-    """A misspelt pattern would leave enforced a rule that its author believes is shadowed."""
+def known_rules() -> list[str]:
+    ids = (
+        each.format(layer=layer.layer)
+        for layer in _LAYERS
+        for owner in (layer, *layer.RULES)
+        for each in owner.ids
+    )
+    return sorted({*ids, *_OUTSIDE_THE_LAYERS})
+
+
+def require_rule_names(option: str, patterns: Iterable[str]) -> None:
+    """A name that is close to one of ours is taken for a slip, and any other for the user's own.
+
+    A slip would leave a rule as it was, while its author believes that it has changed.
+    """
     for pattern in patterns:
-        if not (pattern.startswith("check.") or matching(RULES, pattern)):
-            raise ConfigError(f"shadow: no rule matches {pattern!r}. {suggest(pattern, RULES)}")
+        if pattern.startswith("check.") or matching(rules := known_rules(), pattern):
+            continue
+        groups = [rule.partition(".")[0] for rule in rules]
+        spellings = [*rules, *groups, *(f"{group}.*" for group in groups)]
+        if get_close_matches(pattern.lower(), spellings, cutoff=0.85):
+            raise ConfigError(f"{option}: no rule matches {pattern!r}. {suggest(pattern, rules)}")

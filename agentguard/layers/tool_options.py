@@ -15,12 +15,11 @@ from agentguard.options import (
     require_known,
     require_type,
 )
-from agentguard.rules.actions.risks import LEVELS, Covers, Risk
+from agentguard.rules.actions.approval import LEVELS, Covers, Risk
 from agentguard.rules.budgets.budget import Budget, tool_meters
 from agentguard.rules.resilience.breaker import Breaker, as_breaker
 from agentguard.rules.resilience.retry import Retry, as_retry
 
-DEFAULT_MAX_RESULT_CHARS = 100_000
 DEFAULT_POLLS = 100
 
 
@@ -123,11 +122,6 @@ class ToolPolicies:
         if merged.get("polls") is True:
             merged["polls"] = DEFAULT_POLLS
         return cast("ToolOptions", merged)
-
-
-def always_acts(options: ToolOptions) -> bool:
-    """Whether every call of the tool needs the action stages."""
-    return any(options.get(name) not in (None, False) for name in ("risk", "once", "untrusted"))
 
 
 def matches(pattern: str, names: Sequence[str]) -> bool:

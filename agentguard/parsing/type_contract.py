@@ -10,8 +10,7 @@ import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import SchemaError, to_json
 
-from agentguard.engine.parameters import UnresolvedAnnotation
-from agentguard.errors import ConfigError
+from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
 from agentguard.parsing.modes import Mode

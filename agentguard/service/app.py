@@ -43,7 +43,7 @@ def create_app(
     require_count("max_body", max_body)
     if token is not None and not (len(token) >= SHORTEST_TOKEN and token.isascii()):
         raise ConfigError(f"The token needs at least {SHORTEST_TOKEN} characters, all ASCII")
-    judge, config = Judge(guard, input_checks, output_checks), guard._wiring.config
+    judge, config = Judge(guard, input_checks, output_checks), guard._config
 
     async def ask(request: Request) -> Response:
         _require_permission(request, token)

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from agentguard.adapter.replies import FrameworkReply
 from agentguard.engine.call import Call
 from agentguard.engine.middleware import Proceed
+from agentguard.engine.progress import Generation
 from agentguard.errors import (
     ApprovalRequired,
     ConfigError,
@@ -27,9 +28,9 @@ from agentguard.errors import (
 from agentguard.options import names, require_amount, require_choice, warn_user
 from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch
-from agentguard.parsing.modes import ARGUMENT, MODEL
+from agentguard.parsing.modes import MODEL
 from agentguard.providers.replies import read_reply
-from agentguard.rules.contracts.arguments import Arguments, Converted, contract_of
+from agentguard.rules.contracts.arguments import Arguments, Converted
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.workers import Workers
 from agentguard.service.protocol import Verdict
@@ -83,7 +84,7 @@ class RemotePolicy:
         return await getattr(self, f"_{call.layer}")(call, proceed)
 
     async def _input(self, call: Call, proceed: Proceed) -> Any:
-        subject = call.subject
+        subject = call.origin.target.subject
         # An inner guarded helper is no new turn.
         if subject is None or subject not in call.arguments or _inside(call, "input"):
             return await proceed(call)
@@ -93,7 +94,7 @@ class RemotePolicy:
         if verdict is not None and _rewrote(verdict):
             call.arguments = {**given, subject: (message := _like(given[subject], verdict.value))}
             if (is_built or verdict.converted) and not isinstance(message, BaseModel):
-                call.contract = Converted(call, names=[subject], replaces=given)
+                call.origin.converted = Converted(call, names=[subject], replaces=given)
         return await proceed(call)
 
     async def _decision(self, call: Call, proceed: Proceed) -> Any:
@@ -106,8 +107,10 @@ class RemotePolicy:
             with suppress(PolicyError):
                 await self._ask(call, "decision", **_spent(call))
             raise
-        text = None if call.streams else call.said
-        is_parsed = not call.streams and (isinstance(result, str) or read_reply(result) is None)
+        text = None if call.progress.streams else call.state_of(Generation).text
+        is_parsed = not call.progress.streams and (
+            isinstance(result, str) or read_reply(result) is None
+        )
         said = {"reply": text or None, "value": as_json(result) if is_parsed else None}
         said |= _CONVERTED if is_parsed and result != text else {}
         verdict = await self._ask(call, "decision", name=call.name, **said, **_spent(call))
@@ -123,25 +126,27 @@ class RemotePolicy:
         return rewritten
 
     async def _tool(self, call: Call, proceed: Proceed) -> Any:
-        if call.unknown or (call.written is not None and call.written.mismatch is not None):
+        if call.origin.is_unknown or (
+            call.origin.raw is not None and call.origin.raw.mismatch is not None
+        ):
             return await proceed(call)  # which refuses it
         question = _as_they_will_run(call)
         given = question["arguments"]
         verdict = await self._ask(call, "tool-call", name=call.name, **question)
         if verdict is not None and verdict.already_done:
-            call.outcome = "repeated"
+            call.progress.outcome = "repeated"
             return verdict.value
         if verdict is not None and _rewrote(verdict):
             replaced, call.arguments = call.arguments, verdict.value
-            call.contract = Converted(call, replaces=replaced)
+            call.origin.converted = Converted(call, replaces=replaced)
         about = {"name": call.name, "arguments": given if verdict is None else verdict.value}
         about |= _CONVERTED
         try:
             result = await proceed(call)
         except Exception as error:
-            undone = not call.started or isinstance(error, Refuse | ApprovalRequired)
-            if is_failure(error) or not call.has_effects:
-                undone = undone and not call.writes_inside
+            undone = not call.progress.started or isinstance(error, Refuse | ApprovalRequired)
+            if is_failure(error) or not call.progress.has_effects:
+                undone = undone and not call.progress.writes_inside
                 waits = isinstance(error, ApprovalRequired) or not is_failure(error)
                 failure = {"error": describe(error), "nothing_happened": undone}
                 await self._report_failure(call, about | failure | {"postponed": undone and waits})
@@ -149,7 +154,9 @@ class RemotePolicy:
         try:
             return await self._checked(call, "tool-result", "result", result, **about)
         except GuardError:
-            call.notes += ("The tool did run. Do not repeat it.",) * call.has_effects
+            call.progress.notes += (
+                "The tool did run. Do not repeat it.",
+            ) * call.progress.has_effects
             raise
 
     async def _report_failure(self, call: Call, question: dict[str, Any]) -> None:
@@ -161,12 +168,12 @@ class RemotePolicy:
             _act(call, verdict)
 
     async def _output(self, call: Call, proceed: Proceed) -> Any:
-        call.stream_refusal = (
+        call.origin.stream_refusal = (
             "RemotePolicy cannot check a stream. Leave output out of its layers=, and give "
             "guard.output the checks."
         )
-        if call.streams:
-            raise ConfigError(call.stream_refusal)
+        if call.progress.streams:
+            raise ConfigError(call.origin.stream_refusal)
         return await self._checked(call, "output", "answer", await proceed(call))
 
     async def _checked(self, call: Call, route: str, key: str, value: Any, **more: Any) -> Any:
@@ -274,7 +281,9 @@ def _act(call: Call, verdict: Verdict) -> bool:
         if each.rule != (verdict.violation and verdict.violation.rule):
             enforced &= call.adopt(each)
     if verdict.allowed or verdict.already_done:
-        call.notes += tuple(note for note in verdict.notes if enforced and note not in call.notes)
+        call.progress.notes += tuple(
+            note for note in verdict.notes if enforced and note not in call.progress.notes
+        )
         return enforced
     if (cause := verdict.violation) is None:
         raise PolicyError("the validation service refused, and gave no reason")
@@ -298,8 +307,9 @@ def _rewrote(verdict: Verdict) -> bool:
 
 
 def _spent(call: Call) -> dict[str, Any]:
-    usage = {"input_tokens": call.tokens[0], "output_tokens": call.tokens[1]}
-    return {"usage": usage, "model": call.model, "counted": True}
+    generation = call.state_of(Generation)
+    usage = {"input_tokens": generation.tokens[0], "output_tokens": generation.tokens[1]}
+    return {"usage": usage, "model": generation.model, "counted": True}
 
 
 def _as_they_will_run(call: Call) -> dict[str, Any]:
@@ -307,16 +317,13 @@ def _as_they_will_run(call: Call) -> dict[str, Any]:
 
     The call keeps what was built here, since a default such as a new id differs each time.
     """
-    contract, mode = contract_of(call), MODEL if call.dispatched else ARGUMENT
+    contract: Arguments = call.origin.target.arguments
     try:
-        if isinstance(call.contract, Converted):
-            checked = call.contract.check(contract, call.arguments, mode)
-        else:
-            checked = contract.check(call.arguments, mode)
+        checked = contract.check_for(call)
         data = canonical(checked[0])
     except (Mismatch, NotData):  # the local contract has the word on those
         return {"arguments": _as_data(call.arguments)}
-    call.contract = Converted(call, checked=checked)
+    call.origin.converted = Converted(call, checked=checked)
     question = {"arguments": data} | _CONVERTED
     with suppress(NotData):
         if contract.contract.has_validators and not _is_stable(contract, data):

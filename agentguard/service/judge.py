@@ -1,4 +1,4 @@
-"""From a question to its verdict, through the guard's own stages."""
+"""From a question to its verdict, through the guard's own pipelines."""
 
 import json
 from collections.abc import Sequence
@@ -8,16 +8,18 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import Check
-from agentguard.engine.middleware import Proceed, compose
+from agentguard.engine.function import Functions
+from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import in_thread, is_large, offloaded
+from agentguard.engine.pipeline import Pipeline, run_call
 from agentguard.engine.run import Run
 from agentguard.engine.sessions import arguments_as_data
 from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ApprovalRequired, ConfigError, GuardError
 from agentguard.guard import Guard
+from agentguard.layers.decision import DecisionFunction
 from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
-from agentguard.layers.runs import execute, settle_failure
 from agentguard.options import callables
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.converted import as_json, restored
@@ -26,19 +28,19 @@ from agentguard.parsing.modes import RESULT
 from agentguard.parsing.type_contract import contract_for
 from agentguard.providers.replies import read_reply
 from agentguard.providers.usage import Tokens
-from agentguard.rules.budgets.allowance import run_budget
+from agentguard.rules.actions.approval import ApprovalSettings
+from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.contracts.arguments import Converted
 from agentguard.rules.contracts.replies import accept_reply, count_tokens, count_usage
 from agentguard.rules.contracts.reporting import report_repairs
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
-from agentguard.service.runs import StoredHistory, stored_run
+from agentguard.service.runs import stored_run
 from agentguard.service.tools import (
-    Permitted,
     claim_and_start,
+    finish_reported,
     keep_converted,
-    permission_chain,
-    result_chain,
+    permitting,
     tool_named,
 )
 from agentguard.values.rendering import jsonable
@@ -49,21 +51,24 @@ _LEASE_SECONDS = 30.0
 
 class Judge:
     def __init__(self, guard: Guard, input_checks: Any, output_checks: Any) -> None:
-        self._wiring = wiring = guard._wiring
+        self._config = config = guard._config
         self._own_checks = {
             "input": callables("input_checks", input_checks),
             "output": callables("output_checks", output_checks),
         }
-        self._declared = [*wiring.others]
-        self._lease = _LEASE_SECONDS + wiring.approvals.timeout * bool(wiring.approvals.approver)
-        self._tool = lru_cache(1_000)(partial(tool_named, wiring))
+        self._declared = [*config.shared(Functions).of("input", "decision", "output")]
+        self._own_tools = [*config.shared(Functions).of("tool")]  # the guard holds them weakly
+        approval = config.settings[ApprovalSettings]
+        self._lease = _LEASE_SECONDS + approval.timeout * bool(approval.approver)
+        self._tool = lru_cache(1_000)(partial(tool_named, config))
+        self._model = DecisionFunction(config, model, None, {})
         self._text_function = lru_cache(100)(self._build_text_function)
         self._contract = lru_cache(100)(self._build_contract)
         # So that a check which needs tools' results gets them.
         self._text_function("output", None, typed=True)
 
     async def verdict(self, question: Question, traceparent: str | None) -> Verdict:
-        config, verdict = self._wiring.config, Verdict(allowed=False)
+        config, verdict = self._config, Verdict(allowed=False)
         try:
             async with stored_run(config, question, traceparent, self._lease) as (run, run_id):
                 verdict = await self._judged(run, question)
@@ -75,65 +80,63 @@ class Judge:
 
     async def _judged(self, run: Run, question: Question) -> Verdict:
         prepare = partial(self._prepared, run, question)
-        call, chain = await in_thread(prepare) if is_large(question) else prepare()
+        call, handle = await in_thread(prepare) if is_large(question) else prepare()
         try:
-            value = await execute(call, chain)
-        except Permitted:
-            value = await offloaded(call, call.arguments, arguments_as_data, call)
+            value = await run_call(call, handle)
         except GuardError as error:
             verdict = _refusal(run.error or error, ended=run.ended)
-            verdict.feedback = "\n\n".join([verdict.feedback or "", *call.notes])
-            verdict.notes = list(call.notes)
+            verdict.feedback = "\n\n".join([verdict.feedback or "", *call.progress.notes])
+            verdict.notes = list(call.progress.notes)
             return verdict
-        finally:
-            run.loop_history = run.loop_history or StoredHistory()
-        if call.shortened and call.rendered is not None:
-            value = call.rendered[1]
-        repeated = call.outcome == "repeated"
+        if call.progress.is_pending and call.layer == "tool":
+            value = await offloaded(call, call.arguments, arguments_as_data, call)
+        if call.progress.shortened and call.progress.rendered is not None:
+            value = call.progress.rendered[1]
+        repeated = call.progress.outcome == "repeated"
         return Verdict(
             allowed=not repeated,
             value=await offloaded(call, value, jsonable, value),
             converted=self._converts_input(question),
             already_done=repeated,
-            feedback="\n\n".join(call.notes) or None,
-            notes=list(call.notes),
+            feedback="\n\n".join(call.progress.notes) or None,
+            notes=list(call.progress.notes),
         )
 
     def _prepared(self, run: Run, question: Question) -> tuple[Call, Proceed]:
-        def call_of(layer: Layer, name: str, **arguments: Any) -> Call:
-            return Call(run.config, layer, name, arguments, run, True)
-
         match question:
             case protocol.InputQuestion():
-                call = call_of("input", "user_message", message=question.message)
-                (target := self._text_function("input", question.name)).describe(call)
+                target = self._text_function("input", question.name)
+                call = target.new_call({"message": question.message}, run, True)
+                call.name = "user_message"
                 if question.converted:
-                    call.contract = Converted(call, replaces=call.arguments)
-                return call, target.handler or target.build()
+                    call.origin.converted = Converted(call, replaces=call.arguments)
+                return call, (target.pipeline or target.build()).handle
             case protocol.OutputQuestion():
-                call = call_of("output", "answer", value=question.answer)
+                call = Call(run.config, "output", "answer", {"value": question.answer}, run, True)
                 is_built = question.converted and self._build_answer(call, question.name)
                 target = self._text_function("output", question.name, typed=not is_built)
-                return call, target.handler or target.build()
+                return call, (target.pipeline or target.build()).handle
             case protocol.ModelCallQuestion():
-                stages = [*self._wiring.middleware, settle_failure, run_budget]
-                return call_of("decision", "model", model=question.model), compose(
-                    stages, claim_and_start
-                )
+                call = self._model.new_call({"model": question.model}, run, True)
+                return call, permitting(self._model).handle
             case protocol.DecisionQuestion():
-                return call_of("decision", "reply", model=question.model), self._decision(question)
+                call = Call(run.config, "decision", "reply", {"model": question.model}, run, True)
+                return call, self._decision(question)
         assert isinstance(question, protocol.ToolCallQuestion | protocol.ToolResultQuestion)
         tool = self._tool(question.name)
-        call = call_of("tool", tool.name)
-        call.dispatched = True
+        call = tool.new_call({}, run, True)
         if isinstance(question, protocol.ToolResultQuestion):
-            call.arguments = question.arguments
-            return call, result_chain(tool, question)
-        call.arguments, call.written = tool.arguments.read(question.arguments)
-        call.function = tool.function  # so that text with no reading is refused in shadow mode too
+            call.arguments, call.origin.from_model = question.arguments, True
+            call.origin.has_converted_results = question.converted
+            return call, partial(finish_reported, tool, question)
+        tool.load(call, question.arguments)
+        call.origin.has_converted_results = True  # a first result was stored as it was reported
+        call.origin.function = (
+            tool.function
+        )  # so that unreadable text is refused in shadow mode too
         if question.converted:
             keep_converted(tool, call, question.unconverted)
-        return call, permission_chain(tool)
+        return call, permitting(tool).handle
 
     def _build_answer(self, call: Call, name: str | None) -> bool:
         """Give a converted answer its type here, if the output layer would convert it again."""
@@ -174,8 +177,10 @@ class Judge:
         checks = self._checks("decision", question.name)
         if (read := read_reply(reply)) and max(read.tokens) > protocol.MOST_TOKENS:
             raise ConfigError(f"reply.usage: more than {protocol.MOST_TOKENS:,} tokens")
-        if (target := self._named("decision", question.name)) and target.contract is not None:
-            contract, checks = target.contract, target.value_checks
+        if (target := self._named("decision", question.name)) and target.pipeline is None:
+            target.build()
+        if target is not None and target.returns is not None:
+            contract, checks = target.returns, target.value_checks
             if (value := question.value) is not None:
                 reply = value if isinstance(value, str) else json.dumps(value)
 
@@ -192,7 +197,7 @@ class Judge:
                 value = restored(value, question.value, as_json)
             return await run_checks(call, checks, value)
 
-        return compose([settle_failure, None if question.counted else run_budget], judged)
+        return Pipeline([] if question.counted else [RunBudget(None)], judged).handle
 
     def _build_text_function(
         self, layer: Layer, name: str | None, *, typed: bool = True
@@ -200,11 +205,15 @@ class Judge:
         checks, annotation = self._checks(layer, name), self._annotation(layer, name)
         target: InputFunction | OutputFunction
         if layer == "input":
-            limit = min((each.max_chars for each in self._targets(layer, name)), default=100_000)
-            target = InputFunction(self._wiring, _taking(annotation), limit, checks, None, ())
+            limit = min(
+                (each.options["max_chars"] for each in self._targets(layer, name)), default=100_000
+            )
+            target = InputFunction(
+                self._config, _taking(annotation), {"max_chars": limit, "checks": checks}
+            )
         else:
             giving = _giving(annotation if typed else Any)
-            target = OutputFunction(self._wiring, giving, None, checks, None)
+            target = OutputFunction(self._config, giving, {"checks": checks})
         target.build()
         return target
 
@@ -222,6 +231,10 @@ class Judge:
     def _targets(self, layer: Layer, name: str | None) -> list[Any]:
         targets = [target for target in self._declared if target.layer == layer]
         return [target for target in targets if target.name == name] or targets
+
+
+async def model(model: str | None) -> None:
+    """Gives a question about a model call its name."""
 
 
 def _taking(annotation: Any) -> Any:

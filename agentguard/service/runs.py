@@ -19,12 +19,16 @@ from agentguard.service.locks import RunLock
 from agentguard.service.protocol import Question
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
+from agentguard.values.canonical import NotData, canonical
 from agentguard.values.rendering import jsonable
 from agentguard.violation import Violation
 
 
 def _digest(value: Any) -> object:
-    return digest(jsonable(value))
+    try:
+        return digest(canonical(value))
+    except (NotData, RecursionError):
+        return digest(jsonable(value))
 
 
 class StoredHistory(History):
@@ -48,7 +52,7 @@ async def stored_run(
     run = GuardedRun(config, question.session_id, principal or None, traceparent)
     run_id = question.run_id or run.trace_id
     key = "run:" + digest(config.name, run_id, session_key(run))
-    run.id, run.eventful = key[-16:], True
+    run.id = key[-16:]
     run.memory[StoreClient] = config.store, f"{key}:"
     lock = RunLock(config, key, lease)
     state = await lock.take()
@@ -66,7 +70,7 @@ def _state_of(run: Run) -> dict[str, Any]:
         "trace_id": run.trace_id,
         "started": run.config.clock.time() - run.elapsed,
         "usage": astuple(run.usage),
-        "loops": run.loop_history and astuple(run.loop_history),
+        "loops": astuple(memory[History])[:-1],
         "flags": [key for key, value in memory.items() if isinstance(key, str) and value is True],
         "strikes": [[key, count] for key, count in memory.items() if isinstance(key, tuple)],
         "cited": {each.pattern: [*memory.get(each, ())] for each in run.config.cited},
@@ -75,7 +79,7 @@ def _state_of(run: Run) -> dict[str, Any]:
 
 
 def _restore(run: Run, state: dict[str, Any]) -> None:
-    run.loop_history = StoredHistory()
+    run.memory[History] = StoredHistory()
     if not state:
         return
     if run.remote_parent is None:
@@ -84,7 +88,7 @@ def _restore(run: Run, state: dict[str, Any]) -> None:
     run.usage = Usage(*state["usage"])
     if state["loops"]:
         keys, echoes, *rest = state["loops"]
-        run.loop_history = StoredHistory(tuple(map(tuple, keys)), tuple(echoes), *rest)
+        run.memory[History] = StoredHistory(tuple(map(tuple, keys)), tuple(echoes), *rest)
     run.memory.update(dict.fromkeys(state["flags"], True))
     run.memory.update({tuple(key): count for key, count in state["strikes"]})
     run.memory.update({each: {*state["cited"].get(each.pattern, ())} for each in run.config.cited})

@@ -3,6 +3,7 @@
 from typing import Any
 
 from agentguard.engine.call import Call
+from agentguard.engine.progress import Generation
 from agentguard.engine.run import Run, Step
 from agentguard.runtime.signals import is_control_flow
 from agentguard.telemetry.attributes import present, violation_attributes
@@ -27,7 +28,7 @@ class Metrics:
 
     def count_violation(self, violation: Violation, call: Call | None) -> None:
         attributes = self._agent | violation_attributes(violation)
-        if call is not None and call.unknown:
+        if call is not None and call.origin.is_unknown:
             attributes["agentguard.target"] = _UNKNOWN_TOOL
         self._violations.add(1, attributes)
 
@@ -37,18 +38,18 @@ class Metrics:
     def record_call(self, call: Call, step: Step, error: BaseException | None) -> None:
         attributes = self._with_error(error)
         if call.layer == "tool":
-            attributes["gen_ai.tool.name"] = _UNKNOWN_TOOL if call.unknown else call.name
+            attributes["gen_ai.tool.name"] = _UNKNOWN_TOOL if call.origin.is_unknown else call.name
             self._tool_seconds.record(step.duration, attributes)
             return
         attributes |= present(
             {
                 "gen_ai.operation.name": "chat",
-                "gen_ai.provider.name": call.provider,
-                "gen_ai.response.model": call.model,
+                "gen_ai.provider.name": call.state_of(Generation).provider,
+                "gen_ai.response.model": call.state_of(Generation).model,
             }
         )
         self._model_seconds.record(step.duration, attributes)
-        for kind, tokens in zip(("input", "output"), call.tokens, strict=True):
+        for kind, tokens in zip(("input", "output"), call.state_of(Generation).tokens, strict=True):
             if tokens:
                 self._tokens.record(tokens, attributes | {"gen_ai.token.type": kind})
 

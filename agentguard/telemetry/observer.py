@@ -5,18 +5,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from agentguard.engine.call import CALL, Call
-from agentguard.engine.config import Observer
 from agentguard.engine.middleware import start_in_background
 from agentguard.engine.run import Run, Step
+from agentguard.engine.watchers import Observer
 from agentguard.telemetry.logs import ERROR, log, log_run, log_violation
+from agentguard.telemetry.metrics import Metrics
+from agentguard.telemetry.spans import Spans
 from agentguard.violation import Violation
-
-if TYPE_CHECKING:
-    from agentguard.telemetry.metrics import Metrics
-    from agentguard.telemetry.spans import Spans
 
 
 class Telemetry(Observer):
@@ -77,9 +75,9 @@ class Telemetry(Observer):
         if self._metrics is not None and call.layer in ("tool", "decision"):
             self._safely("metrics", self._metrics.record_call, call, step, error)
 
-    def violation(self, violation: Violation, run: Run, private: bool) -> None:
+    def violation(self, call: Call, violation: Violation, private: bool) -> None:
         self._connect()
-        with_message = self._capture_content or not private
+        run, with_message = call.run, self._capture_content or not private
         if self._spans is not None:
             self._safely("tracing", self._spans.add_violation, violation, run, with_message)
         if self._metrics is not None:
@@ -123,16 +121,10 @@ class Telemetry(Observer):
         from opentelemetry import trace
 
         provider = self._tracer_provider or trace.get_tracer_provider()
-        if _is_placeholder(provider):
-            return None
-        from agentguard.telemetry.spans import Spans
-
-        return Spans(provider, self._capture_content)
+        return None if _is_placeholder(provider) else Spans(provider, self._capture_content)
 
     def _make_metrics(self) -> Metrics | None:
         from opentelemetry import metrics
-
-        from agentguard.telemetry.metrics import Metrics
 
         provider = self._meter_provider or metrics.get_meter_provider()
         return None if _is_placeholder(provider) else Metrics(provider, self._guard_name)

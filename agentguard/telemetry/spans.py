@@ -14,6 +14,7 @@ from opentelemetry.trace import (
 )
 
 from agentguard.engine.call import CALL, Call
+from agentguard.engine.progress import Generation
 from agentguard.engine.run import Run, Step
 from agentguard.runtime.signals import is_control_flow
 from agentguard.telemetry.attributes import present, violation_attributes
@@ -146,13 +147,13 @@ def _inherited(run: Run) -> Any:
 
 
 def _describe_reply(span: Span, call: Call) -> None:
-    if call.model and not isinstance(call.arguments.get("model"), str):
-        span.update_name(f"chat {call.model}")
+    if call.state_of(Generation).model and not isinstance(call.arguments.get("model"), str):
+        span.update_name(f"chat {call.state_of(Generation).model}")
     attributes = {
-        "gen_ai.provider.name": call.provider,
-        "gen_ai.response.model": call.model,
-        "gen_ai.usage.input_tokens": call.tokens[0] or None,
-        "gen_ai.usage.output_tokens": call.tokens[1] or None,
+        "gen_ai.provider.name": call.state_of(Generation).provider,
+        "gen_ai.response.model": call.state_of(Generation).model,
+        "gen_ai.usage.input_tokens": call.state_of(Generation).tokens[0] or None,
+        "gen_ai.usage.output_tokens": call.state_of(Generation).tokens[1] or None,
     }
     span.set_attributes(present(attributes))
 

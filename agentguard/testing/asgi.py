@@ -122,7 +122,7 @@ class TrialMiddleware:
             report.given = [call.given for call in report.trajectory.tool_calls]
             if not task.done():
                 task.cancel()
-            if report.timed_out or trial.disturbs:
+            if report.timed_out or trial.has_own_breakers:
                 trial.abandon()
         return report
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import Any, Self, TypeVar
 
 from agentguard.engine.call import Call
-from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.engine.executor import EXECUTOR
+from agentguard.engine.progress import Generation
 from agentguard.engine.run import RUN, Step
 from agentguard.errors import GuardError
 from agentguard.options import require_type
@@ -18,6 +19,7 @@ from agentguard.runtime.abandonment import Abandoned
 from agentguard.runtime.failures import describe
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.injector import Injector
+from agentguard.testing.mode import InTestMode
 from agentguard.testing.playback import Playback, Recorded
 from agentguard.testing.pools import follow_into_pools
 from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
@@ -32,7 +34,7 @@ LONGEST_RESULT = 4_000
 LONGEST_ARGUMENTS = 100_000
 
 
-class Trial(Executor):
+class Trial(InTestMode):
     """A ``with`` block in which every guarded call is recorded in ``trajectory``.
 
     Args:
@@ -50,7 +52,7 @@ class Trial(Executor):
         recorded: Sequence[Recorded] = (),
         traceparent: str | None = None,
     ) -> None:
-        self.test_mode, self.now, self.traceparent = test_mode, now, traceparent
+        self.runs_writes, self.now, self.traceparent = not test_mode, now, traceparent
         self._injector, self._started = Injector(seed, self._note), time.perf_counter()
         self._record, self._playback = Trajectory(), Playback(recorded)
         self._struck: dict[Call, list[Injection]] = {}
@@ -62,7 +64,11 @@ class Trial(Executor):
         for fault in faults:
             require_type("A fault", fault, Chaos, "a Chaos")
             self._injector.arm(fault)
-            self.disturbs = True
+            self.has_own_breakers = True  # or its faults would open those of real traffic
+
+    @property
+    def test_mode(self) -> bool:
+        return not self.runs_writes
 
     @property
     def trajectory(self) -> Trajectory:
@@ -83,7 +89,7 @@ class Trial(Executor):
         run = RUN.get()
         self._runs = [(each, each.executor) for each in (run.lineage if run else ())]
         for each, _ in self._runs:
-            each.executor, each.eventful = self, True
+            each.executor = self
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -127,7 +133,10 @@ class Trial(Executor):
             handle.status, handle.attempts = status, step.attempts
             handle.latency_ms = round(self._elapsed() - handle.started_ms, 3)
             if isinstance(handle, ModelCall):
-                handle.model, (handle.input_tokens, handle.output_tokens) = call.model, call.tokens
+                handle.model, (handle.input_tokens, handle.output_tokens) = (
+                    call.state_of(Generation).model,
+                    call.state_of(Generation).tokens,
+                )
                 return
             if (arguments := _arguments(call)) != handle.arguments:
                 handle.given = handle.arguments
@@ -135,7 +144,7 @@ class Trial(Executor):
             if error is not None:
                 handle.error = str(error) if isinstance(error, GuardError) else describe(error)
 
-    def violation(self, violation: Violation) -> None:
+    def violation(self, call: Call, violation: Violation, private: bool) -> None:
         noticed = Noticed(**{name: getattr(violation, name) for name in Noticed.model_fields})
         with self._lock:
             _kept(self._record.violations, noticed)
@@ -147,14 +156,14 @@ class Trial(Executor):
             self._record.largest_prompt = max(self._record.largest_prompt, tokens.input)
 
     def own(self, shared: T, make: Callable[[], T]) -> T:
-        return self._own.setdefault(shared, make()) if self.disturbs else shared
+        return self._own.setdefault(shared, make()) if self.has_own_breakers else shared
 
-    async def around(self, call: Call, function: Callable[[Call], Any]) -> Any:
+    async def execute(self, call: Call, function: Callable[[Call], Any]) -> Any:
         if self._injector.abandoned:
             raise Abandoned
         return await self._injector.around(call, partial(self._recorded_or, function))
 
-    def stands_in_for(self, call: Call) -> bool:
+    def answers(self, call: Call) -> bool:
         return self._playback.has(call)
 
     async def _recorded_or(self, function: Callable[[Call], Any], call: Call) -> Any:
@@ -162,7 +171,7 @@ class Trial(Executor):
             return await function(call)
         if recorded.hangs:
             await self._injector.hang(call)
-        result, call.returned = recorded.play(), True
+        result, call.progress.returned = recorded.play(), True
         return result
 
     def _note(self, call: Call, fault: Chaos) -> None:

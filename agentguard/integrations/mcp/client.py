@@ -17,7 +17,7 @@ from agentguard.engine.run import Run, current_run
 from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal
-from agentguard.layers.tool import warn_of_no_run
+from agentguard.layers.tool import run_of_its_own
 from agentguard.options import require_type
 
 C = TypeVar("C", bound=Client)
@@ -86,7 +86,7 @@ class GuardedCalls:
         if message.method != "tools/call":
             return await call_next(message)
         if current_run() is None:
-            warn_of_no_run(self._guard._wiring, "of an MCP server")
+            run_of_its_own(self._guard._config, "of an MCP server")
         with self._adapter.request(traceparent=message.meta.get("traceparent")) as run:
             run.raise_if_ended()
             try:

@@ -42,7 +42,7 @@ def guard_server(
     adapter, manager = Adapter(guard), server._tool_manager
     if isinstance(manager.call_tool, GuardedTools):
         raise ConfigError(f"The server {server.name} has a guard already")
-    runs = Runs(adapter, guard._wiring.config, session, idle, max_runs)
+    runs = Runs(adapter, guard._config, session, idle, max_runs)
     # A middleware would see only the text that the SDK makes of a tool's result or exception.
     manager.call_tool = GuardedTools(adapter, manager, runs)  # type: ignore[method-assign]
     return server

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from agentguard.approval_request import ApprovalRequest
 from agentguard.clock import Clock
+from agentguard.rules.actions.requests import answer, pending_requests
+from agentguard.rules.actions.unknown import UnknownWrite, resolve_write, unknown_writes
 from agentguard.stores.base import Store
 from agentguard.stores.client import StoreClient
-
-if TYPE_CHECKING:
-    from agentguard.approval_request import ApprovalRequest
-    from agentguard.rules.actions.unknown import UnknownWrite
 
 
 class Approvals:
@@ -23,8 +22,6 @@ class Approvals:
 
     def pending_approvals(self) -> list[ApprovalRequest]:
         """The requests in the store that wait for an answer, soonest to expire first."""
-        from agentguard.rules.actions.requests import pending_requests
-
         return pending_requests(self._client)
 
     def approve(self, *ids: str, by: str) -> None:
@@ -43,8 +40,6 @@ class Approvals:
 
     def unknown_writes(self) -> list[UnknownWrite]:
         """The ``once`` or checkpointed writes that may or may not have happened, oldest first."""
-        from agentguard.rules.actions.unknown import unknown_writes
-
         return unknown_writes(self._client, self._clock)
 
     def resolve(self, id: str, *, happened: bool, result: Any = ...) -> None:
@@ -52,11 +47,7 @@ class Approvals:
 
         If it did, a repeat gets ``result``; with none given, it is told that it is already done.
         """
-        from agentguard.rules.actions.unknown import resolve_write
-
         resolve_write(self._client, self._clock, id, happened, result)
 
     def _answer(self, ids: tuple[str, ...], state: str, by: str) -> None:
-        from agentguard.rules.actions.requests import answer
-
         answer(self._client, ids, state, by)

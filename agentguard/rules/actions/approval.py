@@ -1,54 +1,80 @@
 """The approval that a call of high risk needs."""
 
 import os
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from agentguard.approval_request import ApprovalRequest
-from agentguard.engine.batch import Claim
+from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Proceed, resolve
 from agentguard.engine.offloading import offloaded
+from agentguard.engine.rule import Rule
 from agentguard.engine.sessions import arguments_as_data, required_session, session_key
 from agentguard.errors import ApprovalRequired, PolicyError
 from agentguard.rules.actions.approvers import Approver, NotApproved, ask
 from agentguard.rules.actions.requests import Filed, key_of, refile
-from agentguard.rules.actions.risks import LEVELS, ApprovalSettings, Covers, Risk
-from agentguard.rules.actions.untrusted import expect_unmarked, run_is_marked
+from agentguard.rules.actions.untrusted import expect_unmarked, may_be_marked, run_is_marked
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import is_control_flow
+from agentguard.runtime.workers import Workers
 from agentguard.stores.base import Add, Delete, Expect, Operation, Put, Transactions, digest
 from agentguard.values.canonical import comparable
 from agentguard.values.snapshot import snapshot
 
 RULE = "approval.required"
+LEVELS = ("safe", "warning", "dangerous", "critical")
+
+Level = Literal["safe", "warning", "dangerous", "critical"]
+Risk = Level | Callable[[Call], Any]
+Covers = int | Literal["session"]
 
 
-class ApprovalStage:
-    def __init__(
-        self, settings: ApprovalSettings, risk: Risk | None, covers: Covers, changes: bool
-    ) -> None:
-        self._settings, self._risk, self._covers = settings, risk, covers
-        self._changes = changes
+@dataclass(frozen=True)
+class ApprovalSettings:
+    approver: Approver | None
+    timeout: float
+    ttl: float
+    require_risk: bool
+    workers: Workers = field(default_factory=Workers)
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
+
+class Approval(Rule):
+    ids = (RULE, "approval.denied", "approval.granted", "risk.unstated", "risk.warning")
+    needs = "present"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._settings: ApprovalSettings = target.config.settings[ApprovalSettings]
+        self._risk: Risk | None = target.options.get("risk")
+        self._covers: Covers = target.options.get("approve_for") or 1
+        self._changes = target.effect != "read"
+        self._weighs_risk = self._risk is not None or self._settings.require_risk
+        self.applies = self._weighs_risk or self._changes
+
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        may_need_it = self._weighs_risk or may_be_marked(call)
+        return self._approved_if_needed(call, proceed) if may_need_it else proceed(call)
+
+    async def _approved_if_needed(self, call: Call, proceed: Proceed) -> Any:
         level = await self._level(call)
-        call.needs_approval = level in ("dangerous", "critical")
+        call.state[RecordIntent] = level in ("dangerous", "critical")
         if level == "warning":
             call.report("risk.warning", f"{call.name} was called, and its risk is warning")
         if level == "critical" or (level == "dangerous" and self._covers == 1):
             return await self._once_approved(call, proceed, level, 1)
         if not (self._changes and run_is_marked(call)):
-            needed = self._settings.reads_untrusted and call.config.enforces(RULE)
-            claims = expect_unmarked(call, needed=needed) if self._changes else []
+            claims = expect_unmarked(call) if self._changes else []
             with ExitStack() as unmarked:
                 for claim in claims:
                     unmarked.enter_context(claim)
                 return await (
                     self._under_grant(call, proceed) if level == "dangerous" else proceed(call)
                 )
-        call.needs_approval = True
+        call.state[RecordIntent] = True
         # A standing grant does not count here: it is just what an injection would make use of.
         return await self._once_approved(call, proceed, "untrusted", 1)
 
@@ -90,7 +116,7 @@ class ApprovalStage:
         own, filed = key_of((await self._request(call, "dangerous", self._covers, 0)).id), None
         while True:
             granted = [*operations, Expect(own, filed), Delete(own)]
-            with call.open_batch().claim(call.config.store, granted, "approval") as claim:
+            with batch_of(call).claim(call.config.store, granted, "approval") as claim:
                 claim.on_commit = lambda found: _note_approval(call, found[0])
                 claim.give_back = give_back
                 return await self._using(claim, call, proceed, 1)
@@ -104,16 +130,16 @@ class ApprovalStage:
         self, call: Call, proceed: Proceed, reason: Any, covers: Covers
     ) -> Any:
         if not call.config.enforces(RULE):
-            await call.open_batch().commit(dry=True)  # a repeat would not have needed approval
+            await batch_of(call).commit(dry=True)  # a repeat would not have needed approval
             call.report(RULE, f"{call.name} needs approval ({reason})", "blocked", kind="business")
             return await proceed(call)
         if (approver := self._settings.approver) is None:
-            if call.pause is not None:
-                return await self._paused(call, proceed, reason, covers, call.pause)
+            if call.origin.pause is not None:
+                return await self._paused(call, proceed, reason, covers, call.origin.pause)
             return await self._deferred(call, proceed, reason, covers)
 
-        # No one is troubled over a call that would be refused or answered from the ledger anyway.
-        await call.open_batch().commit(dry=True)
+        # No one is troubled over a call that would be refused or answered from the store anyway.
+        await batch_of(call).commit(dry=True)
         settings = self._settings
         request = await self._request(call, reason, covers, settings.timeout)
         shown = snapshot(call.arguments)
@@ -129,13 +155,13 @@ class ApprovalStage:
         self, call: Call, proceed: Proceed, reason: Any, covers: Covers, pause: Approver
     ) -> Any:
         """The framework keeps the waiting call, and brings it back with the answer."""
-        await call.open_batch().commit(dry=True)
+        await batch_of(call).commit(dry=True)
         request = await self._request(call, reason, covers, self._settings.ttl)
         try:
             verdict = await resolve(call, pause(request))
         except Exception as signal:
             if is_control_flow(signal):
-                call.outcome = "waiting"
+                call.progress.outcome = "waiting"
                 _waiting(call, request)
             raise
         if verdict is not True and not (isinstance(verdict, str) and verdict.strip()):
@@ -148,12 +174,12 @@ class ApprovalStage:
         call.run.raise_if_ended()
         _note_approval(call, by)
         self._grant(call, covers)
-        call.must_check_again = True
+        call.progress.has_waited = True
         return await proceed(call)
 
     async def _deferred(self, call: Call, proceed: Proceed, reason: Any, covers: Covers) -> Any:
         required_session(call, "waiting for approval")
-        store, batch = call.config.store, call.open_batch()
+        store, batch = call.config.store, batch_of(call)
         store.note_lasting_use()
         request = await self._request(call, reason, covers, self._settings.ttl)
         filing = await offloaded(call, request.arguments, Filed("pending", request).put)
@@ -180,10 +206,10 @@ class ApprovalStage:
         try:
             return await proceed(call)
         finally:
-            if claim.found is not None and call.started:
+            if claim.found is not None and call.progress.started:
                 self._grant(call, covers)
             elif claim.found is not None and claim.give_back is not None:
-                call.open_batch().defer(claim.store, *claim.give_back(claim.found))
+                batch_of(call).defer(claim.store, *claim.give_back(claim.found))
 
     async def _request(self, call: Call, *terms: Any) -> ApprovalRequest:
         return await offloaded(call, call.arguments, self._new_request, call, *terms)
@@ -212,14 +238,31 @@ class ApprovalStage:
         return "grant:" + digest(call.config.name, call.name, session_key(call.run), self._covers)
 
     def _grant(self, call: Call, covers: Covers) -> None:
-        if covers != 1 and (by := call.approved_by) is not None:
+        if covers != 1 and (by := call.progress.approved_by) is not None:
             call.config.store.note_lasting_use()
             key, until = self._grant_key(call), call.config.clock.time() + self._settings.ttl
-            call.open_batch().defer(call.config.store, [Put(key, by, until), Delete(f"{key}:used")])
+            batch_of(call).defer(call.config.store, [Put(key, by, until), Delete(f"{key}:used")])
+
+
+class RecordIntent(Rule):
+    """A call that needs approval is in the audit log before it runs, or it does not run."""
+
+    ids = ("audit.unavailable",)
+    needs = "present"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self.applies = bool(target.config.audit or target.options.get("risk"))
+
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        if call.state.get(RecordIntent) and (audit := call.config.audit or call.run.config.audit):
+            await audit.record_intent(call)
+        return await proceed(call)
+
+    around_fallback = around
 
 
 def _note_approval(call: Call, by: Any) -> None:
-    call.approved_by = by
+    call.progress.approved_by = by
     call.report("approval.granted", f"{call.name} was approved by {by}")
 
 

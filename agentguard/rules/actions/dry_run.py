@@ -1,32 +1,35 @@
-"""Test mode: a tool that is not a read gets its stand-in, or is refused."""
+"""Under an executor that runs no writes, a tool that is not a read gets its stand-in."""
 
+from collections.abc import Coroutine
 from typing import Any
 
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.rule import Rule
 from agentguard.errors import PolicyError
 
 RULE = "tool.test_mode"
 
 
-def in_test_mode(call: Call) -> bool:
-    return call.run.executor is not None and call.run.executor.test_mode
+class DryRun(Rule):
+    ids = (RULE,)
+    needs = "function"
 
+    def __init__(self, target: GuardedFunction) -> None:
+        self.applies, given = target.effect != "read", target.options.get("dry_run")
+        self._stand_in = target.body_of(given, "dry_run").run if given and self.applies else None
 
-def dry_run_stage(dry_run: Proceed | None) -> Middleware:
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        if not in_test_mode(call):
-            return await proceed(call)
-        call.stand_in = dry_run or _refuse
-        if dry_run is None and not (call.run.executor and call.run.executor.stands_in_for(call)):
-            await call.open_batch().commit(dry=True)  # one that needs approval waits for it first
-            await _refuse(call)
-        return await proceed(call)
-
-    return stage
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        if (executor := call.run.executor) is None or executor.runs_writes:
+            return proceed(call)
+        call.progress.stand_in = self._stand_in or _refuse
+        return proceed(call) if self._stand_in or executor.answers(call) else _refuse(call)
 
 
 async def _refuse(call: Call) -> None:
+    await batch_of(call).commit(dry=True)  # one that needs approval waits for it first
     message = f"{call.name} was not run: in test mode, a tool that is not a read needs a dry_run"
     error = call.make_error(PolicyError, RULE, message, f"{call.name} is switched off for now.")
     call.refuse(error)

@@ -6,18 +6,24 @@ An entry is ``state:JSON``. It is ``running`` from before the function starts, a
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from agentguard.engine.batch import Claim
+from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
+from agentguard.engine.rule import Rule
+from agentguard.engine.run import Run
 from agentguard.engine.sessions import arguments_as_data, required_session
 from agentguard.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
+from agentguard.options import names
+from agentguard.rules.contracts.results import Results
+from agentguard.rules.resilience.retry import as_retry
 from agentguard.runtime.signals import is_control_flow
 from agentguard.stores.base import Delete, Expect, Operation, Put, digest
 from agentguard.values.canonical import NotData, canonical, comparable
@@ -28,13 +34,22 @@ DEFAULT_LEASE = 10.0
 _LOST = object()
 
 
-class Remembering(NamedTuple):
-    keep: Callable[[Any], Any]
-    """A result as JSON data. This and ``restore`` raise ``ValueError`` where they cannot."""
-    restore: Callable[[Call, Any], Any]
-    lease: float
-    repeatable: bool
-    """Whether the tool is harmless to run again when its first outcome is unknown."""
+class _Actions:
+    """A call's own actions, and those made inside it that its undo covers."""
+
+    keys: tuple[str, ...] = ()
+    are_forgotten = False
+
+
+def adopt_actions(call: Call, inner: Iterable[Call]) -> None:
+    call.state_of(_Actions).keys += tuple(k for each in inner for k in each.state_of(_Actions).keys)
+
+
+def forget_actions(call: Call) -> list[Operation]:
+    """After an undo, what lets them be taken again."""
+    actions = call.state_of(_Actions)
+    actions.are_forgotten = True
+    return [Delete(PREFIX + key) for key in actions.keys]
 
 
 def entry(state: str, record: dict[str, Any]) -> str:
@@ -46,30 +61,62 @@ def read_entry(text: str) -> tuple[str, dict[str, Any]]:
     return state, json.loads(record)
 
 
-def action_of(call: Call, identifying: tuple[str, ...] | None) -> str:
-    identity = comparable(arguments_as_data(call, identifying))
+def action_of(call: Call, option: Any) -> str:
+    """``option`` is the tool's ``once``: True, or the arguments that make an action what it is."""
+    identity = comparable(
+        arguments_as_data(call, None if option is True else names("once", option))
+    )
     return digest(call.config.name, call.name, required_session(call, "once"), identity)
 
 
-def once_stage(identifying: tuple[str, ...] | None, how: Remembering) -> Middleware:
-    """``identifying`` names the arguments that make an action what it is; ``None`` is all."""
+class _Remembering(Rule):
+    needs = "present"
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
+    def __init__(self, target: GuardedFunction) -> None:
+        options = target.options
+        self.option = options.get("once")
+        self.has_once = self.option is not None and self.option is not False
+        self.results: Results = target.returns
+        attempts = 1 + (retry.retries if (retry := as_retry(options.get("retry"))) else 0)
+        self.lease = (options.get("timeout") or 0) * attempts + DEFAULT_LEASE
+        self.repeatable = target.effect != "write"
+        """Whether the tool is harmless to run again when its first outcome is unknown."""
+
+
+class Once(_Remembering):
+    ids = ("once.repeat", "once.unknown")
+
+    def __init__(self, target: GuardedFunction) -> None:
+        super().__init__(target)
+        self.applies = self.has_once
+        if self.applies and target.kind.is_generator:
+            raise ConfigError("once cannot replay a generator. Return a list.")
+        if self.applies and self.option is not True:
+            target.require_arguments("once", names("once", self.option))
+
+    async def around(self, call: Call, proceed: Proceed) -> Any:
         if call.run.session_id is None and not call.config.enforces("once.repeat"):
             return await proceed(call)
-        action = await offloaded(call, call.arguments, action_of, call, identifying)
-        if any(action in outer.remembered_as for outer in call.enclosing()):
+        action = await offloaded(call, call.arguments, action_of, call, self.option)
+        if any(action in outer.state_of(_Actions).keys for outer in call.enclosing()):
             raise ConfigError(f"{call.name} has once, and is called inside the very same call")
-        return await _Once(call, action, how, "once").run(proceed)
-
-    return stage
+        return await _Once(call, action, self, "once").run(proceed)
 
 
-def checkpoint_stage(how: Remembering) -> Middleware:
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        owner = next((run for run in call.run.lineage if run.checkpoint is not None), None)
-        if owner is None or call.streams:
-            return await proceed(call)
+class Checkpoint(_Remembering):
+    ids = ("checkpoint.repeat",)
+
+    def __init__(self, target: GuardedFunction) -> None:
+        super().__init__(target)
+        self.applies = not self.has_once
+
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        for run in call.run.lineage:
+            if run.checkpoint is not None and not call.progress.streams:
+                return self._remembered(call, proceed, run)
+        return proceed(call)
+
+    async def _remembered(self, call: Call, proceed: Proceed, owner: Run) -> Any:
         # A call inside a completed tool is not made again on resuming, so it could not be numbered
         # in the run. It is numbered within the call around it.
         within = next((c.idempotency_key for c in call.enclosing() if c.layer == "tool"), None)
@@ -84,16 +131,14 @@ def checkpoint_stage(how: Remembering) -> Middleware:
             taken: set[int] = owner.memory.setdefault(same_call, set())
             taken.add(number := next(n for n in range(len(taken) + 1) if n not in taken))
         try:
-            return await _Once(call, digest(same_call, number), how, "checkpoint").run(proceed)
+            return await _Once(call, digest(same_call, number), self, "checkpoint").run(proceed)
         except BaseException:
             taken.discard(number)
             raise
 
-    return stage
-
 
 class _Once:
-    def __init__(self, call: Call, action: str, how: Remembering, group: str) -> None:
+    def __init__(self, call: Call, action: str, how: _Remembering, group: str) -> None:
         self._call, self._how, self._group = call, how, group
         self._action, self._key = action, PREFIX + action
         self._store, self._clock = call.config.store, call.config.clock
@@ -102,13 +147,13 @@ class _Once:
     async def run(self, proceed: Proceed) -> Any:
         call, rule = self._call, f"{self._group}.repeat"
         self._store.note_lasting_use()
-        call.action = self._action
-        call.remembered_as += (self._action,)
+        call.progress.key = self._action
+        call.state_of(_Actions).keys += (self._action,)
         needed_for = self._group if call.config.enforces(rule) else None
         self._arguments = await offloaded(call, call.arguments, _storable, call.arguments)
         replacing, pause = None, 0.005
         while True:
-            with call.open_batch().claim(self._store, (), needed_for) as claim:
+            with batch_of(call).claim(self._store, (), needed_for) as claim:
                 claim.renew = partial(self._start, claim, replacing)
                 try:
                     result = await proceed(call)
@@ -137,7 +182,7 @@ class _Once:
                     self._refuse_done(first)
             if state == "running" and not is_overdue(first, self._clock.time()):
                 await call.sleep(pause)
-                pause, call.must_check_again = min(pause * 2, 0.25), True
+                pause, call.progress.has_waited = min(pause * 2, 0.25), True
             elif self._how.repeatable:
                 replacing = found
             else:
@@ -165,19 +210,22 @@ class _Once:
 
     async def _succeeded(self, result: Any) -> None:
         call = self._call
-        if self._how.repeatable and call.outcome == "degraded":
+        if call.progress.is_pending:  # its outcome is unknown until it is reported
+            self._settle(Delete(self._key) if self._how.repeatable else self._put("unknown"))
+            return
+        if self._how.repeatable and call.progress.outcome == "degraded":
             self._settle(Delete(self._key))  # better run again than answer with less
             return
         done = None
         try:
             done = await offloaded(call, result, self._done, result)
         finally:  # whatever became of the entry meanwhile, this is now the truth
-            if not call.undone:
-                call.open_batch().defer(self._store, [done or self._put("done")])
+            if not call.state_of(_Actions).are_forgotten:
+                batch_of(call).defer(self._store, [done or self._put("done")])
 
     def _done(self, result: Any) -> Put:
         with suppress(ValueError):
-            if len(json.dumps(data := self._how.keep(result))) <= MAX_STORED_CHARS:
+            if len(json.dumps(data := self._how.results.keep(result))) <= MAX_STORED_CHARS:
                 return self._put("done", result=data)
         return self._put("done")
 
@@ -187,24 +235,24 @@ class _Once:
         interrupted = isinstance(error, Exception) and is_control_flow(error)
         did_nothing = (
             interrupted or isinstance(error, Refuse | ApprovalRequired)
-        ) and not call.writes_inside
-        may_repeat = self._how.repeatable and not call.writes_inside
+        ) and not call.progress.writes_inside
+        may_repeat = self._how.repeatable and not call.progress.writes_inside
         self._settle(
             Delete(self._key)
-            if may_repeat or did_nothing or not call.started
+            if may_repeat or did_nothing or not call.progress.started
             else self._put("unknown")
         )
 
     def _settle(self, change: Operation) -> None:
         still_ours = Expect(self._key, self._put("running").value)
-        self._call.open_batch().defer(self._store, [still_ours, change])
+        batch_of(self._call).defer(self._store, [still_ours, change])
 
     def _has_same_arguments(self, first: dict[str, Any]) -> bool:
         return bool(comparable(first["arguments"]) == comparable(self._record["arguments"]))
 
     def _restored(self, first: dict[str, Any]) -> Any:
         try:
-            return self._how.restore(self._call, first["result"])
+            return self._how.results.restore(self._call, first["result"])
         except (KeyError, ValueError):
             return _LOST
 
@@ -219,8 +267,8 @@ class _Once:
         call, rule = self._call, f"{self._group}.repeat"
         call.report(rule, f"{call.name} was answered with its first result", "degraded")
         if self._group == "once":
-            call.notes += (f"Note: {self._already_done(first)} This is the first result.",)
-        call.outcome = "repeated"
+            call.progress.notes += (f"Note: {self._already_done(first)} This is the first result.",)
+        call.progress.outcome = "repeated"
         return result
 
     def _refuse_done(self, first: dict[str, Any]) -> NoReturn:

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Coroutine
 from contextlib import suppress
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Self
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed, drive
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed, drive
+from agentguard.engine.rule import Rule
 from agentguard.engine.run import RUN
 from agentguard.errors import ApprovalRequired, ConfigError, Refuse
-from agentguard.rules.actions.undo import TRANSACTION, Rollback, Undo, Write
+from agentguard.rules.actions.once import adopt_actions
+from agentguard.rules.actions.undo import TRANSACTION, Rollback, Write, undo_for
 from agentguard.runtime.eventloop import is_cancelled, running_loop
 from agentguard.runtime.finalizers import in_finalizer, when_safe
+from agentguard.runtime.shielding import start_shielded, wait_briefly
 from agentguard.runtime.signals import is_control_flow
 from agentguard.runtime.workers import start_thread
 
@@ -35,9 +40,8 @@ class Transaction:
         """Of blocks inside this one, those that were left before their rollback was over."""
 
     def __enter__(self) -> Self:
-        if (run := RUN.get()) is None:
+        if RUN.get() is None:
             raise ConfigError("A transaction belongs to a run. Open it inside `with guard.run():`.")
-        run.eventful = True
         self._context = copy_context()
         self._outer: Transaction | None = TRANSACTION.get()
         self._token = TRANSACTION.set(self)
@@ -95,8 +99,6 @@ class Transaction:
         """In a task of its own, which goes on if the caller runs out of time."""
         import asyncio
 
-        from agentguard.runtime.shielding import start_shielded, wait_briefly
-
         has_waited = any(not task.done() for task in self._inner_rollbacks)
         task = start_shielded(self._after_inner(rollback))
         late = error if error is not None and is_cancelled(error) else None
@@ -127,8 +129,6 @@ class Transaction:
         """The block was dropped, so there is no caller to do it."""
         context = self._context.copy()
         if self._loop is not None and self._loop.is_running():
-            from agentguard.runtime.shielding import start_shielded
-
             work = self._after_inner(rollback)
             self._loop.call_soon_threadsafe(start_shielded, work, context=context)
         else:
@@ -140,24 +140,28 @@ class Transaction:
                 undo_all()
 
 
-def transaction_stage(undo: Undo | None, *, changes: bool) -> Middleware:
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        transaction: Transaction | None = TRANSACTION.get()
-        if not changes or transaction is None:
-            return await proceed(call)
+class JoinTransaction(Rule):
+    ids = ("undo.done", "undo.failed", "undo.skipped")
+    needs = "function"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self.applies, self._undo = target.effect != "read", undo_for(target)
+
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        transaction = TRANSACTION.get()
+        return proceed(call) if transaction is None else self._within(transaction, call, proceed)
+
+    async def _within(self, transaction: Transaction, call: Call, proceed: Proceed) -> Any:
         inside = transaction.under_way[call] = []
         try:
             result = await proceed(call)
         except BaseException as error:
-            if call.started and not isinstance(error, Refuse | ApprovalRequired):
-                await transaction.add(Write(call, undo, is_certain=False), False, error)
+            if call.progress.started and not isinstance(error, Refuse | ApprovalRequired):
+                await transaction.add(Write(call, self._undo, is_certain=False), False, error)
             raise
         finally:
             transaction.under_way.pop(call, None)
-        if undo is not None:  # it answers for the writes made inside this one too
-            inner = transaction.take(inside)
-            call.remembered_as += tuple(key for each in inner for key in each.call.remembered_as)
-        await transaction.add(Write(call, undo, result), call.is_async)
+        if self._undo is not None:  # it answers for the writes made inside this one too
+            adopt_actions(call, (write.call for write in transaction.take(inside)))
+        await transaction.add(Write(call, self._undo, result), call.is_async)
         return result
-
-    return stage

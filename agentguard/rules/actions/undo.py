@@ -1,16 +1,21 @@
 """Undoing writes, last first, and naming each one that is left as it is."""
 
+import inspect
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, NamedTuple
 
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import CALL, Call
-from agentguard.engine.run import RUN, Run
-from agentguard.rules.actions.once import PREFIX
+from agentguard.engine.check import name_of
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import resolve
+from agentguard.engine.run import RUN
+from agentguard.rules.actions.once import forget_actions
 from agentguard.runtime.abandonment import ATTEMPT
 from agentguard.runtime.failures import describe
-from agentguard.stores.base import Delete
 
 Undo = Callable[[Call, Any], Coroutine[Any, Any, Any]]
 
@@ -71,12 +76,36 @@ class Rollback:
             self._error.add_note(f"agentguard: {left}")
 
 
+def undo_for(target: GuardedFunction) -> Undo | None:
+    if (function := target.options.get("undo")) is None:
+        return None
+    parameters = target.parameters
+    theirs = inspect.signature(function).parameters
+    takes_result = "result" in theirs.keys() - parameters.declared.keys()
+    probe = partial(function, result=None) if takes_result else function
+    positional = parameters.positional_for(probe, f"the undo {name_of(function)}")
+
+    async def undo(call: Call, result: Any) -> None:
+        if call.run.executor is not None and not call.run.executor.runs_writes:
+            return  # nothing was really done
+        args, kwargs = parameters.unbind(call.arguments, call.origin.injected, positional)
+        work = partial(function, *args, **kwargs, **({"result": result} if takes_result else {}))
+        if call.is_async and call.origin.from_model and not target.kind.is_async:
+            # In a thread, as the tool was.
+            await resolve(call, await target.workers.arun(partial(copy_context().run, work)))
+        else:
+            await resolve(call, work())
+
+    return undo
+
+
 async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> None:
     """The run may have been ended by the very failure, and an undo may call guarded tools."""
-    run = Run(done.run.config, done.run.session_id, done.run.principal, done.run.traceparent)
+    was = done.run
+    run = was.config.new_run(was.config, was.session_id, was.principal, was.traceparent)
     call = Call(done.config, "tool", done.name, done.arguments, run, is_async)
-    call.injected, call.action = done.injected, f"undo-{done.idempotency_key}"
-    call.dispatched = done.dispatched and done.is_async
+    call.origin.injected, call.progress.key = done.origin.injected, f"undo-{done.idempotency_key}"
+    call.origin.from_model = done.origin.from_model and done.is_async
     variables: list[ContextVar[Any]] = [RUN, CALL, ATTEMPT, TRANSACTION]
     tokens = [variable.set(call if variable is CALL else None) for variable in variables]
     try:
@@ -86,8 +115,6 @@ async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> 
         for variable, token in zip(variables, tokens, strict=True):
             with suppress(ValueError):  # the garbage collector closed it, in some other context
                 variable.reset(token)
-    if done.remembered_as:  # so that the action can be taken again
-        done.undone = True
-        batch = call.open_batch()
-        batch.defer(done.config.store, [Delete(PREFIX + action) for action in done.remembered_as])
-        await batch.close()
+    if forgetting := forget_actions(done):
+        batch_of(call).defer(done.config.store, forgetting)
+        await batch_of(call).close()

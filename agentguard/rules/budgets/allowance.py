@@ -3,76 +3,52 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from collections.abc import Coroutine
+from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.config import Allowance, GuardConfig
+from agentguard.engine.config import Allowance
 from agentguard.engine.middleware import Proceed
+from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
 from agentguard.errors import BudgetError
+from agentguard.rules.budgets.meters import is_uncounted, meters_around, through_meters
 from agentguard.runtime.finalizers import locked
-from agentguard.runtime.signals import is_control_flow
-
-if TYPE_CHECKING:
-    from agentguard.rules.budgets.meters import Meter
 
 DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
+_MEASURES = ("model_calls", "seconds", "tokens", "tool_calls")
 
 
-async def run_budget(call: Call, proceed: Proceed) -> Any:
-    """Count one attempt against the run and every run around it."""
-    run, is_tool = call.run, call.layer == "tool"
-    several_guards = len(run.lineage) > 1 or call.config is not run.config
-    with run.lock:
-        spent = _spent(run, run.config.allowance, is_tool)
-        if spent is None and several_guards:
-            spent = _spent_further_out(call, is_tool)
-        if spent is None or not call.config.enforces(f"budget.{spent[1]}"):
-            _count(run, is_tool, 1)
-    if spent is not None:
-        _refuse(call, *spent)
-    try:
-        if several_guards or call.config.meters:
-            return await through_meters(call.meters(), call, proceed)
-        return await proceed(call)
-    except BaseException as error:
-        refund_if_due(call, error)
-        raise
+class RunBudget(Rule):
+    """Counts each attempt against the run and every run around it."""
 
+    ids = tuple(f"budget.{each}" for each in (*_MEASURES, "cost", "unmetered", "unpriced"))
 
-async def through_meters(
-    meters: Iterable[tuple[GuardConfig, Meter]], call: Call, proceed: Proceed
-) -> Any:
-    for config, meter in reversed(list(meters)):
-        if meter.applies_to(call):
-            proceed = partial(meter.around, config, proceed=proceed)
-    return await proceed(call)
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        run, config, is_tool = call.run, call.config, call.layer == "tool"
+        several_guards = len(run.lineage) > 1 or config is not run.config
+        with run.lock:
+            spent = _spent(run, run.config.allowance, is_tool)
+            if spent is None and several_guards:
+                spent = _spent_further_out(call, is_tool)
+            if spent is None or not config.enforces(f"budget.{spent[1]}"):
+                _count(run, is_tool, 1)
+        if spent is not None:
+            _refuse(call, *spent)
+        try:
+            if several_guards or config.meters:
+                return await through_meters(meters_around(call), call, proceed)
+            return await proceed(call)
+        except BaseException as error:
+            was_refused = isinstance(error, BudgetError) and not call.progress.started
+            if was_refused or is_uncounted(call, error):
+                locked(run.lock, _count, run, is_tool, -1)
+            raise
 
-
-def is_uncounted(call: Call, error: BaseException) -> bool:
-    """Control flow is not counted, unless it cut into something that has had its effect."""
-    opened_stream = call.streams and call.returned
-    cancelled_write = call.has_effects and not isinstance(error, Exception)
-    return is_control_flow(error) and not (call.emitted or opened_stream or cancelled_write)
-
-
-def count_tool_call(run: Run) -> bool:
-    """For a run with none around it. Says no, and counts nothing, if its allowance is spent."""
-    run.lock.acquire()  # half the cost of a with block
-    try:
-        if _spent(run, run.config.allowance, True):
-            return False
-        run.usage.tool_calls += 1
-        return True
-    finally:
-        run.lock.release()
-
-
-def refund_if_due(call: Call, error: BaseException) -> None:
-    if is_uncounted(call, error) or (isinstance(error, BudgetError) and not call.started):
-        locked(call.run.lock, _count, call.run, call.layer == "tool", -1)
+    def around_fallback(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        """A write's fallback moves the same money, so it spends from the same stored budgets."""
+        pays = call.progress.effect not in (None, "read")
+        return through_meters(meters_around(call) if pays else (), call, proceed)
 
 
 def warn_if_unmetered(run: Run) -> None:

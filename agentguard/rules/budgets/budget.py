@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from agentguard.engine.call import Call
-from agentguard.engine.config import Allowance, GuardConfig
-from agentguard.engine.middleware import Middleware
+from agentguard.engine.config import Allowance
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.rule import Rule
 from agentguard.errors import ConfigError
 from agentguard.options import (
     as_tuple,
@@ -19,10 +20,8 @@ from agentguard.options import (
     require_count,
     require_type,
 )
-from agentguard.rules.budgets.allowance import DEFAULT_ALLOWANCE, through_meters
-
-if TYPE_CHECKING:
-    from agentguard.rules.budgets.meters import Meter
+from agentguard.rules.budgets.allowance import DEFAULT_ALLOWANCE
+from agentguard.rules.budgets.meters import Meter, through_meters
 
 _COUNTS = ("tokens", "model_calls", "tool_calls")
 _MEASURES = (*_COUNTS, "cost", "seconds")
@@ -82,20 +81,43 @@ def guard_limits(option: Any) -> tuple[Allowance, tuple[Meter, ...]]:
     return Allowance(**plain) if plain else DEFAULT_ALLOWANCE, tuple(meters)
 
 
-def tool_meters(option: Any, tool: str, *, per_run_only: bool = False) -> list[Meter]:
+def tool_meters(option: Any, tool: str) -> list[tuple[Budget, Meter]]:
     meters = []
     for budget, measure, _, meter in _each_limit(option, tool):
         if measure in ("tokens", "model_calls"):
             raise ConfigError(f"a tool spends no {measure}; set that limit on the Guard")
         if measure == "cost" and budget.weight is None:
             raise ConfigError("a tool's cost needs weight=, to say what each call costs")
-        if budget.per == "run" or not per_run_only:
-            meters.append(meter)
+        meters.append((budget, meter))
     return meters
 
 
-def tool_budget_stage(config: GuardConfig, meters: list[Meter]) -> Middleware | None:
-    return partial(through_meters, [(config, meter) for meter in meters]) if meters else None
+class ToolBudget(Rule):
+    """A tool's own budgets for a run."""
+
+    is_per_run = True
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._meters = [
+            (target.config, meter)
+            for budget, meter in tool_meters(target.options.get("budget"), target.name)
+            if (budget.per == "run") == self.is_per_run
+        ]
+        self.applies = bool(self._meters)
+
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        return through_meters(self._meters, call, proceed)
+
+    def around_fallback(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        """A write's fallback moves the same money, so it spends from the same budgets."""
+        return proceed(call) if call.progress.effect == "read" else self.around(call, proceed)
+
+
+class StoredToolBudget(ToolBudget):
+    """Those that reach beyond a run."""
+
+    needs = "present"
+    is_per_run = False
 
 
 def _limits(budget: Budget) -> dict[str, Any]:
@@ -105,8 +127,6 @@ def _limits(budget: Budget) -> dict[str, Any]:
 def _each_limit(option: Any, tool: str | None) -> Iterator[tuple[Budget, str, float, Meter]]:
     alike = Counter[tuple[Any, ...]]()
     for budget in as_tuple(option):
-        from agentguard.rules.budgets.meters import Meter
-
         require_type("budget", budget, Budget, "a Budget or a list of them")
         window = _WINDOWS.get(budget.per, budget.per) if isinstance(budget.per, str) else budget.per
         window = window if isinstance(window, str) else float(window)

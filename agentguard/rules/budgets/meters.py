@@ -1,10 +1,11 @@
 """Budgets kept in a store: beyond one run, in money, or by weight. Reserve, then settle."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any
 
-from agentguard.engine.batch import Claim
+from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import Proceed
@@ -12,10 +13,11 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.run import Run
 from agentguard.engine.sessions import required_session, session_key
 from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
-from agentguard.rules.budgets.allowance import is_uncounted
 from agentguard.runtime.failures import describe
+from agentguard.runtime.signals import is_control_flow
 from agentguard.stores.base import Add, digest
 from agentguard.stores.client import StoreClient
+from agentguard.values.tokens import estimate_tokens
 
 RESERVATION_SECONDS = 600.0
 """How long a worker that died keeps the tokens or money that it had reserved."""
@@ -61,7 +63,7 @@ class Meter:
         """Count what turned out to be spent."""
         if amount and (place := self._place(config, call)):
             self._largest_recent = max(amount, 0.9 * self._largest_recent)
-            call.open_batch().defer(
+            batch_of(call).defer(
                 place[0], [Add(place[1], self._units(amount), self._until(config))]
             )
 
@@ -82,7 +84,7 @@ class Meter:
             lapses = _round_up(config.clock.time() + RESERVATION_SECONDS, 10)
             add = Add(key, reserved, min(lapses, self._until(config)), limit + reserved - 1)
 
-        with call.open_batch().claim(store, [add], "its budget" if enforced else None) as claim:
+        with batch_of(call).claim(store, [add], "its budget" if enforced else None) as claim:
             claim.give_back = lambda _: [[add._replace(amount=-add.amount, limit=None)]]
             return await self._settling(config, call, proceed, claim, add)
         if claim.conflict is not None and claim.conflict.index is not None:
@@ -98,16 +100,21 @@ class Meter:
         except BaseException as error:
             # A refused call moved no money and mailed no one, but it was still a call.
             weighed_nothing = (
-                self._weight is not None and isinstance(error, Refuse) and not call.writes_inside
+                self._weight is not None
+                and isinstance(error, Refuse)
+                and not call.progress.writes_inside
             )
             give_back = (
-                give_back or weighed_nothing or not call.started or is_uncounted(call, error)
+                give_back
+                or weighed_nothing
+                or not call.progress.started
+                or is_uncounted(call, error)
             )
             raise
         finally:
             if claim.found is not None:
                 if give_back and add.amount:
-                    call.open_batch().defer(claim.store, [Add(add.key, -add.amount, add.until)])
+                    batch_of(call).defer(claim.store, [Add(add.key, -add.amount, add.until)])
                 nested = any(each.layer in ("tool", "decision") for each in call.enclosing())
                 if self.measure == "seconds" and (self._on_tool or not nested):
                     self.charge(config, call, config.clock.now() - started)
@@ -122,7 +129,7 @@ class Meter:
             if call.run.session_id is None:
                 return None
             whose: Any = session_key(run if run.session_id and not self._on_tool else call.run)
-        elif call.layer == "tool" and call.run.executor is not None and call.run.executor.test_mode:
+        elif call.layer == "tool" and call.run.executor and not call.run.executor.runs_writes:
             whose = "test", session_key(call.run)  # or a test could use up what real traffic needs
         else:
             whose = (
@@ -152,8 +159,6 @@ class Meter:
             return 0
         if self._largest_recent:
             return self._largest_recent
-        from agentguard.values.tokens import estimate_tokens
-
         most = call.arguments.get("max_tokens")
         tokens = estimate_tokens(call.arguments) + (
             most if type(most) is int and most > 0 else _GUESSED_OUTPUT_TOKENS
@@ -187,6 +192,29 @@ class Meter:
         message = f"this would go over {whose}'s budget of {self._limit:,} {what} per {per}"
         error = call.make_error(BudgetError, rule, message, f"{call.name} was not run: {message}.")
         call.refuse(error, ends=None if self._on_tool else self._run(config, call))
+
+
+def meters_around(call: Call) -> list[tuple[GuardConfig, Meter]]:
+    """The stored budgets of the call's guard and of every run around it."""
+    configs = dict.fromkeys([call.config, *(run.config for run in call.run.lineage)])
+    return [(config, meter) for config in configs for meter in config.meters]
+
+
+def through_meters(
+    meters: Iterable[tuple[GuardConfig, Meter]], call: Call, proceed: Proceed
+) -> Coroutine[Any, Any, Any]:
+    for config, meter in reversed(list(meters)):
+        if meter.applies_to(call):
+            proceed = partial(meter.around, config, proceed=proceed)
+    return proceed(call)
+
+
+def is_uncounted(call: Call, error: BaseException) -> bool:
+    """Control flow is not counted, unless it cut into something that has had its effect."""
+    progress = call.progress
+    opened_stream = progress.streams and progress.returned
+    cancelled_write = progress.has_effects and not isinstance(error, Exception)
+    return is_control_flow(error) and not (progress.emitted or opened_stream or cancelled_write)
 
 
 def _round_up(moment: float, step: float) -> float:

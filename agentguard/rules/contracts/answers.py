@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.rule import Rule
 from agentguard.engine.spans import Span, SpanCheck
-from agentguard.engine.verdicts import Fail
+from agentguard.engine.verdicts import Fail, act_on
 from agentguard.errors import ContractError
 from agentguard.text import is_blank
 from agentguard.values.rendering import texts_in
@@ -59,3 +61,20 @@ class NoTraceback(SpanCheck):
 
     def verdict(self, spans: Sequence[Span], redacted: Any) -> Fail:
         return Fail("the answer holds a stack trace", kind="technical")
+
+
+NO_TRACEBACK = NoTraceback()
+
+
+class AnswerContract(Rule):
+    ids = ("output.contract", "output.empty", "output.traceback")
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._results = target.returns
+
+    def accept(self, call: Call, result: Any) -> Any:
+        check_not_empty(call, result)
+        answer = self._results.check(call, result)
+        if (verdict := NO_TRACEBACK(answer)) is not None:
+            act_on(call, NO_TRACEBACK, verdict, answer)
+        return answer

@@ -5,17 +5,20 @@ import typing
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from inspect import Parameter
-from typing import Annotated, Any, NamedTuple, NotRequired
+from typing import Annotated, Any, ClassVar, NamedTuple, NotRequired
 
 from pydantic import ConfigDict
 from pydantic.fields import FieldInfo
 from typing_extensions import TypedDict
 
 from agentguard.engine.call import Call
-from agentguard.engine.parameters import Parameters, UnresolvedAnnotation
-from agentguard.errors import ConfigError
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.parameters import Parameters
+from agentguard.engine.rule import Rule
+from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.options import require_known
 from agentguard.parsing.contract import Checked, Contract
+from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch, Problem, Repair
 from agentguard.parsing.modes import ARGUMENT, MODEL, Mode
 from agentguard.parsing.type_contract import TypeContract, contract_for, portable
@@ -25,8 +28,6 @@ from agentguard.values.rendering import jsonable
 from agentguard.values.snapshot import snapshot
 
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
-
-Admit = Callable[[Call], None]
 
 
 class RawArguments(NamedTuple):
@@ -38,7 +39,7 @@ class RawArguments(NamedTuple):
 
 
 class Converted:
-    """Stands in ``call.contract`` when some arguments must not be converted again.
+    """In ``call.origin.converted`` when some arguments must not be converted again.
 
     A middleware further in may still change one, and then it is validated as usual.
     """
@@ -52,7 +53,6 @@ class Converted:
         replaces: dict[str, Any] | None = None,
     ) -> None:
         """Give what came of checking the call's arguments, or else those that they replace."""
-        self.contract: Arguments | None = contract_of(call)
         self._checked, self._replaces, self._is_input = checked, replaces, call.layer == "input"
         self._snapshots = {
             name: snapshot(call.arguments[name])
@@ -72,8 +72,6 @@ class Converted:
         self, check: Callable[[Any], Checked], given: dict[str, Any], converted: list[str]
     ) -> Checked:
         """The ``converted`` arguments keep their values, and only get their types."""
-        from agentguard.parsing.converted import as_json, restored, takes_its_own  # rarely needed
-
         form, replaced = as_json if self._is_input else canonical, self._replaces or {}
         try:
             (values, repairs), strict = check(given), False
@@ -87,10 +85,6 @@ class Converted:
         return values | {
             n: restored(values[n], given[n], form, strict=strict) for n in kept
         }, repairs
-
-
-def contract_of(call: Call) -> Any:
-    return call.contract.contract if type(call.contract) is Converted else call.contract
 
 
 class Arguments:
@@ -127,7 +121,7 @@ class Arguments:
                 _require_agreement(parameters, [field.name for field in self.contract.shape.fields])
 
     def read(self, source: Any) -> tuple[dict[str, Any], RawArguments | None]:
-        """What a model wrote, as a dict. A fault is held until the contract's turn in the chain."""
+        """What a model wrote, as a dict. A fault is held until the contract's turn."""
         if source is None or (isinstance(source, str) and not source.strip()):
             return {}, None
         try:
@@ -154,6 +148,14 @@ class Arguments:
         if mode.from_model:
             self._refuse_injected(value)
         return self.with_defaults(value), repairs
+
+    def check_for(self, call: Call) -> Checked:
+        origin = call.origin
+        mode = MODEL if origin.from_model else ARGUMENT
+        converted: Converted | None = origin.converted
+        if converted is None:
+            return self.check(call.arguments, mode)
+        return converted.check(self, call.arguments, mode)
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
         for key, default in self._defaults.items():
@@ -203,44 +205,50 @@ class Arguments:
         return {**value, **extras}, [*repairs, *more]
 
 
-def admission(arguments: Arguments, rule: str, lead: str, advice: str = "") -> Admit:
-    """Holds a call's arguments to the contract, and puts the validated ones in their place."""
-    contract, is_valid = arguments.contract, arguments.quick_test()
-    count = len(contract.shape.fields)
+class ArgumentContract(Rule):
+    """Puts the validated arguments in place. They are the call's identity for every later rule."""
 
-    def admit(call: Call) -> None:
-        given = call.arguments
-        is_converted = type(call.contract) is Converted
-        if is_valid and not (call.dispatched or is_converted) and is_valid(given):
-            if len(given) < count and call.config.enforces(rule):
+    ids: ClassVar[tuple[str, ...]] = ("tool.arguments", "tool.schema")
+    lead = "Invalid arguments for {}"
+    advice = "The tool was not run. Call it again with corrected arguments."
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._arguments: Arguments = target.arguments
+        self._is_valid = self._arguments.quick_test()
+        self._count = len(self._arguments.contract.shape.fields)
+
+    def prepare(self, call: Call) -> None:
+        origin, given, arguments, rule = call.origin, call.arguments, self._arguments, self.ids[0]
+        if not (origin.from_model or origin.converted) and self._is_valid and self._is_valid(given):
+            if len(given) < self._count and call.config.enforces(rule):
                 call.arguments = arguments.with_defaults(given)
             return
-        written: RawArguments | None = call.written
+        raw: RawArguments | None = origin.raw
         try:
-            if written is not None and written.mismatch is not None:
-                raise Mismatch(written.mismatch.problems)
-            mode = MODEL if call.dispatched else ARGUMENT
-            checked, repairs = (
-                call.contract.check(arguments, given, mode)
-                if is_converted
-                else arguments.check(given, mode)
-            )
+            if raw is not None and raw.mismatch is not None:
+                raise Mismatch(raw.mismatch.problems)
+            checked, repairs = arguments.check_for(call)
         except Mismatch as mismatch:
-            error = contract_error(call, rule, contract, mismatch, lead, advice)
+            lead = self.lead.format(call.name)
+            error = contract_error(call, rule, arguments.contract, mismatch, lead, self.advice)
         else:
-            if repairs or written:
-                report_repairs(
-                    call, rule, contract, [*(written.repairs if written else ()), *repairs]
-                )
+            if repairs or raw:
+                repairs = [*(raw.repairs if raw else ()), *repairs]
+                report_repairs(call, rule, arguments.contract, repairs)
             # Shadow mode leaves a program's arguments alone, but a model's must be built anyhow.
-            if call.dispatched or call.config.enforces(rule):
+            if origin.from_model or call.config.enforces(rule):
                 call.arguments = checked
+                if self._is_valid is None:
+                    origin.unvalidated = given
             return
         call.refuse(error)
-        if written is not None and written.mismatch is not None and call.function is not None:
+        if raw is not None and raw.mismatch is not None and origin.function is not None:
             raise error  # shadowed, but there is nothing to call the function with
 
-    return admit
+
+class InputContract(ArgumentContract):
+    ids = ("input.contract",)
+    lead, advice = "The input to {} is not valid", ""
 
 
 def _from_annotations(parameters: Parameters) -> TypeContract:

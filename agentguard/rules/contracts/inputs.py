@@ -6,9 +6,10 @@ from typing import Any
 from uuid import UUID
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
-from agentguard.engine.offloading import offloaded
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.rule import Rule
 from agentguard.errors import ContractError
+from agentguard.options import require_count
 from agentguard.text import is_blank
 from agentguard.values.rendering import texts_in
 
@@ -33,26 +34,29 @@ def check_session(call: Call, value: Any) -> None:
         call.refuse(call.make_error(ContractError, "input.session", message, field="session_id"))
 
 
-async def session_stage(call: Call, proceed: Proceed) -> Any:
-    check_session(call, call.arguments.get("session_id"))
-    return await proceed(call)
+class SessionId(Rule):
+    ids = ("input.session",)
+
+    def prepare(self, call: Call) -> None:
+        check_session(call, call.arguments.get("session_id"))
 
 
-def text_stage(subject: str | None, max_chars: int) -> Middleware:
-    """Guards the subject, with all the text inside it, and every other argument that is text."""
+class PlainText(Rule):
+    """Guards the request, with all the text inside it, and every other argument that is text."""
 
-    def check(call: Call) -> None:
+    ids = ("input.blank", "input.control", "input.too_long")
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._subject, self._max_chars = target.subject, target.options["max_chars"]
+        require_count(f"{target.name}: max_chars", self._max_chars)
+
+    def prepare(self, call: Call) -> None:
         for name, value in call.arguments.items():
-            guarded = name == subject or (isinstance(value, str) and name != "session_id")
-            if guarded and (fault := _fault(value, max_chars, may_be_blank=name != subject)):
+            is_request = name == self._subject
+            guarded = is_request or (isinstance(value, str) and name != "session_id")
+            if guarded and (fault := _fault(value, self._max_chars, may_be_blank=not is_request)):
                 rule, complaint = fault
                 call.refuse(call.make_error(ContractError, rule, f"{name} {complaint}", field=name))
-
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        await offloaded(call, call.arguments, check, call)
-        return await proceed(call)
-
-    return stage
 
 
 def _fault(value: Any, max_chars: int, *, may_be_blank: bool) -> tuple[str, str] | None:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from agentguard.engine.call import Call
+from agentguard.engine.progress import Generation
 from agentguard.engine.streaming import is_stream
 from agentguard.errors import ContractError
 from agentguard.parsing.contract import Contract
@@ -24,26 +25,34 @@ def count_usage(call: Call, response: Any) -> None:
     """Count a reply's tokens, once, even if it comes up through several guarded functions."""
     if response is None or isinstance(response, str) or is_stream(response):
         return
-    counted, call.counted_reply = call.counted_reply, None
+    counted, call.state_of(Generation).counted_reply = call.state_of(Generation).counted_reply, None
     if call.parent is not None and call.parent.layer == "decision":
-        call.parent.counted_reply = response
+        call.parent.state_of(Generation).counted_reply = response
     if response is not counted and (reply := read_reply(response)) is not None:
-        call.provider, call.reported_prompt = reply.provider, reply.tokens.input
+        call.state_of(Generation).provider, call.state_of(Generation).reported_prompt = (
+            reply.provider,
+            reply.tokens.input,
+        )
         count_tokens(call, reply.model, reply.tokens)
 
 
 def count_tokens(call: Call, model: Any, tokens: Tokens) -> None:
     if isinstance(model, str):
-        call.model = model
-    call.tokens = call.tokens[0] + tokens.input, call.tokens[1] + tokens.output
-    call.config.charge(call, call.model or call.arguments.get("model"), tokens, None)
+        call.state_of(Generation).model = model
+    call.state_of(Generation).tokens = (
+        call.state_of(Generation).tokens[0] + tokens.input,
+        call.state_of(Generation).tokens[1] + tokens.output,
+    )
+    call.run.charge(
+        call, call.state_of(Generation).model or call.arguments.get("model"), tokens, None
+    )
 
 
 def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:
     """The parsed value, or with no contract the response with its tool calls repaired."""
     reply = Reply() if response is None else read_reply(response)
     if reply is not None:
-        call.said = reply.text
+        call.state_of(Generation).text = reply.text
         may_be_quoted = contract is not None or reply.truncated or call.config.captures
         call.reply = reply.text or (_calls_as_text(reply) if may_be_quoted else "")
         if reply.truncated:
@@ -117,8 +126,8 @@ def _with_readable_calls(call: Call, response: Any, reply: Reply) -> Any:
     if not rewrites or not call.config.enforces(CALL_RULE):
         return response
     repaired = copy.deepcopy(response)
-    if call.parent is not None and call.parent.counted_reply is response:
-        call.parent.counted_reply = repaired
+    if call.parent is not None and call.parent.state_of(Generation).counted_reply is response:
+        call.parent.state_of(Generation).counted_reply = repaired
     for index, requested in enumerate((read_reply(repaired) or reply).tool_calls):
         if index in rewrites:
             requested.rewrite(rewrites[index])

@@ -9,12 +9,16 @@ from typing import Any
 from pydantic import BaseModel
 
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.rule import Rule
 from agentguard.errors import ContractError
 from agentguard.parsing.contract import Contract
+from agentguard.parsing.converted import as_json, restored
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import RESULT
 from agentguard.parsing.type_contract import NoSchema, contract_for
 from agentguard.rules.contracts.reporting import contract_error, report_repairs
+from agentguard.rules.contracts.size import size_limit
 from agentguard.text import clip
 from agentguard.values.canonical import NotData, canonical
 from agentguard.values.rendering import jsonable, render
@@ -82,10 +86,43 @@ class Results:
     def restore(self, call: Call, kept: dict[str, Any]) -> Any:
         if kept["exact"] and self._contract is not None:
             with suppress(Mismatch):
-                return self._contract.check(kept["data"], RESULT)[0]
-        elif kept["exact"] or kept["plain"] or call.dispatched:
+                result = self._contract.check(kept["data"], RESULT)[0]
+                is_converted = call.origin.has_converted_results
+                return restored(result, kept["data"], canonical) if is_converted else result
+        elif kept["exact"] or kept["plain"] or call.origin.from_model:
             return kept["data"]
         raise ValueError("a program would be handed something other than what it was promised")
+
+
+class ResultContract(Rule):
+    ids = ("tool.result",)
+    needs = "present"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._results: Results = target.returns
+
+    def accept(self, call: Call, result: Any) -> Any:
+        is_plain = type(result) is self._results.beyond_doubt
+        call.state[ReportedError] = has_failed = not is_plain and reports_error(result)
+        if is_plain or has_failed:
+            return result
+        checked = self._results.check(call, result)
+        return restored(checked, result, as_json) if call.origin.has_converted_results else checked
+
+
+class ReportedError(Rule):
+    """It comes after the checks, since an error's text goes to the model too."""
+
+    needs = "present"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._limit = size_limit(target)
+
+    def accept(self, call: Call, result: Any) -> Any:
+        if call.state[ReportedError]:
+            call.progress.returned = False
+            call.fault(reported_error(call, result, self._limit))
+        return result
 
 
 def item_type(annotation: Any) -> Any:

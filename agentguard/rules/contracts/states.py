@@ -8,13 +8,51 @@ from types import ModuleType
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.offloading import offloaded
+from agentguard.engine.rule import Rule
+from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ConfigError, ContractError
+from agentguard.options import names, require_known
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import NOTHING, Mismatch
 from agentguard.parsing.modes import STATE
 from agentguard.rules.contracts.reporting import contract_error
 from agentguard.values.snapshot import snapshot
+
+
+class StateContract(Rule):
+    ids = ("state.contract", "state.frozen")
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._contract, self._subject = target.returns, str(target.subject)
+        self._frozen = names(f"{target.name}: frozen", target.options.get("frozen"))
+        self._checks = target.checks("checks")
+        self._may_change_in_place = target.parameters.signature.return_annotation in (None, "None")
+        shapes = self._contract.shape.alternatives
+        if all(shape.kind == "record" for shape in shapes):
+            fields = [field.name for shape in shapes for field in shape.fields]
+            require_known("frozen: the state", "field", self._frozen, fields)
+
+    def prepare(self, call: Call) -> None:
+        given = call.arguments.get(self._subject)
+        call.state[StateContract] = given, snapshot_fields(self._contract, given, self._frozen)
+
+    async def accept(self, call: Call, result: Any) -> Any:
+        is_in_place = self._may_change_in_place and result is None
+        state = call.state[StateContract][0] if is_in_place else result
+        state = await offloaded(call, state, self._validated, call, state)
+        checked = await run_checks(call, self._checks, state)
+        return None if is_in_place and checked is state else checked
+
+    def _validated(self, call: Call, result: Any) -> Any:
+        given, frozen = call.state[StateContract]
+        state = check_state(call, self._contract, result)
+        check_frozen(call, self._contract, frozen, state)
+        if state is not given:
+            check_frozen(call, self._contract, frozen, given)
+        return state
 
 
 def check_state(call: Call, contract: Contract, state: Any) -> Any:
@@ -69,18 +107,22 @@ class Watch:
             call.refuse(call.make_error(ContractError, "state.shared", message, field=changed[0]))
 
 
-def watch_stage(watch: Watch) -> Middleware:
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        before = watch.snapshot()
+class SharedObjects(Rule):
+    ids = ("state.shared",)
+
+    def __init__(self, target: GuardedFunction) -> None:
+        watch = target.options.get("watch")
+        self.applies, self._watch = watch is not None, Watch({} if watch is None else watch)
+
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        before = self._watch.snapshot()
         try:
             result = await proceed(call)
         except Exception:
-            watch.compare(call, before, failing=True)
+            self._watch.compare(call, before, failing=True)
             raise
-        watch.compare(call, before, failing=False)
+        self._watch.compare(call, before, failing=False)
         return result
-
-    return stage
 
 
 def _current(thing: Any) -> Any:

@@ -15,7 +15,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.check import Check, Wrapper, rule_of
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.spans import LOOK_BEHIND, Span, SpanCheck, merged, redact
-from agentguard.engine.verdicts import act_on, run_checks
+from agentguard.engine.verdicts import act_on, can_refuse, run_checks
 from agentguard.errors import ConfigError
 from agentguard.providers.events import Event, cannot_follow, with_text
 from agentguard.providers.fields import get, put
@@ -199,7 +199,7 @@ def _stage(call: Call, check: Check | None) -> _Scanner | _Whole | None:
         check = inner
     if check is None:
         return None
-    holds = call.config.enforces(rule_of(check)) and not getattr(check, "only_warns", False)
+    holds = can_refuse(call.config, check)
     return (
         _Scanner(call, check)
         if holds and isinstance(check, SpanCheck)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.rule import Rule
 from agentguard.errors import ApprovalRequired, ConfigError, GuardError, LoopError
 from agentguard.options import require_count
 from agentguard.rules.loops.history import LONGEST_CYCLE, History
-from agentguard.runtime.failures import is_failure
 from agentguard.values.snapshot import snapshot
 
 CYCLE_ROUNDS = 3
@@ -56,62 +57,73 @@ class Finding(NamedTuple):
     """False while a streak that was reported already goes on."""
 
 
-class LoopGuard:
-    """One tool's part in the history. ``enter`` gives what ``returned`` or ``failed`` is handed."""
+class LoopGuard(Rule):
+    ids = tuple(_WORDING)
 
-    def __init__(self, loops: Loops, polls: int = 0) -> None:
-        self._loops, self._polls = loops, polls
-        self._counts_tools = loops.same_tool is not None
+    def __init__(self, target: GuardedFunction) -> None:
+        loops = target.config.setting(Loops)
+        self.applies, self._loops = loops is not None, loops or Loops()
+        self._polls = target.options.get("polls") or 0
 
-    def enter(self, call: Call) -> tuple[History, Any]:
-        history, written = history_of(call), call.written
-        is_read = written is None or written.mismatch is None
-        key = call.name, history.snapshot(call.arguments if is_read else written.source)
+    def prepare(self, call: Call) -> None:
+        call.state[LoopGuard] = history, key = _identify(call)
         if key in history.keys:
             _before_repeat(call, history, key, self._polls)
-        return history, key
 
-    def returned(self, call: Call, history: History, key: Any, result: Any) -> None:
-        if call.shadowed_error is not None:
-            self._note(call, history, key, None, _signature(call.shadowed_error))
-        else:
-            # A stream's items are gone, so it cannot be said to equal another.
-            self._note(call, history, key, object() if call.streams else result, None)
+    def finish(self, call: Call, result: Any) -> Any:
+        if (progress := call.progress).shadowed_error is not None:
+            self._note(call, None, _signature(progress.shadowed_error))
+        else:  # a stream's items are gone, so it cannot be said to equal another
+            self._note(call, object() if progress.streams else result, None)
+        return result
 
-    def failed(self, call: Call, history: History, key: Any, error: Exception) -> None:
-        if is_failure(error) and not (call.run.ended or isinstance(error, ApprovalRequired)):
-            self._note(call, history, key, None, _signature(error))
+    def fail(self, call: Call, error: Exception) -> None:
+        if not (call.run.ended or isinstance(error, ApprovalRequired)):
+            self._note(call, None, _signature(error))
 
-    def _note(self, call: Call, history: History, key: Any, result: Any, error: object) -> None:
+    def _note(self, call: Call, result: Any, error: object) -> None:
+        history, key = call.state.get(LoopGuard) or _identify(call)
         with call.run.lock:
-            if not (history.add(key, result, error, self._polls) or error or self._counts_tools):
+            if not (history.add(key, result, error, self._polls) or error or self._loops.same_tool):
                 return
             findings = _judge(history, self._loops, self._polls)
         for finding in findings:
             _act(call, finding)
 
 
-def history_of(call: Call) -> History:
-    owner = _owner(call)
-    if (history := owner.loop_history) is None:
-        with call.run.lock:
-            history = owner.loop_history = owner.loop_history or History()
-    return history  # type: ignore[no-any-return]
+class NewTurn(Rule):
+    def prepare(self, call: Call) -> None:
+        # A guarded helper that the agent calls on each round must not wipe the history each time.
+        if not any(outer.layer == "input" and outer.run is call.run for outer in call.enclosing()):
+            start_turn(call)
 
 
 def start_turn(call: Call) -> None:
     """A user may well ask for the same thing again."""
-    _owner(call).loop_history = None
+    if (history := (memory := _memory_of(call)).get(History)) is not None:
+        memory[History] = type(history)()
 
 
-def _owner(call: Call) -> Any:
+def _identify(call: Call) -> tuple[History, Any]:
+    """By the validated arguments; or where there are none, by those that came."""
+    memory, origin = _memory_of(call), call.origin
+    history: History = memory.get(History) or memory.setdefault(History, History())
+    is_read = origin.raw is None or origin.raw.mismatch is None
+    key = call.name, history.snapshot(call.arguments if is_read else origin.raw.source)
+    if origin.unvalidated is not None:
+        with call.run.lock:
+            key = history.first_key_of((call.name, snapshot(origin.unvalidated)), key)
+    return history, key
+
+
+def _memory_of(call: Call) -> dict[object, Any]:
     """Calls made inside a tool are that tool's business, and have a history apart."""
     outer = call.parent
     while outer is not None and outer.run is call.run:
         if outer.layer == "tool":
-            return outer
+            return outer.state
         outer = outer.parent
-    return call.run
+    return call.run.memory
 
 
 def _before_repeat(call: Call, history: History, key: Any, polls: int) -> None:
@@ -164,4 +176,6 @@ def _act(call: Call, finding: Finding) -> None:
     elif finding.is_new:
         call.report(rule, message)
     if enforced:
-        call.notes += (f"Warning: {message}. This is a loop: try another way, or tell the user.",)
+        call.progress.notes += (
+            f"Warning: {message}. This is a loop: try another way, or tell the user.",
+        )

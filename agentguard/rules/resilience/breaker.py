@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.middleware import Proceed
 from agentguard.errors import CircuitOpenError, ConfigError
 from agentguard.options import require_amount, require_count
 from agentguard.rules.resilience.retry import ErrorFilter, error_predicate
@@ -102,38 +102,34 @@ class Circuit:
             self._handed_back = permit
 
 
-def breaker_stage(breaker: Breaker, shared: Circuit, timeout: float | None) -> Middleware:
-    waits = breaker.cooldown, probe_seconds(breaker, timeout)
+class LocalBreaker:
+    def __init__(self, breaker: Breaker, circuit: Circuit, timeout: float | None) -> None:
+        self._breaker, self._circuit, self._is_fault = breaker, circuit, fault_test(breaker)
+        self._waits = breaker.cooldown, probe_seconds(breaker, timeout)
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        circuit = shared if call.run.executor is None else call.run.executor.own(shared, Circuit)
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        circuit, config, executor = self._circuit, call.config, call.run.executor
+        if executor is not None:
+            circuit = executor.own(circuit, Circuit)
         permit: int | None = circuit.epoch
         if not circuit.closed:
-            permit = circuit.take_probe(call.config.clock.now(), *waits)
+            permit = circuit.take_probe(config.clock.now(), *self._waits)
             if permit is not None:
-                call.config.observer.breaker_changed(call.name, "half_open")
+                config.observer.breaker_changed(call.name, "half_open")
         if permit is None:
-            call.fault(open_error(call, circuit.blocked_until(*waits) - call.config.clock.now()))
+            call.fault(open_error(call, circuit.blocked_until(*self._waits) - config.clock.now()))
             return await proceed(call)
         try:
             result = await proceed(call)
         except BaseException as error:
-            count_failure(call, breaker, circuit, permit, error)
+            if not self._is_fault(error):
+                circuit.hand_back(permit)
+            elif circuit.failed(permit, config.clock.now(), self._breaker):
+                report_opened(call)
             raise
         if circuit.failures and circuit.succeeded(permit):
-            call.config.observer.breaker_changed(call.name, "closed")
+            config.observer.breaker_changed(call.name, "closed")
         return result
-
-    return stage
-
-
-def count_failure(
-    call: Call, breaker: Breaker, circuit: Circuit, permit: int, error: BaseException
-) -> None:
-    if not fault_test(breaker)(error):
-        circuit.hand_back(permit)
-    elif circuit.failed(permit, call.config.clock.now(), breaker):
-        report_opened(call)
 
 
 def fault_test(breaker: Breaker) -> Callable[[Any], bool]:

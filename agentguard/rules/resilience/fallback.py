@@ -1,11 +1,14 @@
 """Standing in for a function that has failed."""
 
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.check import name_of
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.rule import Rule
 from agentguard.errors import ConfigError
+from agentguard.options import callables
 from agentguard.runtime.failures import describe, is_healable
 
 _ANSWER_WITHOUT = (
@@ -22,49 +25,54 @@ def answer_without_tool(*args: Any, **kwargs: Any) -> NoReturn:
     raise ConfigError("Pass answer_without_tool as a tool's fallback=; it is not for calling.")
 
 
-def fallback_stage(
-    alternatives: Sequence[tuple[str, Proceed]], *, then_tell_model: bool
-) -> Middleware:
-    """Each alternative is a name, and a handler that holds its result to the same contract."""
+class Fallbacks(Rule):
+    ids = ("fallback.failed",)
+    needs = "function"
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        call.remedy = "degraded"
-        try:
-            return await proceed(call)
-        except Exception as error:
-            if not _may_stand_in(call, error):
-                raise
-            if not call.config.enforces(call.rule_of(error)):
-                call.settle(error, "degraded")
-                raise
-            call.error = failure = error
-        call.remedy = "blocked"
-        reply = call.reply
+    def __init__(self, target: GuardedFunction) -> None:
+        functions = list(callables("fallback", target.options.get("fallback")))
+        self.applies, self._target = bool(functions), target
+        self._then_tell_model = target.layer == "tool" and functions[-1:] == [answer_without_tool]
+        if self._then_tell_model:
+            functions.pop()
+        if answer_without_tool in functions:
+            raise ConfigError("answer_without_tool can only be a tool's last fallback")
+        self._bodies = [(name_of(each), target.body_of(each, "fallback")) for each in functions]
 
-        for name, alternative in alternatives:
+    def prepare(self, call: Call) -> None:
+        call.progress.remedy = "degraded"
+
+    async def recover(self, call: Call, error: Exception, proceed: Proceed) -> Any:
+        progress, reply = call.progress, call.reply
+        if not _may_stand_in(call, error):
+            raise error
+        if not call.config.enforces(call.rule_of(error)):
+            call.settle(error, "degraded")
+            raise error
+        call.error, progress.remedy = error, "blocked"
+
+        for name, body in self._bodies:
             call.reply = reply
             try:
-                result = await alternative(call)
-            except BaseException as error:
-                if isinstance(error, Exception) and _may_stand_in(call, error):
-                    call.report("fallback.failed", f"the fallback {name} raised {describe(error)}")
+                result = await self._target.fall_back_on(body)(call)
+            except BaseException as its:
+                if isinstance(its, Exception) and _may_stand_in(call, its):
+                    call.report("fallback.failed", f"the fallback {name} raised {describe(its)}")
                     continue
-                call.settle(failure, "degraded" if call.emitted else "warned")
+                call.settle(error, "degraded" if progress.emitted else "warned")
                 raise
-            call.settle(failure, "degraded")
-            call.outcome = "degraded"
+            call.settle(error, "degraded")
+            progress.outcome = "degraded"
             return result
 
-        if then_tell_model and call.dispatched:
-            call.settle(failure, "degraded")
-            call.settled, call.outcome = failure, "degraded"
-            call.notes += (_ANSWER_WITHOUT.format(tool=call.name),)
-        raise failure
-
-    return stage
+        if self._then_tell_model and call.origin.from_model:
+            call.settle(error, "degraded")
+            progress.settled, progress.outcome = error, "degraded"
+            progress.notes += (_ANSWER_WITHOUT.format(tool=call.name),)
+        raise error
 
 
 def _may_stand_in(call: Call, error: Exception) -> bool:
     # An apology can follow a write that went wrong. A substitute result would hide it.
-    hides_write = call.has_effects and call.layer != "output"
-    return is_healable(error) and not (call.emitted or hides_write or call.run.ended)
+    hides_write = call.progress.has_effects and call.layer != "output"
+    return is_healable(error) and not (call.progress.emitted or hides_write or call.run.ended)

@@ -5,7 +5,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed
+from agentguard.engine.rule import Rule
 from agentguard.errors import CircuitOpenError, ConfigError
 from agentguard.options import as_tuple, require_amount, require_count
 from agentguard.runtime.failures import (
@@ -81,38 +83,48 @@ def as_retry(option: Any) -> Retry | None:
     return option if option.retries else None
 
 
-def retry_stage(retry: Retry | None) -> Middleware | None:
-    if retry is None:
-        return None
-    deserves = error_predicate("on", retry.on, is_transient)
+class Retries(Rule):
+    ids = ("retry.wait",)
+    needs = "function"
 
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        failures = 0
-        while True:
-            try:
-                return await proceed(call)
-            except Exception as error:
-                failures += 1
-                if not (_may_repeat(call, error) and deserves(error)):
-                    raise
-                delay = _delay(call, retry, error, failures) if failures <= retry.retries else None
-                if delay is None:
-                    for outer in call.enclosing():
-                        outer.inner_retries_spent = True
-                    raise
-                if not call.settle(error, "retried"):
-                    raise
-                call.error = error
-            await call.sleep(delay)
-            call.next_attempt()
+    def __init__(self, target: GuardedFunction) -> None:
+        retry = as_retry(target.options.get("retry"))
+        self.applies, self._retry = retry is not None, retry or Retry(0)
+        self._deserves = error_predicate("on", self._retry.on, is_transient)
 
-    return stage
+    async def recover(self, call: Call, error: Exception, proceed: Proceed) -> Any:
+        failures = 1
+        try:
+            while (delay := self._wait_before_next(call, error, failures)) is not None:
+                await call.sleep(delay)
+                call.next_attempt()
+                try:
+                    return await proceed(call)
+                except Exception as again:
+                    error, failures = again, failures + 1
+            raise error
+        finally:
+            del error  # its traceback holds this frame
+
+    def _wait_before_next(self, call: Call, error: Exception, failures: int) -> float | None:
+        """``None`` if there is to be no next attempt."""
+        if not (_may_repeat(call, error) and self._deserves(error)):
+            return None
+        has_more = failures <= self._retry.retries
+        if not has_more or (delay := _delay(call, self._retry, error, failures)) is None:
+            for outer in call.enclosing():  # or their retries would multiply with these
+                outer.state[Retries] = "spent"
+            return None
+        if not call.settle(error, "retried"):
+            return None
+        call.error = error
+        return delay
 
 
 def _may_repeat(call: Call, error: Exception) -> bool:
     return (
         is_healable(error)
-        and not (call.has_effects or call.emitted or call.inner_retries_spent)
+        and not (call.progress.has_effects or call.progress.emitted or Retries in call.state)
         and not isinstance(error, CircuitOpenError)
         and not is_spent_quota(error)
     )

@@ -9,10 +9,11 @@ import time
 from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic_core import to_json
 
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.middleware import finish_now
 from agentguard.engine.offloading import offloaded
@@ -25,9 +26,6 @@ from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.finalizers import when_safe
 from agentguard.stores.base import Get, Put, digest
 from agentguard.violation import Action, Violation
-
-if TYPE_CHECKING:
-    from agentguard.rules.window.window import Window
 
 SUMMARY = "[Summary of the earlier conversation]\n"
 PINNED = "[Standing instructions]\n"
@@ -58,7 +56,7 @@ class Remembered:
 
 class Fitting:
     def __init__(
-        self, window: Window, messages: Sequence[Any], call: Call | None, is_async: bool
+        self, window: Any, messages: Sequence[Any], call: Call | None, is_async: bool
     ) -> None:
         self._window, self._messages, self._call, self._is_async = window, messages, call, is_async
         self._system = [message for message in messages if histories.is_system(message)]
@@ -104,7 +102,7 @@ class Fitting:
             when_safe(store.transact, [[Put(key, value, time.time() + _UNSESSIONED_SECONDS)]])
         else:
             until = self._call.config.clock.time() + self._call.config.session_ttl
-            self._call.open_batch().defer(store, [Put(key, value, until)])
+            batch_of(self._call).defer(store, [Put(key, value, until)])
 
     async def _load(self) -> None:
         call, run = self._call, self._call and self._call.run
@@ -117,7 +115,7 @@ class Fitting:
         else:
             store, asked = call.config.store, [[Get(key), Get(pins_key(call.run))]]
             try:
-                found = (await call.open_batch().read(store, asked)).found
+                found = (await batch_of(call).read(store, asked)).found
                 self._place = store, key
             except StoreError as error:
                 call.report(
@@ -215,7 +213,7 @@ class Fitting:
         first, *more = self._window.split(summary, max(int(room / self._known.scale), 1))
         if more:
             self._report("window.summarize", "the summary was too long, and was cut", "degraded")
-        return first + " […truncated]" * bool(more)
+        return f"{first} […truncated]" if more else str(first)
 
     def _assemble(self) -> list[Any]:
         known = self._known

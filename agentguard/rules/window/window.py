@@ -3,15 +3,21 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from operator import is_not
 from typing import Any
 
 from agentguard.clock import Clock
+from agentguard.engine.batch import batch_of
 from agentguard.engine.call import CALL, Call
-from agentguard.engine.middleware import drive
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import Proceed, drive
+from agentguard.engine.progress import Generation
+from agentguard.engine.rule import Rule
 from agentguard.engine.run import RUN
 from agentguard.errors import ConfigError, ContractError
 from agentguard.options import require_amount, require_count, require_type
-from agentguard.rules.window.fitting import Fitting
+from agentguard.rules.window.fitting import SUMMARIZING, Fitting
+from agentguard.runtime.failures import is_context_overflow
 from agentguard.stores.client import StoreClient
 from agentguard.stores.memory import in_memory
 from agentguard.values.tokens import estimate_text
@@ -110,4 +116,42 @@ class Window:
         finally:
             fitting.save()
             if call is not None:
-                await call.open_batch().close(sys.exception())
+                await batch_of(call).close(sys.exception())
+
+
+class FitWindow(Rule):
+    ids = tuple(f"window.{each}" for each in ("growth", "near", "overflow", "summarize", "trim"))
+    needs = "function"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._window: Any = target.config.setting(Window)
+        self.applies = self._window is not None
+        self._param = target.options.get("param") or "messages"
+
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        messages = call.arguments.get(self._param)
+        if not isinstance(messages, list | tuple) or SUMMARIZING.get():
+            return await proceed(call)
+        fitting = Fitting(self._window, messages, call, call.is_async)
+        try:
+            fitted = await fitting.fit()
+            if len(fitted) != len(messages) or any(map(is_not, fitted, messages)):
+                call.arguments = {**call.arguments, self._param: fitted}
+            try:
+                return await proceed(call)
+            except Exception as error:
+                if (
+                    not is_context_overflow(error)
+                    or call.progress.emitted
+                    or call.progress.has_effects
+                ):
+                    raise
+                if (shorter := await fitting.shrink()) is None or not call.settle(error, "retried"):
+                    raise
+            call.arguments = {**call.arguments, self._param: shorter}
+            call.next_attempt()
+            return await proceed(call)
+        finally:
+            if call.attempt == 1:  # a later one may have carried feedback
+                fitting.learn(call.state_of(Generation).reported_prompt)
+            fitting.save()

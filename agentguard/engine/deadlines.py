@@ -1,4 +1,4 @@
-"""Deadlines, and a warning for calls that are merely slow."""
+"""The time-out of one attempt, or of one wait for a stream's item."""
 
 from collections.abc import Callable, Coroutine
 from contextvars import Context, copy_context
@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.middleware import Middleware, Proceed, drive
+from agentguard.engine.middleware import Proceed, drive
 from agentguard.errors import GuardTimeoutError
 from agentguard.runtime.abandonment import ATTEMPT, Attempt
 from agentguard.runtime.workers import MAX_ABANDONED, Workers
@@ -28,8 +28,8 @@ class Deadline:
         if not call.config.enforces(f"{call.layer}.timeout"):
             return await self._measure(call, work)
         self.require_room(call)
-        if call.batch is not None:
-            await call.batch.commit()
+        if call.progress.batch is not None:
+            await call.progress.batch.commit()
         if call.is_async:
             return await self._in_task(call, work, context)
         return self.on_thread(call, lambda: drive(work()), context)
@@ -89,7 +89,7 @@ class Deadline:
 
 def require_room(call: Call, hanging: int) -> None:
     rule = f"{call.layer}.timeout"
-    if hanging >= MAX_ABANDONED and not call.emitted and call.config.enforces(rule):
+    if hanging >= MAX_ABANDONED and not call.progress.emitted and call.config.enforces(rule):
         message = f"{call.name} was not run: {MAX_ABANDONED} earlier calls are still hanging"
         raise call.make_error(GuardTimeoutError, rule, message)
 
@@ -104,14 +104,3 @@ def _begin(call: Call, context: Context) -> Attempt:
 def timed_out(call: Call, seconds: float) -> GuardTimeoutError:
     message = f"{call.name} timed out after {seconds:g} s; its work may still be going on"
     return call.make_error(GuardTimeoutError, f"{call.layer}.timeout", message)
-
-
-def slow_stage(seconds: float) -> Middleware:
-    async def stage(call: Call, proceed: Proceed) -> Any:
-        started = call.config.clock.now()
-        result = await proceed(call)
-        if (took := call.config.clock.now() - started) > seconds:
-            call.report(f"{call.layer}.slow", f"{call.name} took {took:.3g} s, over {seconds:g} s")
-        return result
-
-    return stage

@@ -5,24 +5,24 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import Check
+from agentguard.engine.progress import Generation
 from agentguard.engine.sources import Flow
 from agentguard.providers.events import StreamedReply, read_event
 from agentguard.rules.contracts.answers import check_not_empty
 from agentguard.rules.contracts.replies import count_tokens, refuse_empty, refuse_truncated
 from agentguard.rules.contracts.results import Results
 from agentguard.rules.contracts.stream_checks import CheckedStream
+from agentguard.rules.loops.calls import Loops
 from agentguard.rules.loops.text import Repetition
 from agentguard.values.tokens import estimate_text, estimate_tokens
 
 
 class TextFlow(Flow):
-    def __init__(
-        self, call: Call, checks: Sequence[Check], *, stops_loops: bool, keep: bool = False
-    ) -> None:
+    def __init__(self, call: Call, checks: Sequence[Check], *, keep: bool = False) -> None:
         self.call = call
-        self.streamed = StreamedReply(keep=keep or call.recorder is not None)
+        self.streamed = StreamedReply(keep=keep or call.progress.recorder is not None)
         self._checked = CheckedStream(call, checks)
-        self._repetition = Repetition(call) if stops_loops else None
+        self._repetition = Repetition(call) if call.config.setting(Loops) else None
 
     async def feed(self, item: Any) -> Iterable[Any]:
         event = read_event(item)
@@ -37,8 +37,8 @@ class TextFlow(Flow):
         return await self._checked.finish()
 
     def close(self) -> None:
-        if self.call.recorder is not None:
-            self.call.recorder.streamed(self.streamed.whole())
+        if self.call.progress.recorder is not None:
+            self.call.progress.recorder.streamed(self.streamed.whole())
 
 
 class ReplyFlow(TextFlow):
@@ -75,8 +75,10 @@ class ReplyFlow(TextFlow):
         if reply.provider is None:
             return
         if call.parent is not None and call.parent.layer == "decision":
-            call.parent.counted_reply = self
-        if isinstance(call.counted_reply, ReplyFlow):  # by the guarded stream inside this one
+            call.parent.state_of(Generation).counted_reply = self
+        if isinstance(
+            call.state_of(Generation).counted_reply, ReplyFlow
+        ):  # by the guarded stream inside this one
             return
         tokens = reply.tokens
         if not self.streamed.has_final_usage:  # not asked for, or the stream was closed early
@@ -85,9 +87,9 @@ class ReplyFlow(TextFlow):
                 input=tokens.input or estimate_tokens(call.arguments),
                 output=max(tokens.output, written),
             )
-        call.provider = reply.provider
+        call.state_of(Generation).provider = reply.provider
         count_tokens(call, reply.model, tokens)
-        call.reported_prompt = reply.tokens.input
+        call.state_of(Generation).reported_prompt = reply.tokens.input
 
 
 class GatheredReply(ReplyFlow):
@@ -95,6 +97,9 @@ class GatheredReply(ReplyFlow):
 
     other: Any = None
     """A whole response or value, if that is what came."""
+
+    def __init__(self, call: Call) -> None:
+        super().__init__(call, (), keep=True)
 
     async def feed(self, item: Any) -> Iterable[Any]:
         self.wrote(self.streamed.add(item, event := read_event(item)))
@@ -107,10 +112,8 @@ class GatheredReply(ReplyFlow):
 
 
 class AnswerFlow(TextFlow):
-    def __init__(
-        self, call: Call, checks: Sequence[Check], results: Results, *, stops_loops: bool
-    ) -> None:
-        super().__init__(call, checks, stops_loops=stops_loops)
+    def __init__(self, call: Call, checks: Sequence[Check], results: Results) -> None:
+        super().__init__(call, checks)
         self._results = results
         self._opening: list[Any] = []
         """Held while there is nothing to read, so that a fallback can still replace the stream."""

@@ -5,9 +5,9 @@ from typing import Any
 
 from agentguard.engine.bodies import Body
 from agentguard.engine.call import Call
+from agentguard.engine.deadlines import Deadline
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.sources import Flow
-from agentguard.rules.resilience.timeout import Deadline
 
 Accept = Callable[[Call, Any], Awaitable[Any]]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import drive
+from agentguard.engine.returned_streams import aresult_or_stream, result_or_stream
 from agentguard.engine.run import RUN
 from agentguard.engine.streaming import aiterate, iterate, sync_items
 from agentguard.errors import ConfigError
@@ -41,15 +42,13 @@ def _required(function: Any) -> Any:
 def wrap(target: GuardedFunction) -> Any:
     enter, function = target.enter, target.function
     may_stream = target.layer in ("decision", "output")
-    if may_stream:
-        from agentguard.engine.returned_streams import aresult_or_stream, result_or_stream
     finish: Any = result_or_stream if may_stream else drive
 
     def guarded(*args: Any, **kwargs: Any) -> Any:
         if target.way_through and (way := target.way_through(target)):
             return way.through(function, args, kwargs)
         try:
-            return finish((target.express or enter)(args, kwargs))
+            return finish(enter(args, kwargs))
         except CarriedStop as carried:
             stop = carried.stop
         raise stop
@@ -57,7 +56,7 @@ def wrap(target: GuardedFunction) -> Any:
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if target.way_through and (way := target.way_through(target)):
             return await way.athrough(function, args, kwargs)
-        chain = (target.express or enter)(args, kwargs)
+        chain = enter(args, kwargs)
         return await (aresult_or_stream(chain) if may_stream else chain)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:

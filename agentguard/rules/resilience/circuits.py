@@ -1,27 +1,53 @@
-"""A breaker whose circuit is in the store, so that every worker sees it open.
+"""The breaker's rule. With a shared store its circuit is there, so that every worker sees it open.
 
-The circuit is open while the count of failures is at its threshold. A second key is there during
+That circuit is open while the count of failures is at its threshold. A second key is there during
 the cool-down and during a probe, and whoever finds it gone and puts it back is the next probe. Its
 value is the end of the cool-down or the probe's id, and then the time at which that began.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from typing import Any
 
-from agentguard.engine.batch import Claim
+from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.rule import Rule
+from agentguard.options import require_amount
 from agentguard.rules.resilience.breaker import (
     Breaker,
+    Circuit,
+    LocalBreaker,
+    as_breaker,
     fault_test,
     open_error,
     probe_seconds,
     report_opened,
 )
-from agentguard.stores.base import Add, Delete, Expect, Operation, Put
+from agentguard.stores.base import Add, Delete, Expect, Operation, Put, digest
 
 _FAILURES_FORGOTTEN_AFTER = 86_400.0
+
+
+class Breakers(Rule):
+    ids = ("breaker.open", "breaker.opened")
+    needs = "function"
+
+    def __init__(self, target: GuardedFunction) -> None:
+        config, timeout = target.config, target.options.get("timeout")
+        self.applies = (breaker := as_breaker(target.options.get("breaker"))) is not None
+        if breaker is None:
+            return
+        if timeout is not None:
+            require_amount("timeout", timeout)
+        self._around = LocalBreaker(breaker, config.shared(Circuit, target.key), timeout).around
+        if config.store.shared:
+            key = digest(config.name, target.key)
+            self._around = SharedBreaker(breaker, key, timeout, self._around).around
+
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        return self._around(call, proceed)
 
 
 class SharedBreaker:
@@ -37,10 +63,10 @@ class SharedBreaker:
         self._paused, self._latest_probe = f"{self._failures}:paused", f"{self._failures}:probe"
         self._is_closed = Add(self._failures, 0, 0, breaker.failures - 1)
 
-    async def __call__(self, call: Call, proceed: Proceed) -> Any:
-        if call.run.executor is not None and call.run.executor.disturbs:
+    async def around(self, call: Call, proceed: Proceed) -> Any:
+        if call.run.executor is not None and call.run.executor.has_own_breakers:
             return await self._local(call, proceed)
-        store, batch, now = call.config.store, call.open_batch(), call.config.clock.time
+        store, batch, now = call.config.store, batch_of(call), call.config.clock.time
         with batch.claim(store, [self._is_closed], None) as claim:
             return await self._while_closed(call, proceed, claim)
 
@@ -65,12 +91,12 @@ class SharedBreaker:
                     report_opened(call)
             raise
         if _count(claim):  # on condition, or a late success would close an open circuit
-            call.open_batch().defer(claim.store, [self._is_closed, Delete(self._failures)])
+            batch_of(call).defer(claim.store, [self._is_closed, Delete(self._failures)])
         return result
 
     async def _probe(self, call: Call, proceed: Proceed, claim: Claim, pause: str | None) -> Any:
         """``pause`` is one that the store still has, but that is over by this breaker's setting."""
-        now, probe, batch = call.config.clock.time(), os.urandom(8).hex(), call.open_batch()
+        now, probe, batch = call.config.clock.time(), os.urandom(8).hex(), batch_of(call)
         take = Put(self._paused, f"{probe} {now}", now + self._probe_seconds)
         # Only the latest probe's result counts, however late it is.
         sign = Put(self._latest_probe, probe, take.until + _FAILURES_FORGOTTEN_AFTER)
@@ -97,7 +123,7 @@ class SharedBreaker:
         until = now + self._breaker.cooldown
         forgotten = (until // 3600 + 1) * 3600 + _FAILURES_FORGOTTEN_AFTER
         counted = Add(self._failures, 1, forgotten), Put(self._paused, f"{until} {now}", until)
-        call.open_batch().defer(call.config.store, [condition, *counted])
+        batch_of(call).defer(call.config.store, [condition, *counted])
 
     def _end_of(self, call: Call, pause: str) -> float:
         """By this breaker's setting, which may not be the one that the pause began under."""
@@ -107,7 +133,7 @@ class SharedBreaker:
         end = end if is_probe else min(end, float(what))
         if not since:  # earlier releases did not say when it began, so it is timed from now
             dated = Put(self._paused, f"{what} {now}", end)
-            call.open_batch().defer(call.config.store, [Expect(dated.key, pause), dated])
+            batch_of(call).defer(call.config.store, [Expect(dated.key, pause), dated])
         return end
 
 

@@ -1,0 +1,105 @@
+"""What the pipeline knows of a call: how it came in, and how far it has got.
+
+Defaults live on the classes: most calls set only a few, and pay for no others.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from agentguard.engine.run import StepOutcome
+from agentguard.engine.watchers import AttemptRecorder
+from agentguard.errors import GuardError
+from agentguard.violation import Action, Violation
+
+
+class Origin:
+    """Set by the way in, so that no rule has to know which way that was."""
+
+    target: Any = None
+    """The ``GuardedFunction``."""
+    from_model = False
+    """Whether a model wrote the call, and will be shown the result."""
+    is_unknown = False
+    """Whether the model made the tool's name up."""
+    raw: Any = None
+    """The model's ``RawArguments``, if they were not a plain object."""
+    unvalidated: dict[str, Any] | None = None
+    """The arguments as they came, where validation may make them differ from call to call."""
+    converted: Any = None
+    """The arguments that have been through their validators already, as ``Converted``."""
+    positional = 0
+    """How many of the arguments the caller passed by position."""
+    injected: dict[str, Any] | None = None
+    function: Callable[..., Any] | None = None
+    """What to call, if that is other decorators or a framework around the guarded function."""
+    guarded_outside: object = None
+    """The guarded function whose own wrapper must let this call straight through."""
+    pause: Callable[[Any], Any] | None = None
+    """A framework's own way to wait for approval."""
+    has_converted_results = False
+    """Whether a result has been through its validators in another process already."""
+    stream_refusal: str | None = None
+    """Why this call may not turn into a stream."""
+
+
+class Progress:
+    """The facts that several rules go by. What only one rule needs is in ``call.state``."""
+
+    effect: str | None = None
+    key: str | None = None
+    """The idempotency key, once there is one."""
+    approved_by: str | None = None
+    has_waited = False
+    """Whether it has waited for a person or a duplicate since it was prepared."""
+    stand_in: Callable[[Any], Any] | None = None
+    """What an executor is to run in place of the function and its fallbacks."""
+    started = False
+    """Whether the function's body was entered."""
+    returned = False
+    is_pending = False
+    """Whether it is allowed, and its result is still to be reported."""
+    wrote = False
+    writes_inside = 0
+    streams = False
+    holds_run = False
+    emitted = False
+    """Whether the consumer of a stream has been handed an item."""
+    outcome: StepOutcome | None = None
+
+    violation: Violation | None = None
+    """The latest one."""
+    remedy: Action = "blocked"
+    """What a fault would lead to at this point, for shadow mode to record."""
+    shadowed_error: GuardError | None = None
+    """What would have been raised but for shadow mode."""
+    settled: Exception | None = None
+    announcements: list[Callable[[], None]] | None = None
+    """Of the violations that a thread finds while it works for the call."""
+
+    rendered: tuple[Any, str] | None = None
+    """A result, and the text that stands for it."""
+    shortened = False
+    size: int | None = None
+    """Characters in the request or the result, where they were counted anyway."""
+    notes: tuple[str, ...] = ()
+    """Sentences to add to what the model is told."""
+
+    batch: Any = None
+    """Its ``StoreBatch``, once it needs a store."""
+    recorder: AttemptRecorder | None = None
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether a write may have happened, in this call or in one inside it."""
+        return self.wrote or self.writes_inside > 0
+
+
+class Generation:
+    """What a decision has learnt from its model's replies."""
+
+    model: str | None = None
+    provider: str | None = None
+    tokens: tuple[int, int] = (0, 0)
+    reported_prompt = 0
+    counted_reply: object = None
+    text: str | None = None
