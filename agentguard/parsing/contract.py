@@ -203,9 +203,9 @@ class Contract:
 
     def _whole(self, search: Search, candidate: Candidate) -> Candidate:
         """Raises if the candidate is only a part of some other structure."""
-        from agentguard.parsing.parts import require_whole
+        if not search.stands_alone(candidate):
+            from agentguard.parsing.parts import require_whole
 
-        if "extracted" in candidate.repairs:
             require_whole(candidate.value, *search.around(candidate), self.shape, _fits)
         return candidate
 

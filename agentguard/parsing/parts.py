@@ -1,6 +1,5 @@
 """Telling JSON that is the answer from JSON that is one part of it, such as a single argument."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,15 +28,12 @@ _REMARKS = _words(
     "summary observation question confidence step steps assumption assumptions warning "
     "b i p br em strong 思考 分析 说明 理由 原因 注意 注 备注 解释 好的"
 )
-_NOTHING_TO_READ = re.compile(r"(?:[\s`]|json)*+")
 
 Fits = Callable[[Any, Shape], bool]
 
 
 def require_whole(value: Any, before: str, after: str, shape: Shape, fits: Fits) -> None:
     """Raises ``Mismatch`` if the text around ``value`` makes it a part of something else."""
-    if _NOTHING_TO_READ.fullmatch(before) and _NOTHING_TO_READ.fullmatch(after):
-        return
     structure = certain_structure(before, after)
     if structure is None and _Reading(value, shape, fits).is_part(before, after):
         structure = "values written as tags or after keys"

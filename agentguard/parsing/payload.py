@@ -36,6 +36,7 @@ _MORE_WAS_COMING = re.compile(r"(?:<tool_call>|```json)\Z", re.IGNORECASE)
 _KEY_PRECEDES = re.compile(rf"[{QUOTES}]\s*[:：]\s*\Z")
 _ENCODED = re.compile(rf'{_GAP}(?:```\w*+{_GAP})?(?="(?:\\[nrt"]|\\\\| )*+[\[{{](?!"))')
 _FENCED = re.compile(r"(`{3,9}+|~{3,9}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
+_ONLY_FENCE = re.compile(r"[\s`]*+(?:json\s*+)?")
 _MOST_LANDMARKS = 20_000
 _INVISIBLE = " \t\r\n\ufeff\u200b\u200c\u200d\u2060\u00a0\u3000"
 
@@ -91,6 +92,13 @@ class Search:
         if self._damage is not None:
             raise self._damage
         return self.candidates
+
+    def stands_alone(self, candidate: Candidate) -> bool:
+        """Whether the answer is this candidate, with at most a fence around it."""
+        return bool(
+            _ONLY_FENCE.fullmatch(self.text, self._reply_start, candidate.start)
+            and _ONLY_FENCE.fullmatch(self.text, self._spans[0][1])
+        )
 
     def around(self, candidate: Candidate) -> tuple[str, str]:
         """The reply before and after a candidate, without other JSON, reasoning or code."""
