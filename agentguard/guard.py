@@ -21,11 +21,10 @@ from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
 from agentguard.layers.rule_ids import require_rule_names
 from agentguard.layers.runs import GuardedRun
-from agentguard.layers.signatures import Decorator, TypedDecision
 from agentguard.layers.state import StateFunction
 from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, matches, validate
-from agentguard.layers.wrappers import decorate
+from agentguard.layers.wrappers import Decorator, TypedDecision, decorate
 from agentguard.options import as_tuple, callables, names, require_amount, require_type
 from agentguard.principal import Principal
 from agentguard.replay import replay

@@ -53,7 +53,7 @@ class ToolResult:
 class Member(NamedTuple):
     target: ToolFunction
     function: Callable[..., Any]
-    """The site's function, or the outermost of the decorators around it."""
+    """The tool's function, or the outermost of the decorators around it."""
     bound: dict[str, Any]
     """``self``, for a method."""
 
@@ -237,4 +237,5 @@ def _told(call: Call, error: Exception) -> str:
 
 
 def _with_notes(call: Call, content: str) -> str:
-    return encodable("\n\n".join((content, *call.progress.notes)))
+    notes = call.progress.notes
+    return encodable("\n\n".join((content, *notes)) if notes else content)

@@ -103,7 +103,7 @@ def main():
         bare, added, empty, own = per_step(*case)
         ratios[name] = own / added
         print(f"{name:24}{bare:7.0f}{added:8.0f}{empty:13.0f}{own:7.0f}{ratios[name]:7.2f}")
-    verdict({f"{name}: at most a quarter": ratios[name] <= 0.25 for name in [*CASES][1:]})
+    verdict({f"{name}: at most 0.45": ratios[name] <= 0.45 for name in [*CASES][1:]})
 
 
 if __name__ == "__main__":

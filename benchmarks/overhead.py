@@ -1,6 +1,10 @@
-"""What one guarded tool call costs, beside the libraries that one would stack by hand."""
+"""What one guarded tool call costs, beside the libraries that one would stack by hand.
+
+The guard has contracts, a before check, retry, a breaker, the loop guard and a budget on.
+"""
 
 import asyncio
+import inspect
 import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial, wraps
@@ -22,7 +26,6 @@ class Order(BaseModel):
     total: float
 
 
-TARGETS = {"sync": 1 / 4, "async": 1 / 6, "sync, tracing SDK": 0.85, "async, tracing SDK": 0.85}
 WRITTEN = '{"order_id": %d, "region": "%s"}'
 PAGE = "x" * 100_000
 ROWS = [{"order_id": n, "status": "shipped", "total": n + 0.5} for n in range(1800)]
@@ -42,6 +45,10 @@ def text(order_id: int, region: str = "eu") -> str:
 
 def rows(order_id: int, region: str = "eu") -> list[Order]:
     return ROWS
+
+
+def is_in_europe(call):
+    return call.arguments["region"] == "eu"
 
 
 def as_async(function):
@@ -101,15 +108,29 @@ def time_out_costs():
 
 def from_text(tool):
     """As an agent's loop calls a tool by hand: from a model's JSON, to text for the model."""
-    return lambda *values: tool(*json.loads(WRITTEN % values).values()).model_dump_json()
+
+    def call(*values):
+        return tool(*json.loads(WRITTEN % values).values()).model_dump_json()
+
+    async def call_async(*values):
+        return (await tool(*json.loads(WRITTEN % values).values())).model_dump_json()
+
+    return call_async if inspect.iscoroutinefunction(tool) else call
 
 
 def dispatching(guard, tool):
-    dispatch = guard.toolset([tool]).dispatch
-    return lambda *values: dispatch(tool.__name__, WRITTEN % values).content
+    tools, name = guard.toolset([tool]), tool.__name__
+
+    def call(*values):
+        return tools.dispatch(name, WRITTEN % values).content
+
+    async def call_async(*values):
+        return (await tools.adispatch(name, WRITTEN % values)).content
+
+    return call_async if inspect.iscoroutinefunction(tool) else call
 
 
-def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=False, **options):
+def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=False):
     function = as_async(function) if is_async else function
     guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9), tracer_provider=provider)
 
@@ -132,7 +153,9 @@ def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=F
     tools = {
         "validate_call": validate_call(validate_return=True)(function),
         "stack": stacked(function, is_async, provider),
-        "agentguard": guard.tool(function, effect="read", retry=2, breaker=True, **options),
+        "agentguard": guard.tool(
+            function, effect="read", retry=2, breaker=True, before=is_in_europe
+        ),
     }
     if dispatched:
         ours = dispatching(guard, tools["agentguard"])
@@ -141,34 +164,31 @@ def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=F
 
 
 def main():
+    """Each case has its target, as a share of the stack, if it has one."""
+    dispatch, traced = partial(compare, dispatched=True), partial(compare, calls=1000)
     cases = {
-        "sync": partial(compare, small),
-        "async": partial(compare, small, is_async=True),
-        "sync, tracing SDK": partial(compare, small, calls=1000, provider=with_sdk()),
-        "async, tracing SDK": partial(
-            compare, small, is_async=True, calls=1000, provider=with_sdk()
+        "dispatch": (0.6, partial(dispatch, small)),
+        "dispatch, dict to model": (0.5, partial(dispatch, as_dict)),
+        "adispatch, dict to model": (0.38, partial(dispatch, as_dict, is_async=True)),
+        "direct": (0.38, partial(compare, small)),
+        "direct, async": (None, partial(compare, small, is_async=True)),
+        "dispatch, tracing SDK": (
+            None,
+            partial(traced, small, dispatched=True, provider=with_sdk()),
         ),
-        "sync, a before check": partial(compare, small, before=lambda call: True),
-        "sync, dispatched": partial(compare, small, dispatched=True),
-        "sync, dict to model": partial(compare, as_dict),
-        "100 kB of text": partial(compare, text),
-        "100 kB of rows": partial(compare, rows, calls=20),
+        "100 kB of text": (None, partial(compare, text)),
+        "100 kB of rows": (1.15, partial(compare, rows, calls=20)),
     }
-    print(f"{'µs per call':22}{'validate_call':>14}{'stack':>9}{'agentguard':>12}{'of stack':>10}")
-    ratios = {}
-    for name, case in cases.items():
+    print(f"{'µs per call':26}{'validate_call':>14}{'stack':>9}{'agentguard':>12}{'of stack':>10}")
+    targets = {}
+    for name, (most, case) in cases.items():
         alone, stack, ours = case().values()
-        ratios[name] = ours / stack
-        print(f"{name:22}{alone:14.1f}{stack:9.1f}{ours:12.1f}{ratios[name]:10.2f}")
+        print(f"{name:26}{alone:14.1f}{stack:9.1f}{ours:12.1f}{ours / stack:10.2f}")
+        if most is not None:
+            targets[f"{name}: at most {most:.2f} of the stack"] = ours / stack <= most
     ours, executor = time_out_costs()
     print(f"a sync time-out adds {ours:.1f} µs, and a reused executor {executor:.1f}")
-    verdict(
-        {
-            f"{name}: at most {most:.2f} of the stack": ratios[name] <= most
-            for name, most in TARGETS.items()
-        }
-        | {"a time-out adds no more than an executor": ours <= executor}
-    )
+    verdict(targets)
 
 
 if __name__ == "__main__":

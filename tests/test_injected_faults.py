@@ -9,7 +9,7 @@ from helpers import Script
 from pydantic import BaseModel
 
 import agentguard as ag
-from agentguard.runtime.abandonment import Abandoned
+from agentguard.runtime.signals import Abandoned
 from agentguard.testing import Chaos, Fault, Recording, Trial
 from agentguard.testing.playback import Recorded
 

@@ -13,9 +13,9 @@ from agentguard.engine.config import GuardConfig
 from agentguard.engine.progress import Origin, Progress
 from agentguard.engine.run import Run
 from agentguard.errors import ApprovalRequired, GuardError, Refuse
-from agentguard.runtime.abandonment import raise_if_abandoned
 from agentguard.runtime.failures import describe
 from agentguard.runtime.finalizers import when_safe
+from agentguard.runtime.signals import raise_if_abandoned
 from agentguard.violation import Action, Kind, Layer, Violation
 
 E = TypeVar("E", bound=GuardError)

@@ -8,7 +8,7 @@ from typing import Any
 from agentguard.engine.call import Call
 from agentguard.engine.middleware import Proceed, drive
 from agentguard.errors import GuardTimeoutError
-from agentguard.runtime.abandonment import ATTEMPT, Attempt
+from agentguard.runtime.signals import ATTEMPT, Attempt
 from agentguard.runtime.workers import MAX_ABANDONED, Workers
 
 Work = Callable[[], Coroutine[Any, Any, Any]]
@@ -21,7 +21,7 @@ class Deadline:
         self._stubborn: set[Any] = set()
         """Cancelled tasks that have not ended yet."""
 
-    def stage(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+    def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
         return self.run(call, lambda: proceed(call), copy_context())
 
     async def run(self, call: Call, work: Work, context: Context) -> Any:

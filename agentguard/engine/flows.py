@@ -32,7 +32,7 @@ def accepting(
         return body.call
 
     async def handler(call: Call) -> Any:
-        result = await (body.call(call) if deadline is None else deadline.stage(call, body.call))
+        result = await (body.call(call) if deadline is None else deadline.around(call, body.call))
         return result if accept is None else await accept(call, result)
 
     return handler

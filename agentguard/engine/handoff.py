@@ -28,7 +28,7 @@ class Handoff:
 
     def __init__(self, call: Call, target: Any, changed: dict[str, Any]) -> None:
         self.target = target
-        """The decorator's own site, which lets this attempt straight through."""
+        """The decorator's own guarded function, which lets this attempt straight through."""
         self.entered = self.returned = False
         self.value: Any = None
         self.error: BaseException | None = None

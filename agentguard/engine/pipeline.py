@@ -11,9 +11,9 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import Step, StepOutcome
 from agentguard.engine.watchers import Watcher
 from agentguard.errors import ApprovalRequired, GuardError, Refuse
-from agentguard.runtime.abandonment import raise_if_abandoned
 from agentguard.runtime.failures import is_failure
 from agentguard.runtime.finalizers import when_safe
+from agentguard.runtime.signals import raise_if_abandoned
 
 
 class Hooks:

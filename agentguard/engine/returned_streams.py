@@ -52,45 +52,45 @@ class GuardedAsyncStream(_Stream):
         await self.aclose()
 
 
-def result_or_stream(chain: Coroutine[Any, Any, Any]) -> Any:
+def result_or_stream(pipeline: Coroutine[Any, Any, Any]) -> Any:
     context = copy_context()
     try:
-        item = step_sync(chain, context, (chain.send, None))
+        item = step_sync(pipeline, context, (pipeline.send, None))
     except BaseException:
         _copy_back(context)
         raise
-    return _handed_over(item, chain, context)
+    return _handed_over(item, pipeline, context)
 
 
-async def aresult_or_stream(chain: Coroutine[Any, Any, Any]) -> Any:
+async def aresult_or_stream(pipeline: Coroutine[Any, Any, Any]) -> Any:
     context = copy_context()
     try:
-        item = await step_async(chain, context, (chain.send, None))
+        item = await step_async(pipeline, context, (pipeline.send, None))
     except GeneratorExit:
         raise
     except BaseException:
         _copy_back(context)
         raise
-    return _handed_over(item, chain, context)
+    return _handed_over(item, pipeline, context)
 
 
-def _handed_over(item: Any, chain: Any, context: Context) -> Any:
+def _handed_over(item: Any, pipeline: Any, context: Context) -> Any:
     if not isinstance(item.value, Opened):
         _copy_back(context)
         return item.value
     source = item.value.source
-    # Started here, so that closing or dropping it ends the chain even if it is never read.
+    # Started here, so that closing or dropping it ends the pipeline even if it is never read.
     if not hasattr(source, "__anext__"):
-        next(items := iterate(lambda: chain, context, item))
+        next(items := iterate(lambda: pipeline, context, item))
         return GuardedStream(items, source)
-    async_items = aiterate(lambda: chain, context, item)
+    async_items = aiterate(lambda: pipeline, context, item)
     with suppress(StopIteration):
         async_items.asend(None).send(None)
     return GuardedAsyncStream(async_items, source)
 
 
 def _copy_back(context: Context) -> None:
-    """The chain ran in a context of its own, in case it outlived the call. It did not."""
+    """The pipeline ran in a context of its own, in case it outlived the call. It did not."""
     current = copy_context()
     for variable, value in context.items():
         if variable not in current or current[variable] is not value:

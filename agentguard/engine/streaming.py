@@ -1,6 +1,6 @@
-"""Running a chain around a generator.
+"""Running a pipeline around a generator.
 
-The chain is one coroutine for the whole stream, so spans, breakers and middleware cover all of it.
+It is one coroutine for the whole stream, so spans, breakers and middleware cover all of it.
 ``emit`` suspends that coroutine with an item, and the drivers here hand the item to the consumer.
 """
 
@@ -16,7 +16,7 @@ from agentguard.engine.middleware import SUSPENDED
 from agentguard.errors import ConfigError
 from agentguard.runtime.finalizers import finalizing, in_finalizer
 
-Chain = Coroutine[Any, Any, Any]
+Running = Coroutine[Any, Any, Any]
 
 
 class ConsumerSignal(BaseException):
@@ -50,7 +50,7 @@ def emit(call: Call, value: Any) -> Generator[Any, Any, Any]:
 
 @types.coroutine
 def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
-    """Turn a plain call into a stream: its caller gets one now, and the chain goes on inside it."""
+    """Turn a plain call into a stream: its caller gets one now, and the call goes on inside it."""
     if call.origin.stream_refusal is not None:
         raise ConfigError(call.origin.stream_refusal)
     if not call.progress.streams:
@@ -66,7 +66,7 @@ def is_stream(value: Any) -> bool:
 
 
 def iterate(
-    start: Callable[[], Chain], context: Context, first: Any = None
+    start: Callable[[], Running], context: Context, first: Any = None
 ) -> Generator[Any, Any, Any]:
     # Python clears the reference before it closes a generator that was dropped.
     stream = sync_items(start, context, first, lambda: reference() is None)
@@ -75,64 +75,64 @@ def iterate(
 
 
 def sync_items(
-    start: Callable[[], Chain], context: Context, first: Any, is_dropped: Callable[[], bool]
+    start: Callable[[], Running], context: Context, first: Any, is_dropped: Callable[[], bool]
 ) -> Generator[Any, Any, Any]:
-    chain = start()
-    item = first or step_sync(chain, context, (chain.send, None))
+    pipeline = start()
+    item = first or step_sync(pipeline, context, (pipeline.send, None))
     while not isinstance(item, _End):
         resume: Any
         try:
-            resume = chain.send, (yield item.value)
+            resume = pipeline.send, (yield item.value)
         except BaseException as error:
             if isinstance(error, GeneratorExit) and (is_dropped() or in_finalizer()):
-                _finalize(chain, context)
+                _finalize(pipeline, context)
                 raise
-            resume = chain.throw, ConsumerSignal(error)
-        item = step_sync(chain, context, resume)
+            resume = pipeline.throw, ConsumerSignal(error)
+        item = step_sync(pipeline, context, resume)
     return item.value
 
 
 async def aiterate(
-    start: Callable[[], Chain], context: Context, first: Any = None
+    start: Callable[[], Running], context: Context, first: Any = None
 ) -> AsyncGenerator[Any, Any]:
-    chain = start()
-    item = first or await step_async(chain, context, (chain.send, None))
+    pipeline = start()
+    item = first or await step_async(pipeline, context, (pipeline.send, None))
     while not isinstance(item, _End):
         resume: Any
         try:
-            resume = chain.send, (yield item.value)
+            resume = pipeline.send, (yield item.value)
         except BaseException as error:
             # The loop closes a dropped stream later, but in a cycle the collector has been first.
-            is_closed = inspect.getcoroutinestate(chain) == inspect.CORO_CLOSED
+            is_closed = inspect.getcoroutinestate(pipeline) == inspect.CORO_CLOSED
             if is_closed or (isinstance(error, GeneratorExit) and in_finalizer()):
-                _finalize(chain, context)
+                _finalize(pipeline, context)
                 raise
-            resume = chain.throw, ConsumerSignal(error)
-        item = await step_async(chain, context, resume)
+            resume = pipeline.throw, ConsumerSignal(error)
+        item = await step_async(pipeline, context, resume)
 
 
-def _finalize(chain: Chain, context: Context) -> None:
-    """Only ``close`` is safe here: the collector may have closed any part of the chain already."""
+def _finalize(pipeline: Running, context: Context) -> None:
+    """Only ``close`` is safe here: the collector may have closed any part of it already."""
     with finalizing():
-        context.run(chain.close)
+        context.run(pipeline.close)
 
 
-def step_sync(chain: Chain, context: Context, resume: Any) -> _Item:
+def step_sync(pipeline: Running, context: Context, resume: Any) -> _Item:
     item = _step(context, *resume)
     if not isinstance(item, _Item):
-        context.run(chain.close)
+        context.run(pipeline.close)
         raise ConfigError(SUSPENDED)
     return item
 
 
 @types.coroutine
-def step_async(chain: Chain, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
-    """Pass the chain's waits on to the event loop until it has an item."""
+def step_async(pipeline: Running, context: Context, resume: Any) -> Generator[Any, Any, _Item]:
+    """Pass the pipeline's waits on to the event loop until it has an item."""
     while not isinstance(waiting := _step(context, *resume), _Item):
         try:
-            resume = chain.send, (yield waiting)
+            resume = pipeline.send, (yield waiting)
         except BaseException as error:
-            resume = chain.throw, error
+            resume = pipeline.throw, error
     return waiting
 
 

@@ -1,1 +1,1 @@
-"""One module for each layer says which stages it chains."""
+"""One module for each layer says which options it takes, and which rules it runs."""

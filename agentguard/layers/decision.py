@@ -73,7 +73,7 @@ class DecisionFunction(GuardedFunction):
 
     def attempt_by(self, body: Body, deadline: Deadline | None) -> Proceed:
         # A generator does nothing until it is asked for an item, which has its own deadline.
-        timed = [deadline.stage] if deadline and not body.is_generator else []
+        timed = [deadline.around] if deadline and not body.is_generator else []
         produce, is_typed = compose([*timed, _count_usage], body.call), self.returns is not None
 
         async def attempt(call: Call) -> Any:

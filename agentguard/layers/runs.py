@@ -14,7 +14,7 @@ from agentguard.errors import GuardError
 from agentguard.principal import Principal
 from agentguard.providers.usage import Tokens
 from agentguard.rules.budgets.allowance import warn_if_unmetered
-from agentguard.rules.budgets.spending import charge
+from agentguard.rules.budgets.prices import charge
 from agentguard.rules.contracts.inputs import check_session, session_id_of
 from agentguard.rules.contracts.states import Watch
 from agentguard.rules.window.pins import pin

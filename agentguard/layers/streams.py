@@ -72,13 +72,12 @@ class ReplyFlow(TextFlow):
     def close(self) -> None:
         super().close()
         call, reply = self.call, self.streamed.reply
+        generation = call.state_of(Generation)
         if reply.provider is None:
             return
         if call.parent is not None and call.parent.layer == "decision":
             call.parent.state_of(Generation).counted_reply = self
-        if isinstance(
-            call.state_of(Generation).counted_reply, ReplyFlow
-        ):  # by the guarded stream inside this one
+        if isinstance(generation.counted_reply, ReplyFlow):  # by the guarded stream inside this one
             return
         tokens = reply.tokens
         if not self.streamed.has_final_usage:  # not asked for, or the stream was closed early
@@ -87,9 +86,9 @@ class ReplyFlow(TextFlow):
                 input=tokens.input or estimate_tokens(call.arguments),
                 output=max(tokens.output, written),
             )
-        call.state_of(Generation).provider = reply.provider
+        generation.provider = reply.provider
         count_tokens(call, reply.model, tokens)
-        call.state_of(Generation).reported_prompt = reply.tokens.input
+        generation.reported_prompt = reply.tokens.input
 
 
 class GatheredReply(ReplyFlow):

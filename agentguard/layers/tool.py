@@ -26,7 +26,7 @@ from agentguard.rules.budgets.budget import StoredToolBudget, ToolBudget
 from agentguard.rules.checks import Before, BeforeAgain, ResultChecks
 from agentguard.rules.contracts.arguments import ArgumentContract, Arguments
 from agentguard.rules.contracts.results import ReportedError, ResultContract, Results, item_type
-from agentguard.rules.contracts.size import ResultSize, size_limit
+from agentguard.rules.contracts.size import ResultSize, Summarize, size_limit
 from agentguard.rules.loops.calls import LoopGuard
 from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
@@ -45,6 +45,7 @@ class ToolFunction(GuardedFunction):
         UnknownOutcome,
         Before,
         ResultSize,
+        Summarize,
         RememberCalls,
         Once,
         Checkpoint,

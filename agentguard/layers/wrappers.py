@@ -2,10 +2,10 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextvars import copy_context
 from types import MethodType
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import drive
@@ -56,8 +56,8 @@ def wrap(target: GuardedFunction) -> Any:
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
         if target.way_through and (way := target.way_through(target)):
             return await way.athrough(function, args, kwargs)
-        chain = enter(args, kwargs)
-        return await (aresult_or_stream(chain) if may_stream else chain)
+        pipeline = enter(args, kwargs)
+        return await (aresult_or_stream(pipeline) if may_stream else pipeline)
 
     def guarded_generator(*args: Any, **kwargs: Any) -> Any:
         if target.way_through and (way := target.way_through(target)):
@@ -112,7 +112,7 @@ class GeneratorFunction:
 def _start_stream(target: GuardedFunction, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     context, run = copy_context(), RUN.get()
 
-    async def chain() -> Any:
+    async def pipeline() -> Any:
         if run is None:
             return await target.enter(args, kwargs)
         if_never_read.detach()  # it would finish the run before the stream's usage is counted
@@ -121,8 +121,34 @@ def _start_stream(target: GuardedFunction, args: tuple[Any, ...], kwargs: dict[s
         finally:
             run.release()
 
-    stream = (aiterate if target.kind.is_async else iterate)(chain, context)
+    stream = (aiterate if target.kind.is_async else iterate)(pipeline, context)
     if run is not None:
         run.hold()
         if_never_read = on_drop(stream, run.release)
     return stream
+
+
+P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Decorator(Protocol):
+    def __call__(self, function: F, /) -> F: ...
+
+
+class TypedDecision(Protocol[T_co]):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, object]], /
+    ) -> Callable[P, Coroutine[Any, Any, T_co]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, AsyncIterator[object]], /
+    ) -> Callable[P, AsyncIterator[T_co]]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, Iterator[object]], /
+    ) -> Callable[P, Iterator[T_co]]: ...
+    @overload
+    def __call__(self, function: Callable[P, object], /) -> Callable[P, T_co]: ...

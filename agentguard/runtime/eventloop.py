@@ -1,15 +1,22 @@
-"""What this thread's event loop is doing, asked without importing asyncio for a sync program."""
+"""What this thread's event loop is doing, and clean-up that outlives a task's cancellation.
 
-from __future__ import annotations
+asyncio is slow to import, so a sync program is not made to.
+"""
 
+import inspect
 import sys
-from typing import TYPE_CHECKING
+from collections.abc import Coroutine
+from contextlib import nullcontext, suppress
+from functools import cache
+from typing import Any
 
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
+GRACE_SECONDS = 0.5
+"""How long a caller that is cancelled still waits for its clean-up."""
+
+_under_way: set[Any] = set()
 
 
-def running_loop() -> AbstractEventLoop | None:
+def running_loop() -> Any:
     asyncio = sys.modules.get("asyncio")
     try:
         return None if asyncio is None else asyncio.get_running_loop()
@@ -30,3 +37,36 @@ def is_cancelled(error: BaseException) -> bool:
 
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) or bool(task and task.cancelling())
+
+
+def start_shielded(work: Coroutine[Any, Any, None]) -> Any:
+    """A task that goes on when its caller is cancelled, and when the loop shuts down."""
+    _under_way.add(task := _cleanup_task()(work))  # the loop holds its tasks only weakly
+    task.add_done_callback(_under_way.discard)
+    return task
+
+
+async def wait_briefly(task: Any) -> None:
+    """For a caller that has been cancelled, and will raise that next."""
+    import asyncio
+
+    # An anyio scope cancels again at every await, unless it is told not to.
+    anyio = sys.modules.get("anyio")
+    scope = nullcontext() if anyio is None else anyio.CancelScope(shield=True)
+    with scope, suppress(asyncio.CancelledError):
+        await asyncio.wait([task], timeout=GRACE_SECONDS)
+
+
+@cache
+def _cleanup_task() -> Any:
+    import asyncio
+
+    class Cleanup(asyncio.Task[None]):
+        def cancel(self, msg: Any = None) -> bool:
+            """Not refused always, or a time-out inside the work could not end its wait."""
+            # asyncio.run() cancels every task once its loop has stopped, and then waits for them.
+            work: Any = self.get_coro()
+            has_begun = inspect.getcoroutinestate(work) != inspect.CORO_CREATED
+            return self.get_loop().is_running() and has_begun and super().cancel(msg)
+
+    return Cleanup

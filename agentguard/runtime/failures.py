@@ -54,7 +54,7 @@ _CALLER_MISTAKES = (
 
 
 def is_failure(error: BaseException) -> bool:
-    """False for control flow and for misuse of the library, which no stage may handle."""
+    """False for control flow and for misuse of the library, which no rule may handle."""
     return not (is_control_flow(error) or isinstance(error, ConfigError))
 
 

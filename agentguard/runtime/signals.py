@@ -1,5 +1,6 @@
 """Exceptions that steer a program and are no failure. The guard lets them through untouched."""
 
+from contextvars import ContextVar
 from functools import lru_cache
 
 # Matched by package and class name, so that no framework has to be imported.
@@ -53,3 +54,30 @@ def is_control_flow(error: BaseException) -> bool:
         return any(map(is_control_flow, error.exceptions))
     error_type: type = type(error)
     return any(name in _FRAMEWORK_SIGNALS.get(package, ()) for package, name in lineage(error_type))
+
+
+class Abandoned(BaseException):
+    """Unwinds what is left of an attempt that timed out, as cancellation does a task.
+
+    Its thread cannot be killed, but it can be kept from starting guarded calls: the caller has
+    moved on, and may be making the same write in the next attempt.
+    """
+
+
+class Attempt:
+    __slots__ = ("abandoned", "outer")
+
+    def __init__(self, outer: "Attempt | None") -> None:
+        self.outer = outer
+        self.abandoned = False
+
+
+ATTEMPT: ContextVar[Attempt | None] = ContextVar("agentguard.attempt", default=None)
+
+
+def raise_if_abandoned() -> None:
+    attempt = ATTEMPT.get()
+    while attempt is not None:
+        if attempt.abandoned:
+            raise Abandoned
+        attempt = attempt.outer

@@ -41,15 +41,16 @@ class Metrics:
             attributes["gen_ai.tool.name"] = _UNKNOWN_TOOL if call.origin.is_unknown else call.name
             self._tool_seconds.record(step.duration, attributes)
             return
+        generation = call.state_of(Generation)
         attributes |= present(
             {
                 "gen_ai.operation.name": "chat",
-                "gen_ai.provider.name": call.state_of(Generation).provider,
-                "gen_ai.response.model": call.state_of(Generation).model,
+                "gen_ai.provider.name": generation.provider,
+                "gen_ai.response.model": generation.model,
             }
         )
         self._model_seconds.record(step.duration, attributes)
-        for kind, tokens in zip(("input", "output"), call.state_of(Generation).tokens, strict=True):
+        for kind, tokens in zip(("input", "output"), generation.tokens, strict=True):
             if tokens:
                 self._tokens.record(tokens, attributes | {"gen_ai.token.type": kind})
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from agentguard.clock import Clock
 from agentguard.engine.call import Call
-from agentguard.runtime.abandonment import Abandoned
+from agentguard.runtime.signals import Abandoned
 from agentguard.testing.chaos import REPLY_FAULTS, RESULT_FAULTS, Chaos, error_of
 from agentguard.testing.spoiling import CannotSpoil, spoil_reply, spoil_result
 

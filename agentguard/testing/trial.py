@@ -15,8 +15,8 @@ from agentguard.engine.run import RUN, Step
 from agentguard.errors import GuardError
 from agentguard.options import require_type
 from agentguard.providers.usage import Tokens
-from agentguard.runtime.abandonment import Abandoned
 from agentguard.runtime.failures import describe
+from agentguard.runtime.signals import Abandoned
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.injector import Injector
 from agentguard.testing.mode import InTestMode
@@ -133,9 +133,10 @@ class Trial(InTestMode):
             handle.status, handle.attempts = status, step.attempts
             handle.latency_ms = round(self._elapsed() - handle.started_ms, 3)
             if isinstance(handle, ModelCall):
+                generation = call.state_of(Generation)
                 handle.model, (handle.input_tokens, handle.output_tokens) = (
-                    call.state_of(Generation).model,
-                    call.state_of(Generation).tokens,
+                    generation.model,
+                    generation.tokens,
                 )
                 return
             if (arguments := _arguments(call)) != handle.arguments:

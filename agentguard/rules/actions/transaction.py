@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Coroutine
 from contextlib import suppress
 from contextvars import copy_context
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from agentguard.engine.call import Call
 from agentguard.engine.function import GuardedFunction
@@ -16,14 +16,10 @@ from agentguard.engine.run import RUN
 from agentguard.errors import ApprovalRequired, ConfigError, Refuse
 from agentguard.rules.actions.once import adopt_actions
 from agentguard.rules.actions.undo import TRANSACTION, Rollback, Write, undo_for
-from agentguard.runtime.eventloop import is_cancelled, running_loop
+from agentguard.runtime.eventloop import is_cancelled, running_loop, start_shielded, wait_briefly
 from agentguard.runtime.finalizers import in_finalizer, when_safe
-from agentguard.runtime.shielding import start_shielded, wait_briefly
 from agentguard.runtime.signals import is_control_flow
 from agentguard.runtime.workers import start_thread
-
-if TYPE_CHECKING:
-    import asyncio
 
 
 class Transaction:
@@ -35,8 +31,8 @@ class Transaction:
         self.failed = False
         self._writes: dict[int, Write] = {}
         self._numbers = itertools.count()
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._inner_rollbacks: list[asyncio.Task[None]] = []
+        self._loop: Any = None
+        self._inner_rollbacks: list[Any] = []
         """Of blocks inside this one, those that were left before their rollback was over."""
 
     def __enter__(self) -> Self:

@@ -14,8 +14,8 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import resolve
 from agentguard.engine.run import RUN
 from agentguard.rules.actions.once import forget_actions
-from agentguard.runtime.abandonment import ATTEMPT
 from agentguard.runtime.failures import describe
+from agentguard.runtime.signals import ATTEMPT
 
 Undo = Callable[[Call, Any], Coroutine[Any, Any, Any]]
 

@@ -1,12 +1,15 @@
-"""What a reply cost, by the user's prices or by those of genai-prices."""
+"""What a reply cost, by the user's prices or those of genai-prices, and charging it to budgets."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from agentguard.errors import ConfigError
+from agentguard.engine.call import Call
+from agentguard.errors import BudgetError, ConfigError
 from agentguard.options import require_amount
 from agentguard.providers.usage import Tokens
+from agentguard.rules.budgets.meters import meters_around
+from agentguard.runtime.finalizers import in_finalizer, when_safe
 
 _DATED = r"-\d{4}-?\d\d-?\d\d$"
 
@@ -48,3 +51,24 @@ class Prices:
             return float(genai_prices.calc_price(usage, model).total_price)
         except (LookupError, ValueError):
             raise Unpriced(f"{model} has no known price; give it one in prices=") from None
+
+
+def charge(call: Call, model: str | None, tokens: Tokens, cost: float | None) -> None:
+    """Raises, after counting all that can be counted, if money is limited and the price unknown."""
+    meters, unpriced = meters_around(call), None
+    needed = [config for config, meter in meters if meter.measure == "cost"]
+    if needed and cost is None and any(tokens):
+        if in_finalizer():  # looking up a price may import a package
+            when_safe(charge, call, model, tokens, cost)
+            return
+        try:
+            cost = needed[0].settings[Prices].cost(model, tokens)
+        except Unpriced as error:
+            unpriced = error
+    call.run.count(tokens, cost or 0.0)
+    for config, meter in meters:
+        amount = {"tokens": tokens.input + tokens.output, "cost": cost}.get(meter.measure)
+        meter.charge(config, call, amount or 0)
+    if unpriced is not None:
+        message = f"a budget in money cannot count {call.name}: {unpriced}"
+        call.refuse(call.make_error(BudgetError, "budget.unpriced", message), ends=call.run)

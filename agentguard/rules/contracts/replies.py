@@ -25,27 +25,21 @@ def count_usage(call: Call, response: Any) -> None:
     """Count a reply's tokens, once, even if it comes up through several guarded functions."""
     if response is None or isinstance(response, str) or is_stream(response):
         return
-    counted, call.state_of(Generation).counted_reply = call.state_of(Generation).counted_reply, None
+    generation = call.state_of(Generation)
+    counted, generation.counted_reply = generation.counted_reply, None
     if call.parent is not None and call.parent.layer == "decision":
         call.parent.state_of(Generation).counted_reply = response
     if response is not counted and (reply := read_reply(response)) is not None:
-        call.state_of(Generation).provider, call.state_of(Generation).reported_prompt = (
-            reply.provider,
-            reply.tokens.input,
-        )
+        generation.provider, generation.reported_prompt = reply.provider, reply.tokens.input
         count_tokens(call, reply.model, reply.tokens)
 
 
 def count_tokens(call: Call, model: Any, tokens: Tokens) -> None:
+    generation = call.state_of(Generation)
     if isinstance(model, str):
-        call.state_of(Generation).model = model
-    call.state_of(Generation).tokens = (
-        call.state_of(Generation).tokens[0] + tokens.input,
-        call.state_of(Generation).tokens[1] + tokens.output,
-    )
-    call.run.charge(
-        call, call.state_of(Generation).model or call.arguments.get("model"), tokens, None
-    )
+        generation.model = model
+    generation.tokens = generation.tokens[0] + tokens.input, generation.tokens[1] + tokens.output
+    call.run.charge(call, generation.model or call.arguments.get("model"), tokens, None)
 
 
 def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:

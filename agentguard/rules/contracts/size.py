@@ -1,6 +1,5 @@
 """Keeping a tool's result small enough for a model's context."""
 
-from collections.abc import Callable
 from typing import Any
 
 from agentguard.engine.call import Call
@@ -14,8 +13,6 @@ from agentguard.values.rendering import render
 RULE = "tool.oversized"
 DEFAULT_MAX_RESULT_CHARS = 100_000
 
-Summarize = Callable[[Any], Any]
-
 
 def size_limit(target: GuardedFunction) -> int:
     limit: int = target.options.get("max_result_chars", DEFAULT_MAX_RESULT_CHARS)
@@ -23,61 +20,73 @@ def size_limit(target: GuardedFunction) -> int:
 
 
 class ResultSize(Rule):
-    """Text is measured always, and any other value when a model is to be shown it."""
+    """Text is cut. Any other value stays whole, but a model is shown less of it."""
 
-    ids = (RULE, "tool.summarize")
+    ids = (RULE,)
 
     def __init__(self, target: GuardedFunction) -> None:
-        self._limit, self._summarize = size_limit(target), target.options.get("summarize")
+        self._limit = size_limit(target)
+
+    def finish(self, call: Call, result: Any) -> Any:
+        progress, limit = call.progress, self._limit
+        if len(text := _text_of(call, result, limit)) <= limit:
+            return result
+        progress.rendered = None
+        if not call.config.enforces(RULE):
+            call.report(RULE, f"the result of {call.name} is over {limit:,} characters", "degraded")
+            return result
+        summary, progress.shortened = call.state.get(Summarize), True
+        how = "cut" if summary is None else "summarised"
+        call.report(
+            RULE, f"the result of {call.name} was {how} to {limit:,} characters", "degraded"
+        )
+        if summary is None:
+            content = _cut(text, limit, whole=type(result) is str)
+        else:
+            summary = f"[Summary of a result that was too long to show in full]\n{summary}"
+            content = summary if len(summary) <= limit else _cut(summary, limit, whole=True)
+        if type(result) is str:
+            return content
+        progress.rendered = result, content
+        return result
+
+
+class Summarize(Rule):
+    ids = ("tool.summarize",)
+
+    def __init__(self, target: GuardedFunction) -> None:
+        self._limit = size_limit(target)
+        self._summarize: Any = target.options.get("summarize")
+        self.applies = self._summarize is not None and target.config.enforces(RULE)
 
     async def finish(self, call: Call, result: Any) -> Any:
-        if type(result) is str:
-            text = result
-        elif call.origin.from_model:
-            text = await offloaded(call, result, render, result, self._limit)
-            call.progress.rendered = result, text
-        else:
+        if len(await offloaded(call, result, _text_of, call, result, self._limit)) <= self._limit:
             return result
-        call.progress.size = len(text)
-        if len(text) <= self._limit:
-            return result
-        return await _shortened(call, result, self._limit, self._summarize)
-
-
-async def _shortened(call: Call, result: Any, limit: int, summarize: Summarize | None) -> Any:
-    """Text is cut; any other value stays whole, but less is shown."""
-    is_text = type(result) is str
-    text = result if is_text or call.progress.rendered is None else call.progress.rendered[1]
-    call.progress.rendered = None
-    if not call.config.enforces(RULE):
-        call.report(RULE, f"the result of {call.name} is over {limit:,} characters", "degraded")
+        try:
+            summary = await resolve(call, self._summarize(result))
+            if not isinstance(summary, str):
+                raise TypeError("a summary must be text")
+            call.state[Summarize] = summary
+        except Exception as error:
+            if not is_failure(error):
+                raise
+            call.report("tool.summarize", f"summarize failed with {describe(error)}")
         return result
-    summary = await _summary(call, summarize, result) if summarize else None
-    call.progress.shortened = True
-    how = "cut" if summary is None else "summarised"
-    call.report(RULE, f"the result of {call.name} was {how} to {limit:,} characters", "degraded")
-    if summary is None:
-        content = _cut(text, limit, whole=is_text)
+
+
+def _text_of(call: Call, result: Any, limit: int) -> str:
+    """Text is measured always, and any other value when a model is to be shown it."""
+    progress = call.progress
+    if type(result) is str:
+        text = result
+    elif not call.origin.from_model:
+        return ""
+    elif progress.rendered is not None and progress.rendered[0] is result:
+        text = progress.rendered[1]
     else:
-        summary = f"[Summary of a result that was too long to show in full]\n{summary}"
-        content = summary if len(summary) <= limit else _cut(summary, limit, whole=True)
-    if is_text:
-        return content
-    call.progress.rendered = result, content
-    return result
-
-
-async def _summary(call: Call, summarize: Summarize, result: Any) -> str | None:
-    try:
-        summary = await resolve(call, summarize(result))
-        if not isinstance(summary, str):
-            raise TypeError("a summary must be text")
-    except Exception as error:
-        if not is_failure(error):
-            raise
-        call.report("tool.summarize", f"summarize failed with {describe(error)}")
-        return None
-    return summary
+        progress.rendered = _, text = result, render(result, limit)
+    progress.size = len(text)
+    return text
 
 
 def _cut(text: str, limit: int, *, whole: bool) -> str:

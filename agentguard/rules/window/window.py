@@ -110,7 +110,7 @@ class Window:
         try:
             return await fitting.fit()
         except ContractError as error:
-            if call is not None and call.parent is None:  # no stage around it will record this
+            if call is not None and call.parent is None:  # no pipeline around it will record this
                 call.settle(error, "blocked")
             raise
         finally:
