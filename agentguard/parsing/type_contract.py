@@ -8,7 +8,7 @@ from typing import Any
 
 import typing_extensions
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import SchemaError, to_json
+from pydantic_core import SchemaError, SchemaValidator, to_json
 
 from agentguard.engine.parameters import UnresolvedAnnotation
 from agentguard.errors import ConfigError
@@ -28,6 +28,10 @@ _ERRORS: dict[str | None, type[ConfigError]] = {
     "schema-for-unknown-type": NoSchema,
     "class-not-fully-defined": UnresolvedAnnotation,
 }
+# pydantic does not export the class in which it wraps an iterator.
+_WRAPPED_ITERATOR = type(SchemaValidator({"type": "generator"}).validate_python(()))
+_COPIED = frozenset({dict, list, set, tuple, _WRAPPED_ITERATOR})
+"""What validation makes anew, even of a value that it has no need to change."""
 
 
 class TypeContract(Contract):
@@ -54,7 +58,7 @@ class TypeContract(Contract):
         try:
             if not mode.from_model:
                 built = self._validate(value)
-                return value if built is value else self._as_given(value, built, mode), ()
+                return self._as_given(value, built, mode) if type(built) in _COPIED else built, ()
             if self._strict:
                 return self._adapter.validator.validate_json(to_json(value)), ()
             return self._validate(value), ()
@@ -80,10 +84,11 @@ class TypeContract(Contract):
         A function that appends to its caller's list must still be handed that list.
         """
         kind: Any = type(built)
-        if kind is not dict and kind is not list and kind is not set:
-            lazy = kind.__name__ == "ValidatorIterator"
-            return given if lazy or (kind is tuple and _same_items(given, built)) else built
-        if not issubclass(type(given), kind):
+        if built is given or kind is _WRAPPED_ITERATOR:
+            return given
+        if kind is tuple:
+            return given if _same_items(given, built) else built
+        if kind not in _COPIED or not issubclass(type(given), kind):
             return built
         if not self._converts and _equal(given, built):
             return given
@@ -100,8 +105,9 @@ class TypeContract(Contract):
                 return given if mode.extras_pass or len(kept) == len(given) else kept
             return {**given, **kept} if mode.extras_pass else kept
         if kind is list and len(given) == len(built):
-            items = [self._as_given(a, b, mode) for a, b in zip(given, built, strict=True)]
-            return given if _same_items(given, items) else items
+            if not _COPIED.isdisjoint(map(type, built)):
+                built = [self._as_given(a, b, mode) for a, b in zip(given, built, strict=True)]
+            return given if _same_items(given, built) else built
         return built
 
 
