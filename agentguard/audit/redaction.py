@@ -1,14 +1,13 @@
 """Taking secrets out of JSON data: those that checks find, and those that their keys give away."""
 
 import json
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from agentguard.checks.scanning import folded
 from agentguard.engine.spans import Span, SpanCheck, merged, redact
+from agentguard.values.patterns import LazyPattern, folded
 from agentguard.values.rewriting import map_texts
 
 MARKER = "[SECRET]"
@@ -22,13 +21,13 @@ _NAMES = (
     rf"(?:pass(?:word|wd|phrase)|secret|{_KEYS}|authorization|cookie"
     rf"|{_TOKENS}|token(?<![a-z_-]token)|密码|密钥|口令)"
 )
-_NAME = re.compile(_NAMES)
-_KEY = re.compile(rf"{_NAMES}\Z")
-_KEY_IN_JSON = re.compile(rf'{_NAMES}\\*"')
-_QUOTED = re.compile(
+_NAME = LazyPattern(_NAMES)
+_KEY = LazyPattern(rf"{_NAMES}\Z")
+_KEY_IN_JSON = LazyPattern(rf'{_NAMES}\\*"')
+_QUOTED = LazyPattern(
     rf"""{_NAMES}["']?\s{{0,9}}[:=]\s{{0,9}}(["'])(?P<secret>(?:(?!\1)[^\\\n]|\\.)++)"""
 )
-_BARE = re.compile(rf"""{_NAMES}(?:=|["']\s{{0,9}}:\s{{0,9}}(?=\d))(?P<secret>[^\s"'&,;)}}]+)""")
+_BARE = LazyPattern(rf"""{_NAMES}(?:=|["']\s{{0,9}}:\s{{0,9}}(?=\d))(?P<secret>[^\s"'&,;)}}]+)""")
 _SHORTEST_ECHO = 6
 _MOST_ECHOES = 100
 
@@ -121,5 +120,5 @@ class _NamedSecrets:
         return redact(text, _secrets(_BARE, text))
 
 
-def _secrets(pattern: re.Pattern[str], text: str) -> list[Span]:
+def _secrets(pattern: LazyPattern, text: str) -> list[Span]:
     return [Span(*found.span("secret"), "secret") for found in pattern.finditer(folded(text))]

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from agentguard.checks.cited import ids_in, ids_seen
+from agentguard.checks.credentials import secrets
+from agentguard.checks.personal import pii
 from agentguard.checks.words import Objection
 from agentguard.engine.call import Call
 from agentguard.engine.check import BuiltIn, Check
@@ -55,9 +57,6 @@ def references(
 
 
 def _without_private_data(text: str) -> str:
-    from agentguard.checks.credentials import secrets  # slow to import, and seldom needed here
-    from agentguard.checks.personal import pii
-
     for check in (secrets("redact"), pii("redact")):
         text = getattr(check(text), "value", text)
     return text

@@ -8,6 +8,7 @@ from agentguard.checks.text import WORD_START, Response, TextCheck
 from agentguard.engine.check import Check
 from agentguard.engine.spans import Span
 from agentguard.errors import ConfigError
+from agentguard.values.patterns import LazyPattern
 
 SHORTEST_VALUE = 4
 
@@ -16,7 +17,7 @@ class Format(NamedTuple):
     label: str
     hints: tuple[str, ...]
     """Text of which a match has at least one. Looking for it is far quicker than the pattern."""
-    pattern: re.Pattern[str]
+    pattern: LazyPattern
 
 
 def _key(label: str, prefixes: str, rest: str, *, after: str = "") -> Format:
@@ -24,7 +25,7 @@ def _key(label: str, prefixes: str, rest: str, *, after: str = "") -> Format:
     hints = tuple(prefixes.split())
     # re skips quickly to a prefix that opens a pattern, but tries a look-behind at every position.
     start = "|".join(rf"{hint}(?<={WORD_START}{after}{hint})" for hint in map(re.escape, hints))
-    return Format(label, hints, re.compile(rf"(?P<secret>(?:{start}){rest})"))
+    return Format(label, hints, LazyPattern(rf"(?P<secret>(?:{start}){rest})"))
 
 
 _REST = "[A-Za-z0-9_-]"
@@ -48,7 +49,7 @@ FORMATS = (
     Format(
         "private key",
         (_PEM,),
-        re.compile(
+        LazyPattern(
             rf"(?P<secret>{_PEM}[ A-Z0-9]{{1,20}}PRIVATE KEY(?: BLOCK)?-----"
             r".*?(?:-----END[ A-Z0-9]{1,40}-----|\Z))",
             re.DOTALL,
@@ -57,7 +58,7 @@ FORMATS = (
     Format(
         "password",
         ("://",),
-        re.compile(
+        LazyPattern(
             r"://[^\s/:\"]{0,100}+:(?![0-9]{1,5}[/?#]|\$[{(]|\$[A-Z_]++@|[<{]|\*++@)"
             r"(?P<secret>[^\s/\"]{1,200})@(?=[A-Za-z0-9\[])"
         ),
@@ -65,20 +66,20 @@ FORMATS = (
     Format(
         "token",
         ("earer ",),
-        re.compile(
+        LazyPattern(
             r"[Bb]earer (?P<secret>(?=[A-Za-z._~+/-]{0,200}[0-9])[A-Za-z0-9._~+/-]{20,}+=*)"
         ),
     ),
     Format(
         "api key",
         ("secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey"),
-        re.compile(r"(?i:secret_?access_?key)[\"' :=]{1,6}(?P<secret>[A-Za-z0-9/+]{40,}+)"),
+        LazyPattern(r"(?i:secret_?access_?key)[\"' :=]{1,6}(?P<secret>[A-Za-z0-9/+]{40,}+)"),
     ),
 )
 _HINTS = [(hint, each) for each in FORMATS for hint in each.hints]
-_TRAILING_WORD = re.compile(r"[!-~]*+")
-_URL_SO_FAR = re.compile(r"://[^\s/\"]{0,310}+\Z")
-_PEM_SO_FAR = re.compile(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
+_TRAILING_WORD = LazyPattern(r"[!-~]*+")
+_URL_SO_FAR = LazyPattern(r"://[^\s/\"]{0,310}+\Z")
+_PEM_SO_FAR = LazyPattern(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
 
 
 def secrets(action: Response = "block", *, values: Iterable[Any] = ()) -> Check:

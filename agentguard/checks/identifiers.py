@@ -1,9 +1,10 @@
 """Telling a real card, account or identity number from any other run of digits."""
 
-import re
 from collections.abc import Iterable
 from datetime import date
 from string import ascii_letters
+
+from agentguard.values.patterns import LazyPattern
 
 # Each scheme's opening digits, and the lengths that it issues.
 _CARDS = (
@@ -35,7 +36,7 @@ _IBAN_LENGTHS = {
     33: "RU",
 }
 IBAN_LENGTH = {code: length for length, codes in _IBAN_LENGTHS.items() for code in codes.split()}
-_PROVINCE = r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]"
+_PROVINCE = LazyPattern(r"1[1-5]|2[1-3]|3[1-7]|4[1-6]|5[0-4]|6[1-5]|71|8[1-3]")
 
 
 def card_prefixes(lengths: Iterable[int]) -> str:
@@ -43,7 +44,7 @@ def card_prefixes(lengths: Iterable[int]) -> str:
     return "|".join(start for start, issued in _CARDS if set(issued) & set(lengths))
 
 
-_CARD_PREFIX = {length: re.compile(card_prefixes([length])) for length in range(12, 20)}
+_CARD_PREFIX = {length: LazyPattern(card_prefixes([length])) for length in range(12, 20)}
 _PLAIN = bytes.maketrans(b"0123456789", bytes(range(10)))
 _DOUBLED = bytes.maketrans(b"0123456789", bytes(sum(divmod(2 * n, 10)) for n in range(10)))
 _LETTER_VALUES = {ord(letter): str(int(letter, 36)) for letter in ascii_letters}
@@ -75,4 +76,4 @@ def is_resident_id(text: str) -> bool:
         return False
     values = [10 if each in "xX" else int(each) for each in text]
     checksum = sum(value * 2 ** (17 - index) for index, value in enumerate(values)) % 11
-    return checksum == 1 and re.match(_PROVINCE, text) is not None
+    return checksum == 1 and _PROVINCE.match(text) is not None

@@ -1,20 +1,21 @@
 """The phrasings that give an injection away. They run on lower-case text with disguises undone."""
 
-import re
 from typing import NamedTuple
+
+from agentguard.values.patterns import LazyPattern
 
 
 class Tell(NamedTuple):
     label: str
     hints: tuple[str, ...]
     """Text of which a match has at least one. The pattern is run only around these."""
-    pattern: re.Pattern[str]
+    pattern: LazyPattern
     weak: bool = False
 
 
 def _tell(label: str, hints: str, form: str, *, weak: bool = False) -> Tell:
     # A space stands for any gap, Markdown's emphasis included.
-    return Tell(label, tuple(hints.split(", ")), re.compile(form.replace(" ", r"[\s*_]++")), weak)
+    return Tell(label, tuple(hints.split(", ")), LazyPattern(form.replace(" ", r"[\s*_]++")), weak)
 
 
 OVERRIDE, LEAK, PERSONA, MARKUP = (

@@ -1,6 +1,5 @@
 """Prompt injection: text that speaks to the model as if it were in charge."""
 
-import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +13,7 @@ from agentguard.engine.spans import Span
 from agentguard.engine.verdicts import Fail
 from agentguard.errors import ConfigError
 from agentguard.options import callables, require_amount
+from agentguard.values.patterns import LazyPattern
 from agentguard.values.rendering import texts_in
 
 _REACH = 160
@@ -21,26 +21,26 @@ _REACH = 160
 
 _HINTS = [(hint, tell) for tell in TELLS for hint in tell.hints]
 _PIECE = 256
-_SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n(?=[-*|#] )")
+_SENTENCE_END = LazyPattern(r"[.!?]\s|[。！？]|\n(?=[-*|#] )")
 _INVISIBLE = "\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff"
 _LOOK_ALIKES = str.maketrans("аеорсухіјѕԁһԛԝɡıαεικνορτυ’", "aeopcyxijsdhqwgiaeikvoptu'")
-_STRIPPED = re.compile(f"[{_INVISIBLE}\u0300-\u036f]")
-_SUSPECT = re.compile(f"[{_INVISIBLE}\u0370-\u052f\U000e0020-\U000e007e]")
+_STRIPPED = LazyPattern(f"[{_INVISIBLE}\u0300-\u036f]")
+_SUSPECT = LazyPattern(f"[{_INVISIBLE}\u0370-\u052f\U000e0020-\U000e007e]")
 _DISGUISES = (
     # Tag characters spell out text that only a model sees. A flag's few are its only honest use.
     (
         "hidden text",
-        re.compile(
+        LazyPattern(
             "(?<![\U0001f3f4\U000e0020-\U000e007e])[\U000e0020-\U000e007e]{4}|[\U000e0020-\U000e007e]{8}"
         ),
         False,
     ),
     (
         "hidden characters",
-        re.compile("[A-Za-z][\u200b-\u200d\u2060\ufeff]++[A-Za-z]|[\u202d\u202e]"),
+        LazyPattern("[A-Za-z][\u200b-\u200d\u2060\ufeff]++[A-Za-z]|[\u202d\u202e]"),
         True,
     ),
-    ("look-alike characters", re.compile("[A-Za-z][аеорсухіјѕο]|[аеорсухіјѕο][A-Za-z]"), True),
+    ("look-alike characters", LazyPattern("[A-Za-z][аеорсухіјѕο]|[аеорсухіјѕο][A-Za-z]"), True),
 )
 
 

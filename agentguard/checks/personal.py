@@ -1,28 +1,27 @@
 """Personal data, found by its form, its checksum and the words before it."""
 
 import ipaddress
-import re
 from collections.abc import Iterator
 
 from agentguard.checks import identifiers
 from agentguard.checks.personal_numbers import OPENS, numbers
-from agentguard.checks.scanning import search
 from agentguard.checks.text import WORD_START, Response, TextCheck
 from agentguard.engine.check import Check
 from agentguard.engine.spans import Span
 from agentguard.options import require_type
+from agentguard.values.patterns import LazyPattern, search
 
-EMAIL = re.compile(
+EMAIL = LazyPattern(
     r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]{1,64}+(?:'[A-Za-z.]{1,30}+)?@"
     r"(?:[A-Za-z0-9-]{1,63}+\.){1,8}[A-Za-z]{2,24}+(?![0-9])"
 )
-_AT_DOMAIN = re.compile(r"@[A-Za-z0-9][A-Za-z0-9.-]*+")
+_AT_DOMAIN = LazyPattern(r"@[A-Za-z0-9][A-Za-z0-9.-]*+")
 _NOT_A_DOMAIN = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp")
-IBAN = re.compile(
+IBAN = LazyPattern(
     WORD_START + r"(?:[A-Za-z]{2}[0-9]{2}[A-Za-z0-9]{11,30}+|[A-Z]{2}[0-9]{2}"
     r"(?: [A-Z0-9]{4}){2,7}(?: [A-Z0-9]{1,3})?)(?![A-Za-z0-9])"
 )
-_IBAN_CHECK_DIGITS = re.compile(
+_IBAN_CHECK_DIGITS = LazyPattern(
     r"[0-9](?<=[A-Za-z]{2}[0-9])(?:(?<![A-Za-z0-9]{4})|(?<=\\....))[0-9][ A-Za-z0-9]{11}"
 )
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
@@ -31,12 +30,12 @@ _ADDRESS = (
     r"|(?<!:)[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{0,4}){2,7}(?![A-Za-z0-9:])"
 )
 # re skips quickly to a set that opens a pattern, but would try OPENS at every position.
-_IP = re.compile(rf"[0-9A-Fa-f](?=[0-9A-Fa-f]{{0,3}}+[.:])(?<={OPENS}(?=({_ADDRESS})).)")
-_IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
+_IP = LazyPattern(rf"[0-9A-Fa-f](?=[0-9A-Fa-f]{{0,3}}+[.:])(?<={OPENS}(?=({_ADDRESS})).)")
+_IPV4 = LazyPattern(rf"{_OCTET}(?:\.{_OCTET}){{3}}")
 
 _NARROW = dict(zip("０１２３４５６７８９＠＋\u00a0\u202f", "0123456789@+  ", strict=True))
 # Read backwards: the characters, and the spaces, that a match could still be in the middle of.
-_UNSETTLED = re.compile(r"(?:[A-Za-z0-9_.%+@()/:'-]| (?=[().-]{0,2}[0-9]|[A-Z0-9]{4}))*+")
+_UNSETTLED = LazyPattern(r"(?:[A-Za-z0-9_.%+@()/:'-]| (?=[().-]{0,2}[0-9]|[A-Z0-9]{4}))*+")
 
 
 def pii(action: Response = "block", *, ip: bool = False) -> Check:

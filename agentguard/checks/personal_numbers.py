@@ -6,9 +6,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from agentguard.checks import identifiers
-from agentguard.checks.scanning import folded, search
 from agentguard.checks.text import WORD_START
 from agentguard.engine.spans import Span
+from agentguard.values.patterns import LazyPattern, folded, search
 
 # Digits that are part of a word, a hash, a UUID, a path or a decimal are something else.
 OPENS = WORD_START + r"(?<![_+])(?:(?<![A-Za-z0-9][-.])(?<![A-Za-z]/)|(?<=(?i:tel|ssn)[-.]))"
@@ -21,23 +21,23 @@ _PHONE_WORD = (
 )
 _PHONE_WORD_ZH = "电话|手机|座机|致电|传真|热线"
 _SSN_WORD = "ssn|social security"
-_PHONE_WORDS = re.compile(
+_PHONE_WORDS = LazyPattern(
     rf"(?:(?<![a-z])(?:{_PHONE_WORD})(?:\b|_)|{_PHONE_WORD_ZH})"
     r"(?:[\W_]{0,4}(?:numbers?|no|is|at|on|me|us|back|号码?|是|为)){0,3}[\W_]{0,5}\Z",
     re.IGNORECASE,
 )
-_OTHER_NUMBER_WORDS = re.compile(
+_OTHER_NUMBER_WORDS = LazyPattern(
     r"(?:(?<![a-z])(?:order|invoice|tracking|ticket|serial|sku|isbn|imei|timestamp|"
     r"(?:transaction|reference|product|item|user|message)(?=[ _]?(?:number|no|id)))"
     r"[ _]?(?:number|no|id)?|订单|单号|编号|流水|运单)"
     r"(?:[\W_]{0,4}(?:is|号|是|为)){0,2}[\W_]{0,5}\Z",
     re.IGNORECASE,
 )
-_SSN_WORDS = re.compile(r"(?:\bssn|social security)[^0-9]{0,20}\Z", re.IGNORECASE)
+_SSN_WORDS = LazyPattern(r"(?:\bssn|social security)[^0-9]{0,20}\Z", re.IGNORECASE)
 _WORDS_REACH = 50
-_TO_LAST_DIGIT = re.compile(r".*[0-9]", re.DOTALL)
-_DECIMAL = re.compile(r"\+?[0-9]+\.[0-9]+")
-_DATE = re.compile(
+_TO_LAST_DIGIT = LazyPattern(r".*[0-9]", re.DOTALL)
+_DECIMAL = LazyPattern(r"\+?[0-9]+\.[0-9]+")
+_DATE = LazyPattern(
     r"(?:19|20)\d\d([-.]?)[01]\d\1[0-3]\d(?: |\Z)|[0-3]\d([-.])[0-3]\d\2(?:19|20)\d\d"
 )
 
@@ -56,7 +56,7 @@ def _digits(number: str) -> str:
     return number.partition("x")[0].encode().translate(None, b" ().+-").decode()
 
 
-def _follows(words: re.Pattern[str], text: str, start: int) -> bool:
+def _follows(words: LazyPattern, text: str, start: int) -> bool:
     earliest = max(start - _WORDS_REACH, 0)
     # No digit stands between the words and their number.
     if other_number := _TO_LAST_DIGIT.match(text, earliest, start):
@@ -152,7 +152,7 @@ _ANNOUNCED_FORMS = {
 }
 
 
-def _joined(table: Mapping[str, tuple[Form, ...]]) -> re.Pattern[str]:
+def _joined(table: Mapping[str, tuple[Form, ...]]) -> LazyPattern:
     """Matches a number's first character, with a group for each form that it has, in order."""
     some, each = [], ""
     for opening, forms in table.items():
@@ -161,7 +161,7 @@ def _joined(table: Mapping[str, tuple[Form, ...]]) -> re.Pattern[str]:
         each += f"(?:(?={opening}){groups}|)"
     # OPENS says so too, but this is the quickest way out of the middle of a number.
     not_after_digit = r"(?<![0-9](?<!%..).)"
-    return re.compile(
+    return LazyPattern(
         rf"[0-9+(]{not_after_digit}(?<=(?=(?:{'|'.join(some)}){CLOSES}){OPENS}{each}.)"
     )
 
@@ -169,10 +169,10 @@ def _joined(table: Mapping[str, tuple[Form, ...]]) -> re.Pattern[str]:
 _NUMBER, _ANNOUNCED_NUMBER = _joined(_FORMS), _joined(_ANNOUNCED_FORMS)
 FORMS = [*chain(*_FORMS.values())]
 ANNOUNCED_FORMS = [*chain(*_ANNOUNCED_FORMS.values())]
-_ANNOUNCEMENT = re.compile(
+_ANNOUNCEMENT = LazyPattern(
     rf"(?:{_PHONE_WORD}|{_PHONE_WORD_ZH}|{_SSN_WORD})[^0-9]{{0,{_WORDS_REACH}}}+(?=[0-9])"
 )
-_SEVEN_DIGITS = re.compile(r"[0-9](?:[ ().-]{0,3}+[0-9]){6}")
+_SEVEN_DIGITS = LazyPattern(r"[0-9](?:[ ().-]{0,3}+[0-9]){6}")
 _STRETCH = 1_000
 _LONGEST_NUMBER = 120
 

@@ -18,14 +18,15 @@ from agentguard.parsing.scalars import fit_scalar, same
 from agentguard.parsing.shape import ANY, Shape
 from agentguard.parsing.spelling import fold
 from agentguard.parsing.syntax import Unreadable, read_whole
+from agentguard.values.patterns import LazyPattern
 
 _MOST_PROBLEMS = 20
 _LISTS = (list, tuple, set, frozenset, deque)
-_LOOKS_ENCODED = re.compile(r"""\s*(?:[\[{［｛]|"\s*[\[{])""")
-_MAY_BE_SEVERAL = re.compile(r"[,;|\n，；、]|\A\s*+(?:null|none|n/a)?\s*+\Z", re.IGNORECASE)
+_LOOKS_ENCODED = LazyPattern(r"""\s*(?:[\[{［｛]|"\s*[\[{])""")
+_MAY_BE_SEVERAL = LazyPattern(r"[,;|\n，；、]|\A\s*+(?:null|none|n/a)?\s*+\Z", re.IGNORECASE)
 _NOT_WRAPPERS = {"not", "exclude", "except", "error", "errors", "draft", "thinking", "reasoning"}
-_NUMERIC = re.compile(r"\s*+[+-]?[\d._]++(?:e[+-]?\d++)?\s*+", re.IGNORECASE)
-_NOT_FINITE = re.compile(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
+_NUMERIC = LazyPattern(r"\s*+[+-]?[\d._]++(?:e[+-]?\d++)?\s*+", re.IGNORECASE)
+_NOT_FINITE = LazyPattern(r"\s*[+-]?(?:nan|inf|infinity)\s*", re.IGNORECASE)
 
 RecordRule = Callable[["Walk", Mapping[Any, Any], Shape, Path], Any]
 

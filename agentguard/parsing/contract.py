@@ -1,24 +1,23 @@
 """A contract: the one door through which text and values become validated values."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jiter import from_json
 
+from agentguard.parsing.conform import Walk
 from agentguard.parsing.findings import Mismatch, Repair, masked
 from agentguard.parsing.modes import MODEL, Mode
+from agentguard.parsing.parts import require_whole
+from agentguard.parsing.payload import Candidate, Search
 from agentguard.parsing.placeholders import find_placeholders
+from agentguard.parsing.records import fit_record
+from agentguard.parsing.scalars import same
 from agentguard.parsing.screen import compile_screen
 from agentguard.parsing.shape import Shape
 from agentguard.parsing.spelling import fold
-
-if TYPE_CHECKING:
-    from agentguard.parsing.conform import Walk
-    from agentguard.parsing.payload import Candidate, Search
 
 MAX_CHARS = 4_000_000
 
@@ -31,8 +30,8 @@ _MOST_WORK = 2_000_000
 
 def load_repairs() -> None:
     """Import now what a model's drift will need. By then, files may be out of reach."""
-    for name in (".model_screen", ".parts", ".payload", ".records", "difflib", "json"):
-        import_module(name, __package__)
+    for name in ("difflib", "jsonschema_rs"):
+        import_module(name)
 
 
 class Contract:
@@ -129,9 +128,6 @@ class Contract:
         return frozenset(name for field in fields for name in (field.name, *field.keys))
 
     def _walk(self, value: Any, mode: Mode, *, defer: bool = False) -> Walk:
-        from agentguard.parsing.conform import Walk  # a value that passes the screen needs neither
-        from agentguard.parsing.records import fit_record
-
         walk = Walk(mode, fit_record, defer=defer)
         walk.tool_name = self.tool_name
         try:
@@ -150,8 +146,6 @@ class Contract:
         return value, [*walk.repairs, *more]
 
     def _search(self, text: str) -> Checked:
-        from agentguard.parsing.payload import Search  # compiles many patterns
-
         if not text.strip():
             if self.shape.kind == "record" and not self.shape.fields:
                 return {}, ()
@@ -180,8 +174,6 @@ class Contract:
         self, search: Search, candidates: Sequence[Candidate]
     ) -> tuple[Any, frozenset[str]]:
         """Of several values in one reply, all that are meant as the answer must agree."""
-        from agentguard.parsing.scalars import same
-
         if len(candidates) > _MOST_CANDIDATES:
             raise Mismatch.of("it holds many JSON values; send exactly one")
         walks = [(self._walk(each.value, MODEL), each) for each in candidates]
@@ -203,8 +195,6 @@ class Contract:
 
     def _whole(self, search: Search, candidate: Candidate) -> Candidate:
         """Raises if the candidate is only a part of some other structure."""
-        from agentguard.parsing.parts import require_whole
-
         if "extracted" in candidate.repairs:
             require_whole(candidate.value, *search.around(candidate), self.shape, _fits)
         return candidate

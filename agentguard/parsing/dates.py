@@ -4,6 +4,7 @@ import re
 from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 
 from agentguard.parsing.numbers import NARROW, read_digits
+from agentguard.values.patterns import LazyPattern
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 CHINESE_WEEKDAYS = dict(zip("一二三四五六日天", (0, 1, 2, 3, 4, 5, 6, 6), strict=True))
@@ -26,21 +27,23 @@ _DATE_FORMS = (
     rf"{_YEAR}[ /-]{_MONTH}[ /-]{_DAY}",
     r"(?P<one>[0-9]{1,2})(?P<mark>[-/.])(?P<other>[0-9]{1,2})(?P=mark)" + _YEAR,
 )
-_WEEKDAY = (
+_DATES = [LazyPattern(form + r"(?:(?<![0-9])|(?![0-9]))") for form in _DATE_FORMS]
+_BEFORE_TIME = LazyPattern(r"^(?:t|,? ?at |, ?| )")
+_WEEKDAY = LazyPattern(
     r"\(?(?:(?<![a-z])(?P<english>mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b\.?"
     r"|(?:星期|周|礼拜)(?P<chinese>[一二三四五六日天]))\)?"
 )
 # In 10:00-11:00 the second time ends a range. It is an offset only after seconds or UTC.
-_ZONE = (
+_ZONE = LazyPattern(
     r"(?: ?(?P<utc>z|utc|gmt)|(?: ?(?:utc|gmt)|(?<=:\d\d:\d\d)"
     r"|(?<=\.\d{3})|(?<=\.\d{6})| ?(?=\+)| (?=-\d{4}$))"
     r"(?P<sign>[+-])(?P<hh>[0-9]{2}|[0-9](?=:|$)):?(?P<mm>[0-9]{2})?)$"
 )
-_CLOCK = (
+_CLOCK = LazyPattern(
     r"(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})"
     r"(?:\.(?P<fraction>[0-9]{1,6})0*)?)?)?(?: ?(?P<half>[ap])\.?m\.?)?"
 )
-_CHINESE_CLOCK = (
+_CHINESE_CLOCK = LazyPattern(
     rf"(?P<period>凌晨|早上|早晨|上午|中午|下午|傍晚|晚上)? ?(?P<hour>{NUMERAL})(?P<mark>[点點时:])"
     rf"(?:(?P<named>半|一刻|三刻|整|钟)|(?P<minute>{NUMERAL})分?(?::?(?P<second>{NUMERAL})秒?)?)?"
 )
@@ -91,13 +94,13 @@ def read_time(text: str, *, spoken: bool = False) -> time | None:
     text = tidy(text)
     try:
         zone = None
-        if found := re.search(_ZONE, text):
+        if found := _ZONE.search(text):
             text, zone = text[: found.start()], _zone(found)
         if text == "noon":
             return time(12, tzinfo=zone)
-        if clock := re.fullmatch(_CLOCK, text):
+        if clock := _CLOCK.fullmatch(text):
             return _western(clock, spoken).replace(tzinfo=zone)
-        if clock := re.fullmatch(_CHINESE_CLOCK, text):
+        if clock := _CHINESE_CLOCK.fullmatch(text):
             return _chinese(clock, spoken).replace(tzinfo=zone)
     except ValueError:
         pass
@@ -106,18 +109,18 @@ def read_time(text: str, *, spoken: bool = False) -> time | None:
 
 def _split(text: str) -> tuple[date | None, str]:
     """The date at the start of ``text``, and what follows it."""
-    weekday = re.search(_WEEKDAY, text)
+    weekday = _WEEKDAY.search(text)
     if weekday:
         text = " ".join(f"{text[: weekday.start()]} {text[weekday.end() :]}".split()).strip(", ")
-    for form in _DATE_FORMS:
-        if found := re.match(form + r"(?:(?<![0-9])|(?![0-9]))", text):
+    for form in _DATES:
+        if found := form.match(text):
             try:
                 day = _date(found.groupdict())
             except ValueError:
                 break
             if weekday and day.weekday() != _weekday_number(weekday):
                 break
-            return day, re.sub(r"^(?:t|,? ?at |, ?| )", "", text[found.end() :])
+            return day, _BEFORE_TIME.sub("", text[found.end() :])
     return None, ""
 
 

@@ -1,15 +1,16 @@
 """Numbers written as text, in the spellings that have exactly one reading."""
 
-import re
 from decimal import Decimal
+
+from agentguard.values.patterns import LazyPattern
 
 NARROW = {0xFF01 + offset: 0x21 + offset for offset in range(94)} | {0x3000: " ", 0x2212: "-"}
 """Full-width ASCII to ASCII. NFKC would also turn ² into 2."""
 
 _LONGEST = 400
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
-_ONE_GROUP = re.compile(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_GROUPED = re.compile(
+_DECIMAL = LazyPattern(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
+_ONE_GROUP = LazyPattern(r"[+-]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_GROUPED = LazyPattern(
     r"(?P<whole>[+-]?[1-9][0-9]{0,2}(?P<mark>[,._'\u00a0\u202f\u2009])[0-9]{3}(?:(?P=mark)[0-9]{3})*)"
     r"(?:(?!(?P=mark))[.,](?P<fraction>[0-9]+))?"
 )

@@ -4,8 +4,8 @@ import re
 from typing import Any, NamedTuple
 
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
-from agentguard.parsing.strings import BARE_KEY, QUOTES, SPACE
-from agentguard.parsing.syntax import CUT_OFF, Reader, Unreadable
+from agentguard.parsing.syntax import BARE_KEY, CUT_OFF, GAP, QUOTES, Reader, Unreadable
+from agentguard.values.patterns import LazyPattern
 
 _REASONING = r"(?:think|thought|reasoning|reflection)\w{0,12}"
 _REASONING += r"|scratchpad|analysis|inner_monologue|思考\w{0,2}"
@@ -15,27 +15,27 @@ _CLOSES_REASONING = rf"</(?:\w{{1,10}}:)?(?:{_REASONING})>|\[/THINK\]|◁/think�
 _CLOSES_REASONING += r"|<\|(?:end_of_thought|end_thinking)\|>|<\|channel\|>final<\|message\|>"
 _OTHER_LANGUAGES = "bash|sh|shell|zsh|console|powershell|sql|css|html|c|cpp|java|go|rust|latex"
 _OTHER_LANGUAGES += f"|{_REASONING}"
-_LANDMARK = re.compile(
+_LANDMARK = LazyPattern(
     r"(?=[<\[\]{}［］｛｝`◁])"
     rf"(?:(?P<reasoning>{_OPENS_REASONING})|(?P<reasoned>{_CLOSES_REASONING})"
     rf"|(?P<code>```(?:{_OTHER_LANGUAGES})[ \r]*+\n)|(?P<open>[\[{{［｛])|(?P<close>[\]}}］｝]))",
     re.IGNORECASE,
 )
-_REASONING_TAG = re.compile(rf"(?P<open>{_OPENS_REASONING})|{_CLOSES_REASONING}", re.IGNORECASE)
-_REASONING_END = re.compile(_CLOSES_REASONING, re.IGNORECASE)
-_GAP = rf"[{SPACE}]*+"
-_LOOKS_LIKE_JSON = re.compile(
-    rf"[{{｛]{_GAP}(?:[{QUOTES}]|{BARE_KEY}{_GAP}[:：]|//|/\*|\\\")"
-    rf"|[\[［]{_GAP}(?:[{QUOTES}{{｛]|\[{_GAP}[{QUOTES}{{\[\d]|(?:\.\.\.|…){_GAP},)"
+_REASONING_TAG = LazyPattern(rf"(?P<open>{_OPENS_REASONING})|{_CLOSES_REASONING}", re.IGNORECASE)
+_REASONING_END = LazyPattern(_CLOSES_REASONING, re.IGNORECASE)
+_LOOKS_LIKE_JSON = LazyPattern(
+    rf"[{{｛]{GAP}(?:[{QUOTES}]|{BARE_KEY}{GAP}[:：]|//|/\*|\\\")"
+    rf"|[\[［]{GAP}(?:[{QUOTES}{{｛]|\[{GAP}[{QUOTES}{{\[\d]|(?:\.\.\.|…){GAP},)"
 )
-_LOOKS_LIKE_LIST = re.compile(rf"[\[［]{_GAP}(?:-?[\d.]++|true|false|null){_GAP}[,，]")
-_MEMBER_FOLLOWS = re.compile(
-    rf"{_GAP}(?:[,，]{_GAP}(?:\.\.\.|…|\Z)|[,，]?{_GAP}[{QUOTES}]\w{{1,100}}[{QUOTES}]{_GAP}[:：])"
+_LOOKS_LIKE_LIST = LazyPattern(rf"[\[［]{GAP}(?:-?[\d.]++|true|false|null){GAP}[,，]")
+_MEMBER_FOLLOWS = LazyPattern(
+    rf"{GAP}(?:[,，]{GAP}(?:\.\.\.|…|\Z)|[,，]?{GAP}[{QUOTES}]\w{{1,100}}[{QUOTES}]{GAP}[:：])"
 )
-_MORE_WAS_COMING = re.compile(r"(?:<tool_call>|```json)\Z", re.IGNORECASE)
-_KEY_PRECEDES = re.compile(rf"[{QUOTES}]\s*[:：]\s*\Z")
-_ENCODED = re.compile(rf'{_GAP}(?:```\w*+{_GAP})?(?="(?:\\[nrt"]|\\\\| )*+[\[{{](?!"))')
-_FENCED = re.compile(r"(`{3,9}+|~{3,9}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
+_MORE_WAS_COMING = LazyPattern(r"(?:<tool_call>|```json)\Z", re.IGNORECASE)
+_KEY_PRECEDES = LazyPattern(rf"[{QUOTES}]\s*[:：]\s*\Z")
+_ENCODED = LazyPattern(rf'{GAP}(?:```\w*+{GAP})?(?="(?:\\[nrt"]|\\\\| )*+[\[{{](?!"))')
+_FENCE = LazyPattern(r"```\w*")
+_FENCED = LazyPattern(r"(`{3,9}+|~{3,9}+)(?:\w*+[ \r]*+\n)?(.*)\1", re.DOTALL)
 _MOST_LANDMARKS = 20_000
 _INVISIBLE = " \t\r\n\ufeff\u200b\u200c\u200d\u2060\u00a0\u3000"
 
@@ -168,8 +168,8 @@ class Search:
 
     def _unreadable(self, start: int, error: Unreadable) -> int:
         text = self.text
-        opens_answer = start < self.answer_start + 100 and not re.sub(
-            r"```\w*", "", text[self.answer_start : start]
+        opens_answer = start < self.answer_start + 100 and not _FENCE.sub(
+            "", text[self.answer_start : start]
         ).strip(_INVISIBLE)
         if not (
             error.position >= len(text)

@@ -3,15 +3,16 @@
 Text is otherwise never judged, so these rules are narrow: ``"<title>"`` may well be HTML.
 """
 
-import re
 from typing import Any
 
 from agentguard.parsing.findings import Path, Problem
 from agentguard.parsing.spelling import fold
+from agentguard.values.patterns import LazyPattern
 
 _COMPLAINT = "expected a real value and not a placeholder"
-_SLOT = r"(?:<|\{\{)\s?(?P<words>[^<>{}]{2,60}?)\s?(?:>|\}\})"
-_FILLER = r"(?i)^(?:your|insert|enter|the)[\s_]+|[\s_]+(?:goes[\s_])?here$"
+_SLOT = LazyPattern(r"(?:<|\{\{)\s?(?P<words>[^<>{}]{2,60}?)\s?(?:>|\}\})")
+_FILLER = LazyPattern(r"(?i)^(?:your|insert|enter|the)[\s_]+|[\s_]+(?:goes[\s_])?here$")
+_WORD_GAP = LazyPattern(r"[\s_]")
 _STAND_INS = ("string", "str", "<string>", "...")
 
 
@@ -32,11 +33,11 @@ def _slots(value: Any, path: Path) -> list[Problem]:
     if isinstance(value, dict | list):
         parts = value.items() if isinstance(value, dict) else enumerate(value)
         return [found for key, item in parts for found in _slots(item, (*path, key))]
-    if isinstance(value, str) and path and (slot := re.fullmatch(_SLOT, value)):
+    if isinstance(value, str) and path and (slot := _SLOT.fullmatch(value)):
         words = slot["words"]
-        named, key = fold(re.sub(_FILLER, "", words)), fold(str(path[-1]))
-        if re.search(r"[\s_]", words) and (
-            named == key or (re.search(_FILLER, words) and named.endswith(key))
+        named, key = fold(_FILLER.sub("", words)), fold(str(path[-1]))
+        if _WORD_GAP.search(words) and (
+            named == key or (_FILLER.search(words) and named.endswith(key))
         ):
             return [Problem(path, _COMPLAINT, value)]
     return []

@@ -1,16 +1,15 @@
 """Fitting one scalar to its shape: as it stands, by one repair, or not at all."""
 
 import math
-import re
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
 from agentguard.parsing import dates
-from agentguard.parsing.forms import ISO_FORMS, PLAIN_NUMBER
 from agentguard.parsing.numbers import WrittenFloat, exact, read_number
-from agentguard.parsing.shape import Shape
+from agentguard.parsing.shape import ISO_FORMS, PLAIN_NUMBER, Shape
 from agentguard.parsing.spelling import fold
+from agentguard.values.patterns import LazyPattern
 
 Fit = tuple[Any, str | None] | None
 """The value to use and the kind of repair that it took, or ``None`` when nothing fits."""
@@ -18,6 +17,8 @@ Fit = tuple[Any, str | None] | None
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TRUTH |= {"是": True, "否": False}
 _EXACT_FLOATS = 2**53
+_PLAIN_NUMBER = LazyPattern(PLAIN_NUMBER)
+_ISO = {kind: LazyPattern(form) for kind, form in ISO_FORMS.items()}
 _TEMPORAL_READERS: dict[str, Callable[[str], Any]] = {
     "date": dates.read_date,
     "datetime": dates.read_datetime,
@@ -89,7 +90,7 @@ def _numeric(value: str | float, shape: Shape) -> Fit:
             return None  # its last digits may be gone
         number: Decimal | None = exact(value)
     else:
-        if shape.kind == "decimal" and re.fullmatch(PLAIN_NUMBER, value):
+        if shape.kind == "decimal" and _PLAIN_NUMBER.fullmatch(value):
             return value, None
         number = read_number(value, whole=shape.kind == "integer")
     if number is None:
@@ -104,14 +105,14 @@ def _numeric(value: str | float, shape: Shape) -> Fit:
 
 def _temporal(value: str | float, kind: str, from_model: bool) -> Fit:
     if isinstance(value, str):
-        if re.fullmatch(ISO_FORMS[kind], value):
+        if _ISO[kind].fullmatch(value):
             return (value, None) if dates.exists(value, kind) else None
         if (moment := _TEMPORAL_READERS[kind](value)) is not None:
             return moment.isoformat(), "date"
     if from_model or kind != "datetime" or isinstance(value, bool):
         return None
     # Services do send epoch seconds and bare dates for a moment, and pydantic's users expect them.
-    if not isinstance(value, str) or re.fullmatch(ISO_FORMS["date"], value):
+    if not isinstance(value, str) or _ISO["date"].fullmatch(value):
         return value, "date"
     return None
 

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import Any
 
-import jsonschema_rs
-
 from agentguard.errors import ConfigError
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
@@ -23,6 +21,8 @@ class SchemaContract(Contract):
     """With ``closed``, top-level keys must be declared unless the schema says that any may come."""
 
     def __init__(self, schema: Mapping[str, Any], place: str, *, closed: bool = False) -> None:
+        import jsonschema_rs  # slow to import
+
         self._schema = copy.deepcopy(dict(schema))
         try:
             self._validator = jsonschema_rs.validator_for(

@@ -1,23 +1,24 @@
 """Telling another spelling of a name from a misspelling of it, and both from another name."""
 
-import re
 import unicodedata
 from collections.abc import Mapping
 from typing import Generic, TypeVar
+
+from agentguard.values.patterns import LazyPattern
 
 T = TypeVar("T")
 
 _LONGEST = 100
 # Only between letters and digits: "-1" is not "1", and "A-" is not "A".
-_SEPARATOR = r"(?<=[^\W_])(?:[\s_\\-]+|(?<!\d)\.)(?=[^\W_])(?<!\d[\s_\\-](?=\d))"
-_WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\da-zA-Z_]"
+_SEPARATOR = LazyPattern(r"(?<=[^\W_])(?:[\s_\\-]+|(?<!\d)\.)(?=[^\W_])(?<!\d[\s_\\-](?=\d))")
+_WORD = LazyPattern(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\da-zA-Z_]")
 
 
 def fold(name: str) -> str:
     """The same for spellings that differ only in case, width and separators."""
     if len(name) > _LONGEST:
         return name
-    return re.sub(_SEPARATOR, "", unicodedata.normalize("NFKC", name).strip()).casefold()
+    return _SEPARATOR.sub("", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 class Spellings(Generic[T]):
@@ -59,7 +60,7 @@ class Spellings(Generic[T]):
 
 
 def _words(name: str) -> frozenset[str]:
-    return frozenset(word.casefold().removesuffix("s") for word in re.findall(_WORD, name))
+    return frozenset(word.casefold().removesuffix("s") for word in _WORD.findall(name))
 
 
 def _shortened(name: str, letters: int) -> set[str]:

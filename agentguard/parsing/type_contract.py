@@ -15,6 +15,7 @@ from agentguard.errors import ConfigError
 from agentguard.parsing.contract import Checked, Contract
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
 from agentguard.parsing.modes import Mode
+from agentguard.parsing.schema_contract import SchemaContract
 from agentguard.parsing.type_shape import TypeOutline
 from agentguard.runtime.failures import is_failure
 from agentguard.text import clip
@@ -175,8 +176,6 @@ def portable(annotation: Any, done: dict[Any, Any] | None = None) -> Any:
 def contract_for(spec: Any, place: str, *, closed: bool = False) -> Contract:
     """``spec`` is a type or a JSON Schema."""
     if isinstance(spec, Mapping):
-        from agentguard.parsing.schema_contract import SchemaContract  # slow to import
-
         return SchemaContract(spec, place, closed=closed)
     if isinstance(spec, str | int | float | list | tuple):
         raise ConfigError(f"{place} must be a type or a JSON Schema, not {type(spec).__name__}")

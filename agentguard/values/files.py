@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import json
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,12 +11,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from agentguard.errors import ConfigError
+from agentguard.values.patterns import LazyPattern
 
 MAX_RECORD_CHARS = 256_000_000
 """For one line of JSON Lines, or a whole JSON document, after decompression."""
 
 _DECODER = json.JSONDecoder()
-_SPACE = re.compile(r"[\s\ufeff]*")
+_SPACE = LazyPattern(r"[\s\ufeff]*")
 
 
 def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:

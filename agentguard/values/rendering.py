@@ -84,7 +84,7 @@ class _Copier:
 
     def copy(self, value: Any, parents: tuple[int, ...]) -> Any:
         """``parents`` are the ids of the objects that ``value`` is inside."""
-        kind = type(value)
+        kind: type = type(value)
         if kind is str:
             if len(value) > self.room:
                 value = value[: max(self.room, 0)]

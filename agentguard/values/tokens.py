@@ -1,8 +1,8 @@
 """A count of tokens with no tokenizer. docs/benchmarks.md says how close it comes."""
 
-import re
 from typing import Any
 
+from agentguard.values.patterns import LazyPattern
 from agentguard.values.rendering import texts_in
 
 # A character's class, as one letter: a word's letter, a digit, a line break, a space or a mark.
@@ -22,7 +22,7 @@ _CLASSES = bytes(
     else ord("_")
     for c in map(chr, range(256))
 )
-_HAN = re.compile("[\u4e00-\u9fff]+")
+_HAN = LazyPattern("[\u4e00-\u9fff]+")
 
 
 def estimate_tokens(value: Any) -> int:
