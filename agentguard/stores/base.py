@@ -1,4 +1,4 @@
-"""Shared state: the one interface that memory, SQLite and Redis implement.
+"""Shared state: the one interface that every store implements.
 
 A transaction is a list of operations that all apply or none do. Several travel together, so a call
 needs one round trip to claim what it will use and one to settle. Times are the caller's, in
@@ -26,16 +26,22 @@ class Expect(NamedTuple):
 
 
 class Get(NamedTuple):
+    """Reads a value. Always holds."""
+
     key: str
 
 
 class Put(NamedTuple):
+    """Sets a value, which is there while ``now < until``."""
+
     key: str
     value: str
     until: float
 
 
 class Delete(NamedTuple):
+    """Removes a value or a whole counter, if there is one."""
+
     key: str
 
 
@@ -53,22 +59,36 @@ Transactions = Sequence[Sequence[Operation]]
 
 
 class Outcome(NamedTuple):
+    """What came of one transaction."""
+
     failed: int | None
     """The index of the first operation that did not hold, in which case nothing changed."""
     found: list[str | None]
-    """What each operation found before the transaction; for ``Add``, the sum."""
+    """What each operation found before the transaction; for ``Add``, the sum.
+
+    It is ``None`` for ``Put`` and ``Delete``, and for every operation after the one that failed.
+    """
 
 
 FindOut = Callable[[], list[Outcome] | None]
 """Gives a request's outcomes; or ``None``, after which it is certain never to be applied."""
 
 
-class StoreFailure(StoreError):
-    """A failure after which it can be found out whether the request was applied."""
+def not_applied() -> None:
+    """The ``find_out`` of a request that is known to have changed nothing."""
 
-    def __init__(
-        self, message: str, *, timed_out: bool = False, find_out: FindOut = lambda: None
-    ) -> None:
+
+class StoreFailure(StoreError):
+    """A failure after which it can be found out whether the request was applied.
+
+    Args:
+        find_out: Called later, perhaps more than once. Gives the request's outcomes if it was
+            applied, or ``None`` if it was not and never will be. Pass ``lambda: None`` for a
+            request that was never sent, or was rolled back.
+        timed_out: The store kept its caller waiting, so later calls fail at once until it answers.
+    """
+
+    def __init__(self, message: str, *, find_out: FindOut, timed_out: bool = False) -> None:
         super().__init__(message)
         self.timed_out, self.find_out = timed_out, find_out
 
@@ -77,10 +97,16 @@ class StoreFailure(StoreError):
 
 
 class Store:
+    """Where a guard keeps its state. Write ``transact`` and ``scan``; any thread may call them.
+
+    Any exception is taken for an outage. ``agentguard.testing.StoreConformance`` tests a store.
+    """
+
     shared = True
     """Whether other processes see it, and whether using it waits on I/O."""
 
     def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
+        """Apply each transaction in turn, whole or not at all, and give an outcome for each."""
         raise NotImplementedError
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
@@ -105,9 +131,11 @@ class StoreLock:
     def __enter__(self) -> None:
         thread = threading.get_ident()
         if self._holder == thread:
-            raise StoreFailure(f"{self._name}: a finaliser interrupted another transaction")
+            message = f"{self._name}: a finaliser interrupted another transaction"
+            raise StoreFailure(message, find_out=not_applied)
         if not self._lock.acquire(timeout=LOCK_SECONDS):
-            raise StoreFailure(f"{self._name}: database is locked", timed_out=True)
+            message = f"{self._name}: database is locked"
+            raise StoreFailure(message, find_out=not_applied, timed_out=True)
         self._holder = thread
 
     def __exit__(self, *_: object) -> None:

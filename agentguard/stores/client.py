@@ -27,6 +27,7 @@ from agentguard.stores.base import (
     StoreFailure,
     StoreLock,
     Transactions,
+    not_applied,
 )
 
 R = TypeVar("R")
@@ -98,7 +99,7 @@ class StoreClient:
 
     def post(self, transactions: Transactions) -> None:
         """Send them without waiting. No later request of this process overtakes them."""
-        self._add(_Owed(lambda: None, resend(transactions)))
+        self._add(_Owed(not_applied, resend(transactions)))
 
     def find(self, prefix: str, starts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         self._catch_up()
@@ -132,7 +133,7 @@ class StoreClient:
         if self._process != os.getpid():
             self._start_afresh()
         if (stall := self._stall) is not None:
-            raise StoreFailure(stall, timed_out=True)
+            raise StoreFailure(stall, find_out=not_applied, timed_out=True)
 
     def _send(self, transactions: Transactions) -> list[Outcome]:
         try:
@@ -253,7 +254,7 @@ class _Request:
     def withdraw(self) -> bool:
         """Returns False if it is too late for that."""
         if is_in_time := self._undecided.acquire(blocking=False):
-            self._find_out = lambda: None
+            self._find_out = not_applied
         return is_in_time
 
     def find_out(self) -> list[Outcome] | None:

@@ -4,10 +4,15 @@ The child would inherit SQLite's notes on its locks, but not the locks. It then 
 locked for good, or has its writes deleted by a parent that believes itself the last to leave.
 """
 
+from __future__ import annotations
+
 import os
-import sqlite3
 import threading
+from typing import TYPE_CHECKING
 from weakref import WeakSet
+
+if TYPE_CHECKING:
+    import sqlite3
 
 _LONGEST_WAIT = 15.0
 
@@ -30,12 +35,14 @@ class _ForkGate:
 
     def __init__(self) -> None:
         self._renew()
-        if hasattr(os, "register_at_fork"):
+        self._first_use = threading.Lock()
+
+    def __enter__(self) -> None:
+        # Not at import, so that a process which uses no SQLite gets no hook.
+        if self._first_use.acquire(blocking=False) and hasattr(os, "register_at_fork"):
             os.register_at_fork(
                 before=self._shut, after_in_parent=self._reopen, after_in_child=self._renew
             )
-
-    def __enter__(self) -> None:
         with self._door, self._changed:
             self._inside += 1
 

@@ -7,6 +7,7 @@ from agentguard.clock import Clock
 from agentguard.options import warn_user
 from agentguard.stores.base import Outcome, Store, StoreLock, Transactions
 from agentguard.stores.client import StoreClient
+from agentguard.stores.table import apply_transaction
 
 MAX_ENTRIES = 100_000
 
@@ -24,11 +25,9 @@ class MemoryStore(Store):
         self._now = 0.0
 
     def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
-        from agentguard.stores.table import apply
-
         with self._lock:
             self._now = now
-            return [apply(self, operations, now) for operations in transactions]
+            return [apply_transaction(self, operations, now) for operations in transactions]
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
         with self._lock:

@@ -26,6 +26,7 @@ from agentguard.stores.base import (
     Store,
     StoreFailure,
     Transactions,
+    not_applied,
 )
 
 PREFIX = "agentguard:"
@@ -75,7 +76,8 @@ class RedisStore(Store):
         return self.find(prefix, ("",), now)
 
     def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
-        everything = self._client.scan_iter(f"{PREFIX}{prefix}*", 1000)
+        literally = re.sub(r"[][*?\\]", r"\\\g<0>", prefix)
+        everything = self._client.scan_iter(f"{PREFIX}{literally}*", 1000)
         wanted: set[str] = set()
         with self._as_store_error():
             while batch := list(itertools.islice(everything, _SCAN_BATCH)):
@@ -108,7 +110,7 @@ class RedisStore(Store):
         return replies
 
     @contextmanager
-    def _as_store_error(self, find_out: FindOut = lambda: None) -> Iterator[None]:
+    def _as_store_error(self, find_out: FindOut = not_applied) -> Iterator[None]:
         try:
             yield
         except (redis.ConnectionError, redis.TimeoutError, OSError) as error:

@@ -1,15 +1,28 @@
-"""A store for the workers on one host."""
+"""A store for the workers on one host. Only a guard that uses it pays for importing sqlite3."""
+
+from __future__ import annotations
 
 import os
-import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from agentguard.errors import StoreError
-from agentguard.stores.base import FORMAT, Outcome, Store, StoreFailure, StoreLock, Transactions
+from agentguard.stores.base import (
+    FORMAT,
+    Outcome,
+    Store,
+    StoreFailure,
+    StoreLock,
+    Transactions,
+    not_applied,
+)
 from agentguard.stores.forks import NO_FORK, Kept
-from agentguard.stores.table import apply
+from agentguard.stores.table import apply_transaction
+
+if TYPE_CHECKING:
+    import sqlite3
 
 BUSY_SECONDS = 10.0
 _SWEEP_EVERY = 256
@@ -43,7 +56,7 @@ class SqliteStore(Store):
                     [now],
                 )
             self._transactions += 1
-            return [apply(_Rows(connection), operations, now) for operations in transactions]
+            return [apply_transaction(_Rows(connection), each, now) for each in transactions]
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
         return self.find(prefix, ("",), now)
@@ -53,10 +66,10 @@ class SqliteStore(Store):
         is_wanted = " OR ".join(f"substr(value, 1, {len(start)}) = ?" for start in starts)
         query = f"""SELECT key, CASE WHEN until > ? AND ({is_wanted}) THEN value END
             FROM agentguard_entries WHERE key >= ? AND key < ? ORDER BY key LIMIT {_PAGE}"""
-        first = prefix
+        first, end = prefix, prefix + "\U0010ffff"
         while True:
             with self._connection() as connection:
-                rows = connection.execute(query, (now, *starts, first, prefix + "\x7f")).fetchall()
+                rows = connection.execute(query, (now, *starts, first, end)).fetchall()
             yield from (row for row in rows if row[1] is not None)
             if len(rows) < _PAGE:
                 return
@@ -64,11 +77,14 @@ class SqliteStore(Store):
 
     @contextmanager
     def _connection(self) -> Iterator[sqlite3.Connection]:
+        import sqlite3
+
         lock, kept = self._connections.setdefault(os.getpid(), (StoreLock(self.path), Kept()))
         timeouts = self._timeouts
         with lock:
             if self._timeouts != timeouts:  # this thread has been waiting behind that one
-                raise StoreFailure(f"{self.path}: database is locked", timed_out=True)
+                message = f"{self.path}: database is locked"
+                raise StoreFailure(message, find_out=not_applied, timed_out=True)
             try:
                 with NO_FORK:
                     if kept.connection is None:
@@ -79,9 +95,11 @@ class SqliteStore(Store):
                 is_busy = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
                 self._timeouts += is_busy
                 message = f"{self.path}: {getattr(error, 'strerror', error)}"
-                raise StoreFailure(message, timed_out=is_busy) from error
+                raise StoreFailure(message, find_out=not_applied, timed_out=is_busy) from error
 
     def _open(self) -> sqlite3.Connection:
+        import sqlite3
+
         create_private(self.path)  # it holds arguments and results
         connection = sqlite3.connect(
             self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -122,6 +140,8 @@ def create_private(path: str) -> None:
 
 
 def use_write_ahead_log(connection: sqlite3.Connection, seconds: float) -> None:
+    import sqlite3
+
     # Workers that start together race to switch, and SQLite does not wait for that lock itself.
     deadline = time.monotonic() + seconds
     while True:

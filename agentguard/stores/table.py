@@ -1,6 +1,5 @@
 """Transactions over a plain table of keys, for the stores that run them in Python."""
 
-import json
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -13,7 +12,12 @@ class Table(Protocol):
     def delete(self, key: str) -> None: ...
 
 
-def apply(table: Table, operations: Sequence[Operation], now: float) -> Outcome:
+def apply_transaction(table: Table, operations: Sequence[Operation], now: float) -> Outcome:
+    """Run one transaction on anything that can keep text under a key. The caller makes it atomic.
+
+    ``table`` has ``get(key, now)``, which gives ``None`` for a key that is missing or has expired,
+    ``put(key, value, until)`` and ``delete(key)``. Counters are kept in it as values.
+    """
     found: list[str | None] = [None] * len(operations)
     for index, operation in enumerate(operations):
         holds = True
@@ -43,11 +47,15 @@ def apply(table: Table, operations: Sequence[Operation], now: float) -> Outcome:
 
 
 def _parts(table: Table, key: str, now: float) -> dict[float, int]:
+    import json
+
     parts = json.loads(table.get(key, now) or "[]")
     return {until: amount for until, amount in parts if until > now}
 
 
 def _add(table: Table, add: Add, now: float) -> None:
+    import json
+
     parts = _parts(table, add.key, now)
     parts[add.until] = parts.get(add.until, 0) + add.amount
     if live := [part for part in parts.items() if part[0] > now and part[1] > 0]:

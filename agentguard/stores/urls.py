@@ -6,16 +6,18 @@ from typing import Any
 from agentguard.errors import ConfigError
 from agentguard.options import missing_extra, warn_user
 from agentguard.stores.base import Store
+from agentguard.stores.custom import CustomStore
 from agentguard.stores.memory import MemoryStore
+from agentguard.stores.sqlite import SqliteStore
 
 
 def open_store(url: Any) -> Store:
+    if isinstance(url, type) or hasattr(url, "transact") or hasattr(url, "scan"):
+        return CustomStore(url)
     if url is None or url == "memory":
         return MemoryStore(chosen=url is not None)
     scheme, _, rest = url.partition("://") if isinstance(url, str) else ("", "", "")
     if scheme == "sqlite" and rest.startswith("/") and rest not in ("/", "/:memory:"):
-        from agentguard.stores.sqlite import SqliteStore
-
         _refuse_options(rest[1:])
         return SqliteStore(rest[1:])
     if scheme in ("redis", "rediss", "valkey", "valkeys", "unix"):
@@ -26,8 +28,8 @@ def open_store(url: Any) -> Store:
         return RedisStore(f"{scheme.replace('valkey', 'redis')}://{rest}")
     # The URL itself is not repeated, as it may hold a password.
     raise ConfigError(
-        'store must be "memory", "sqlite:///relative/path", "sqlite:////absolute/path" or '
-        '"redis://host:port/db"'
+        'store must be "memory", "sqlite:///relative/path", "sqlite:////absolute/path", '
+        '"redis://host:port/db" or an object with the methods transact and scan'
     )
 
 
