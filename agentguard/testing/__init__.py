@@ -6,6 +6,7 @@ from agentguard.testing.clock import FakeClock
 from agentguard.testing.recording import Recording
 from agentguard.testing.script import Fault, Say
 from agentguard.testing.server import ScriptedServer
+from agentguard.testing.stores import StoreConformance
 from agentguard.testing.trajectory import Trajectory
 from agentguard.testing.trial import Trial
 
@@ -16,6 +17,7 @@ __all__ = [
     "Recording",
     "Say",
     "ScriptedServer",
+    "StoreConformance",
     "Trajectory",
     "Trial",
     "TrialMiddleware",
