@@ -103,7 +103,11 @@ class StoreClient:
 
     def find(self, prefix: str, starts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         self._catch_up()
-        return self._store.find(prefix, starts, self._clock.time())
+        try:
+            yield from self._store.find(prefix, starts, self._clock.time())
+        except StoreError as error:
+            self._note_failure(error)
+            raise
 
     async def off_loop(self, work: Callable[[], R]) -> R:
         """For ``work`` that uses this store."""
@@ -181,8 +185,10 @@ class StoreClient:
                 backlog[count - 1] = _Owed(failure.find_out, resend(batch))
                 count -= 1
                 raise
-            except Exception as error:  # it may have been applied, so it cannot be sent again
-                _log_loss(len(batch), type(error).__name__)
+            except BaseException as error:  # it may have been applied, so it cannot be sent again
+                _log_loss(len(batch), _cause_of(error))
+                if self._stall or not isinstance(error, Exception):
+                    raise
             finally:
                 for _ in range(count):
                     backlog.popleft()
@@ -204,6 +210,7 @@ class StoreClient:
         deadline, pause = time.monotonic() + _GIVE_UP_SECONDS, 0.05
         try:
             while self._backlog or self._stall:
+                started = time.monotonic()
                 try:
                     if self._stall:
                         self._send([[Get("health")]])
@@ -213,8 +220,9 @@ class StoreClient:
                 except Exception as error:
                     if time.monotonic() > deadline or not threading.main_thread().is_alive():
                         self._give_up(error)
-                    elif not getattr(error, "timed_out", False):
-                        time.sleep(pause := min(pause * 2, 0.5))
+                    else:  # the time that it took to fail counts towards the pause
+                        pause = min(pause * 2, 0.5)
+                        time.sleep(max(started + pause - time.monotonic(), 0))
         finally:
             self._has_thread.release()
         if self._backlog or self._stall:  # it came as this thread was leaving
@@ -275,8 +283,13 @@ def _remedy_for(owed: _Owed) -> Transactions:
         return owed.remedy(owed.find_out())
     except StoreFailure:
         raise
-    except StoreError:  # a guess could give back a claim that another call has made
+    except Exception as error:  # a guess could give back a claim that another call has made
+        _log_loss(1, _cause_of(error))
         return ()
+
+
+def _cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, StoreError) else type(error).__name__
 
 
 def _log_loss(count: int, cause: str) -> None:

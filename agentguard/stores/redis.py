@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
-from redis.exceptions import NoScriptError
+from redis.exceptions import NoScriptError, OutOfMemoryError, ReadOnlyError
 from redis.retry import Retry
 
 from agentguard.errors import ConfigError, StoreError
@@ -32,6 +33,8 @@ from agentguard.stores.base import (
 PREFIX = "agentguard:"
 TIMEOUT_SECONDS = 2.0
 _SCAN_BATCH = 100
+_REFUSED = r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY)\b"
+"""Redis gives these errors before a script's first write, or not at all."""
 _WITH_START = """
 local keys = {}
 for _, key in ipairs(KEYS) do
@@ -60,14 +63,15 @@ class RedisStore(Store):
         if not self._is_up:  # or each request during an outage would have to be asked about later
             with self._as_store_error(), suppress(redis.ResponseError):
                 self._client.ping()
-        free, number = self._free_receipts.setdefault(os.getpid(), []), next(self._numbers)
+        free = self._free_receipts.setdefault(os.getpid(), [])
         try:
             receipt = free.pop()
         except IndexError:
             receipt = f"{PREFIX}receipt:{os.urandom(12).hex()}"
+        number = next(self._numbers)  # only now, as it must be above the one in the receipt
         keys = [PREFIX + operation.key for each in transactions for operation in each]
         described = json.dumps([list(map(_describe, operations)) for operations in transactions])
-        with self._as_store_error(partial(self._find_out, receipt, number)):
+        with self._as_store_error(partial(self._find_out, receipt, number, time.time())):
             replies = self._run_script(receipt, number, keys, now, described)
         free.append(receipt)
         return _outcomes(replies)
@@ -90,9 +94,14 @@ class RedisStore(Store):
                 if value is not None and value.startswith(starts):
                     yield key, value
 
-    def _find_out(self, receipt: str, number: int) -> list[Outcome] | None:
+    def _find_out(self, receipt: str, number: int, sent: float) -> list[Outcome] | None:
         with self._as_store_error():
-            replies = self._run_script(receipt, number, [], 0)
+            try:
+                replies = self._run_script(receipt, number, [], 0)
+            except redis.ResponseError as error:  # the question can safely be asked again
+                raise StoreFailure(f"Redis: {error}", find_out=not_applied) from error
+        if not replies and time.time() - sent >= RECEIPT_SECONDS:  # as when a process was frozen
+            raise StoreError("Redis: its receipt would have expired by now")
         return _outcomes(replies) if replies else None
 
     def _run_script(
@@ -118,6 +127,10 @@ class RedisStore(Store):
             timed_out = isinstance(error, redis.TimeoutError | TimeoutError)
             raise StoreFailure(f"Redis: {error}", timed_out=timed_out, find_out=find_out) from error
         except redis.RedisError as error:
+            if isinstance(error, OutOfMemoryError | ReadOnlyError) or re.search(
+                _REFUSED, str(error)
+            ):
+                raise StoreFailure(f"Redis: {error}", find_out=not_applied) from error
             raise StoreError(f"Redis: {error}") from error
         self._is_up = True
 

@@ -47,8 +47,9 @@ local function sum_of(key)
   return sum
 end
 
+-- Capped at 3,000 years, since PEXPIRE would refuse a huge number halfway through a transaction.
 local function milliseconds_to(moment)
-  return math.max(math.ceil((tonumber(moment) - now) * 1000), 1)
+  return math.min(math.max(math.ceil((tonumber(moment) - now) * 1000), 1), 1e14 - 1)
 end
 
 local function look(key, op)
