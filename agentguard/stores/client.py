@@ -27,6 +27,7 @@ from agentguard.stores.base import (
     StoreFailure,
     StoreLock,
     Transactions,
+    not_applied,
 )
 
 R = TypeVar("R")
@@ -98,11 +99,15 @@ class StoreClient:
 
     def post(self, transactions: Transactions) -> None:
         """Send them without waiting. No later request of this process overtakes them."""
-        self._add(_Owed(lambda: None, resend(transactions)))
+        self._add(_Owed(not_applied, resend(transactions)))
 
     def find(self, prefix: str, starts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         self._catch_up()
-        return self._store.find(prefix, starts, self._clock.time())
+        try:
+            yield from self._store.find(prefix, starts, self._clock.time())
+        except StoreError as error:
+            self._note_failure(error)
+            raise
 
     async def off_loop(self, work: Callable[[], R]) -> R:
         """For ``work`` that uses this store."""
@@ -132,7 +137,7 @@ class StoreClient:
         if self._process != os.getpid():
             self._start_afresh()
         if (stall := self._stall) is not None:
-            raise StoreFailure(stall, timed_out=True)
+            raise StoreFailure(stall, find_out=not_applied, timed_out=True)
 
     def _send(self, transactions: Transactions) -> list[Outcome]:
         try:
@@ -180,8 +185,10 @@ class StoreClient:
                 backlog[count - 1] = _Owed(failure.find_out, resend(batch))
                 count -= 1
                 raise
-            except Exception as error:  # it may have been applied, so it cannot be sent again
-                _log_loss(len(batch), type(error).__name__)
+            except BaseException as error:  # it may have been applied, so it cannot be sent again
+                _log_loss(len(batch), _cause_of(error))
+                if self._stall or not isinstance(error, Exception):
+                    raise
             finally:
                 for _ in range(count):
                     backlog.popleft()
@@ -203,6 +210,7 @@ class StoreClient:
         deadline, pause = time.monotonic() + _GIVE_UP_SECONDS, 0.05
         try:
             while self._backlog or self._stall:
+                started = time.monotonic()
                 try:
                     if self._stall:
                         self._send([[Get("health")]])
@@ -212,8 +220,9 @@ class StoreClient:
                 except Exception as error:
                     if time.monotonic() > deadline or not threading.main_thread().is_alive():
                         self._give_up(error)
-                    elif not getattr(error, "timed_out", False):
-                        time.sleep(pause := min(pause * 2, 0.5))
+                    else:  # the time that it took to fail counts towards the pause
+                        pause = min(pause * 2, 0.5)
+                        time.sleep(max(started + pause - time.monotonic(), 0))
         finally:
             self._has_thread.release()
         if self._backlog or self._stall:  # it came as this thread was leaving
@@ -253,7 +262,7 @@ class _Request:
     def withdraw(self) -> bool:
         """Returns False if it is too late for that."""
         if is_in_time := self._undecided.acquire(blocking=False):
-            self._find_out = lambda: None
+            self._find_out = not_applied
         return is_in_time
 
     def find_out(self) -> list[Outcome] | None:
@@ -274,8 +283,13 @@ def _remedy_for(owed: _Owed) -> Transactions:
         return owed.remedy(owed.find_out())
     except StoreFailure:
         raise
-    except StoreError:  # a guess could give back a claim that another call has made
+    except Exception as error:  # a guess could give back a claim that another call has made
+        _log_loss(1, _cause_of(error))
         return ()
+
+
+def _cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, StoreError) else type(error).__name__
 
 
 def _log_loss(count: int, cause: str) -> None:
