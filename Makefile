@@ -17,7 +17,7 @@ ON ?= 3.11
 CORE := $(VENV)/core
 CORE_CREATE := $(BIN)/uv venv --quiet --clear --python "$(ON)" $(CORE)
 CORE_INSTALL := $(BIN)/uv pip install --quiet --python $(CORE)
-CORE_PYTEST := $(CORE)/bin/python -m pytest --ignore=tests/frameworks -m "not slow"
+CORE_PYTEST := $(CORE)/bin/python -m pytest --ignore=tests/integrations -m "not slow"
 # Without --no-deps, one package could lift another above its declared bound unnoticed.
 LOWEST := $(BIN)/uv pip compile --quiet --python $(CORE) --resolution lowest-direct --no-deps pyproject.toml
 
@@ -42,8 +42,8 @@ soak: $(VENV)/has-test
 	$(BIN)/python benchmarks/soak.py --seconds 16
 
 test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
-	$(MEASURED) $(BIN)/python -m pytest tests/frameworks --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp
-	$(MEASURED) $(CREW)/bin/python -m pytest tests/frameworks --frameworks=crewai
+	$(MEASURED) $(BIN)/python -m pytest tests/integrations --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp
+	$(MEASURED) $(CREW)/bin/python -m pytest tests/integrations --frameworks=crewai
 
 test-core: $(VENV)/has-core
 	$(CORE_CREATE)
@@ -57,7 +57,7 @@ test-lowest: $(VENV)/has-core
 	$(CORE_INSTALL) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(CORE)/lowest.txt
 	$(CORE_PYTEST) --numprocesses=2 --dist=loadfile
 	$(CORE_INSTALL) $$(grep ^genai-prices $(CORE)/lowest.txt)
-	$(CORE_PYTEST) tests/test_stored_budgets.py -k price
+	$(CORE_PYTEST) tests/rules/budgets/test_stored.py -k price
 
 coverage: $(VENV)/has-test
 	$(DATA) $(BIN)/python .ci/check_coverage.py

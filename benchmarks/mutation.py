@@ -35,8 +35,8 @@ from timing import verdict
 
 ROOT = Path(__file__).resolve().parent.parent
 SLOW_TESTS = (
-    "audit/test_audit_commands.py frameworks gate test_fork.py test_parse_properties.py "
-    "test_project.py test_provider_streams.py test_service.py"
+    "cli/test_audit.py cli/test_check.py gate integrations parsing/test_properties.py "
+    "providers/test_streams.py service/test_service.py stores/test_fork.py test_project.py"
 )
 PYTEST = ["-qs", "--assert=plain", "--frameworks=none", "-p", "no:cacheprovider"]
 

@@ -26,6 +26,12 @@ def guard(clock):
 
 
 @pytest.fixture
+def make(clock):
+    """Makes a guard with the given options, a store in memory and no loop rules."""
+    return lambda **options: ag.Guard(store="memory", clock=clock, loops=False, **options)
+
+
+@pytest.fixture
 def run(guard):
     with guard.run("session") as run:
         yield run

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,67 +13,45 @@ import agentguard as ag
 from agentguard import checks
 
 SHOWN_ELSEWHERE = {
-    "nested retries do not multiply": (
-        "test_resilience.py::test_nested_calls_do_not_multiply_attempts"
-    ),
-    "a Retry-After beyond max_wait fails at once": (
-        "test_clients.py::test_retry_after_is_honoured_up_to_max_wait"
-    ),
-    "spent quota is permanent": "test_clients.py::test_spent_quota_is_never_retried",
+    "nested retries do not multiply": ("test_nested_calls_do_not_multiply_attempts"),
+    "a Retry-After beyond max_wait fails at once": ("test_retry_after_is_honoured_up_to_max_wait"),
+    "spent quota is permanent": "test_spent_quota_is_never_retried",
     "a framework's interrupt passes through, though it is an Exception": (
-        "test_chain.py::test_control_flow_passes_untouched_unretried_and_uncounted"
+        "test_control_flow_passes_untouched_unretried_and_uncounted"
     ),
     "a generator is not restarted after its first item": (
-        "test_generators.py::test_a_retry_is_possible_until_the_first_item"
+        "test_a_retry_is_possible_until_the_first_item"
     ),
     "a re-ask leaves the caller's list alone": (
-        "test_decisions.py::test_a_reask_copies_the_messages_and_carries_only_the_latest_failure"
+        "test_a_reask_copies_the_messages_and_carries_only_the_latest_failure"
     ),
     "failed attempts count in usage": (
-        "test_decisions.py::test_text_usage_and_truncation_are_read_from_every_provider"
+        "test_text_usage_and_truncation_are_read_from_every_provider"
     ),
     "half-open admits one probe, and one that never reports expires": (
-        "test_resilience.py::test_half_open_lets_one_probe_in_until_it_expires"
+        "test_half_open_lets_one_probe_in_until_it_expires"
     ),
-    "a probe is released on every exit": (
-        "test_resilience.py::test_a_probe_that_shows_nothing_is_handed_back"
-    ),
-    "a breaker opens for a coroutine too": (
-        "test_resilience.py::test_a_breaker_opens_probes_and_closes"
-    ),
+    "a probe is released on every exit": ("test_a_probe_that_shows_nothing_is_handed_back"),
+    "a breaker opens for a coroutine too": ("test_a_breaker_opens_probes_and_closes"),
     "a time-out does not wait for the hung thread": (
-        "test_resilience.py::test_a_sync_timeout_returns_while_the_function_still_hangs"
+        "test_a_sync_timeout_returns_while_the_function_still_hangs"
     ),
-    "a sync tool does not freeze the event loop": (
-        "test_tools.py::test_adispatch_keeps_sync_tools_off_the_loop"
-    ),
-    "the allowance for polling is finite": (
-        "test_limits.py::test_polls_gives_a_larger_finite_allowance"
-    ),
-    "tokens are reserved, then settled": (
-        "test_stored_budgets.py::test_reservations_hold_back_calls_in_parallel"
-    ),
-    "parallel calls are counted before they start": (
-        "test_limits.py::test_parallel_calls_cannot_overshoot"
-    ),
-    "a tool call and its result are trimmed together": (
-        "test_window.py::test_a_trimmed_history_is_always_valid"
-    ),
+    "a sync tool does not freeze the event loop": ("test_adispatch_keeps_sync_tools_off_the_loop"),
+    "the allowance for polling is finite": ("test_polls_gives_a_larger_finite_allowance"),
+    "tokens are reserved, then settled": ("test_reservations_hold_back_calls_in_parallel"),
+    "parallel calls are counted before they start": ("test_parallel_calls_cannot_overshoot"),
+    "a tool call and its result are trimmed together": ("test_a_trimmed_history_is_always_valid"),
     "broken arguments are not sent back in the history": (
-        "test_decisions.py::"
         "test_unreadable_tool_calls_are_asked_for_again_and_not_sent_back_as_calls"
     ),
-    "a check that crashes fails closed": (
-        "test_chain.py::test_a_check_that_fails_or_crashes_stops_the_call"
-    ),
+    "a check that crashes fails closed": ("test_a_check_that_fails_or_crashes_stops_the_call"),
 }
 
 
 @pytest.mark.parametrize("promise", SHOWN_ELSEWHERE)
 def test_the_test_that_the_table_names_exists(promise):
-    file, name = SHOWN_ELSEWHERE[promise].split("::")
-    source = Path(__file__).with_name(file).read_text("utf-8")
-    assert re.search(rf"^(async )?def {name}\(", source, re.MULTILINE)
+    sources = (file.read_text("utf-8") for file in Path(__file__).parent.rglob("test_*.py"))
+    assert any(f"def {SHOWN_ELSEWHERE[promise]}(" in source for source in sources)
 
 
 def test_a_write_that_timed_out_is_not_retried_and_its_outcome_is_unknown(guard, run):

@@ -71,7 +71,8 @@ print(*sys.modules.keys() - before)
     loaded = set(run_python("-c", program).split())
     assert "agentguard.layers.tool" in loaded
     others = "asyncio jsonschema_rs logging opentelemetry sqlite3 structlog tenacity"
-    ours = "actions.approval audit checks layers.decision limits.meters parsing.conform toolset"
+    ours = "audit checks layers.decision parsing.conform toolset"
+    ours += " rules.actions.approval rules.budgets.meters"
     assert not loaded & {*others.split(), *(f"agentguard.{name}" for name in ours.split())}
 
 

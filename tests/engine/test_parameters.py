@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Annotated, Generic, TypeVar
 
 import pytest
-from probes import misuse, raised
+from helpers import misuse, raised
 
 import agentguard as ag
 

@@ -1,4 +1,4 @@
-"""Middleware, checks, control flow and shadow mode: what holds for every layer."""
+"""What can be guarded, and what passes through every layer untouched."""
 
 import asyncio
 import functools
@@ -14,127 +14,6 @@ from agentguard import checks
 
 class Order(BaseModel):
     id: int
-
-
-def test_middleware_runs_once_a_call_and_first_is_outermost(either, clock):
-    log = []
-
-    def named(name):
-        async def middleware(call, proceed):
-            log.append((name, call.layer, dict(call.arguments)))
-            call.arguments["number"] += 1
-            return f"{name}({await proceed(call)})"
-
-        return middleware
-
-    guard, body = (
-        ag.Guard(middleware=[named("a"), named("b")], clock=clock),
-        Script(TimeoutError(), "x"),
-    )
-    tool = either(guard.tool(effect="read", retry=1))(lambda number: body(number))
-    with guard.run():
-        assert tool(1) == "a(b(x))"
-    assert log == [("a", "tool", {"number": 1}), ("b", "tool", {"number": 2})]
-    assert body.calls == [(3,), (3,)]
-
-
-@pytest.mark.parametrize("seconds", [0, 0.01])
-def test_a_middleware_may_not_suspend_around_a_sync_function(seconds):
-    async def naps(call, proceed):
-        await asyncio.sleep(seconds)
-        return await proceed(call)
-
-    with pytest.raises(ag.ConfigError, match="event loop"):
-        ag.Guard(middleware=[naps]).output(lambda: "x")()
-    assert ag.current_call() is None
-
-
-def test_a_middlewares_refusal_is_recorded():
-    async def closed(call, proceed):
-        raise ag.PolicyError("closed on Sundays")
-
-    guard = ag.Guard(middleware=[closed])
-    with guard.run() as run:
-        result = guard.toolset([guard.tool(lambda: 1, name="buy")]).dispatch("buy")
-    assert "closed on Sundays" in result.content
-    assert [(v.rule, v.layer, v.target) for v in run.violations] == [
-        ("policy.refused", "tool", "buy")
-    ]
-
-
-@pytest.mark.parametrize(
-    ("verdict", "error", "kind"),
-    [
-        (False, ag.PolicyError, "business"),
-        ("too high", ag.PolicyError, "business"),
-        ("", ag.PolicyError, "business"),
-        (ag.Fail("x", kind="security"), ag.SecurityError, "security"),
-        (ag.Fail("x", kind="technical"), ag.ContractError, "technical"),
-        (1, ag.PolicyError, "technical"),
-        ([], ag.PolicyError, "technical"),
-        (KeyError("x"), ag.PolicyError, "technical"),
-    ],
-)
-def test_a_check_that_fails_or_crashes_stops_the_call(guard, run, either, verdict, error, kind):
-    body = Script("ran")
-    tool = either(guard.tool(before=[Script(verdict)]))(lambda: body())
-    with pytest.raises(error):
-        tool()
-    assert body.count == 0
-    assert [(v.kind, v.action) for v in run.violations] == [(kind, "blocked")]
-
-
-def test_checks_pass_warn_and_rewrite_in_order(guard, run, either):
-    last = Script(True)
-    steps = [
-        Script(None),
-        Script(ag.Fail("hm", action="warn")),
-        lambda t: ag.Replace(t + "!"),
-        last,
-    ]
-    assert either(guard.output(checks=steps))(lambda: "hi")() == "hi!"
-    assert last.calls == [("hi!",)]
-    assert [violation.action for violation in run.violations] == ["warned", "repaired"]
-
-
-def test_fail_open_excuses_a_crash_but_not_a_verdict(guard, run):
-    answer = guard.output(checks=[checks.fail_open(Script(OSError(), False))])(lambda: "hi")
-    assert answer() == "hi"
-    with pytest.raises(ag.PolicyError):
-        answer()
-    assert seen(run) == [("check.crashed", "warned"), ("check.Script", "blocked")]
-
-
-def test_an_async_check_works_on_any_function(guard, run, either):
-    async def remote(text):
-        await asyncio.sleep(0.001)
-        return "no"
-
-    answer = either(guard.output(checks=[remote]))(lambda: "hi")
-    with pytest.raises(ag.PolicyError, match="no"):
-        answer()
-
-
-def test_an_async_check_works_on_a_sync_function_inside_an_event_loop(guard, run):
-    async def remote(text):
-        await asyncio.sleep(0)
-        return ag.Replace(ag.current_run().session_id)
-
-    async def main():
-        return guard.output(checks=[remote])(lambda: "hi")()
-
-    assert asyncio.run(main()) == "session"
-
-
-def test_the_third_business_violation_of_one_rule_ends_the_run(guard, run):
-    def limit(call):
-        return "over the limit"
-
-    tools = guard.toolset([guard.tool(lambda amount: 1, name="pay", before=[limit])])
-    assert "over the limit" in tools.dispatch("pay", {"amount": 1}).content
-    assert not tools.dispatch("pay", {"amount": 2}).ok
-    with pytest.raises(ag.PolicyError):
-        tools.dispatch("pay", {"amount": 3})
 
 
 def test_a_business_violation_is_never_degraded(guard, run):
@@ -294,59 +173,27 @@ def test_misuse_is_explained_where_it_is_written(guard, make, says):
         make(guard)
 
 
-def test_shadow_runs_the_function_once_as_if_unguarded(either, clock):
-    guard, body = ag.Guard(shadow=True, clock=clock, budget=ag.Budget(tool_calls=1)), Script(None)
-
-    @either(guard.tool(before=[lambda c: False], checks=[lambda r: ag.Replace(1)], timeout=1))
-    def look(order: Order, count: int) -> Order:
-        clock.advance(2)
-        return body(order, count)
-
-    with guard.run() as run:
-        assert [look({"id": 1}, "2") for _ in range(6)] == [None] * 6
-    assert body.calls == [({"id": 1}, "2")] * 6
-    assert not run.ended
-    assert not any(violation.enforced for violation in run.violations)
-    would = {"tool.arguments", "tool.result", "tool.timeout", "check.lambda", "budget.tool_calls"}
-    assert {violation.rule for violation in run.violations} == would | {"loop.repeat"}
+async def test_a_future_would_escape_the_guard(guard, run):
+    future = asyncio.get_running_loop().create_future()
+    with pytest.raises(ag.ConfigError, match="returned an awaitable"):
+        guard.tool(lambda: future, name="later")()
 
 
-def test_shadow_neither_retries_nor_falls_back(either):
-    guard, body = ag.Guard(shadow=True), Script(ConnectionError())
-    tool = either(guard.tool(effect="read", retry=2, fallback=lambda: 1))(lambda: body())
-    with guard.run() as run, pytest.raises(ConnectionError):
-        tool()
-    assert (body.count, seen(run)) == (1, [("tool.error", "retried")])
+def test_stop_iteration_passes_through_dispatch(guard, run):
+    tools = guard.toolset([guard.tool(lambda: next(iter(())), name="first")])
+    with pytest.raises(StopIteration):
+        tools.dispatch("first")
+    assert seen(run) == []
 
 
-def test_shadow_decision_parses_what_it_can_and_never_asks_again():
-    guard, model = ag.Guard(shadow=True), Script('{"id": 1}', "junk")
-    think = guard.decision(Order)(lambda prompt: model())
-    with guard.run() as run:
-        assert [think("x"), think("x")] == [Order(id=1), "junk"]
-    assert (model.count, seen(run)) == (2, [("decision.contract", "retried")])
+async def test_a_coroutine_under_another_decorator_is_guarded_once(guard, run):
+    @guard.tool(effect="read")
+    async def look() -> str:
+        return "found"
 
+    @functools.wraps(look)
+    async def loud() -> str:
+        return (await look()).upper()
 
-def test_shadow_for_some_rules_enforces_the_rest():
-    guard = ag.Guard(shadow=["loop.*"])
-
-    @guard.tool
-    def look(number: int) -> int:
-        return 1
-
-    with guard.run() as run:
-        assert [look(1) for _ in range(8)] == [1] * 8
-        with pytest.raises(ag.ContractError):
-            look("x")
-    assert [(v.action, v.enforced) for v in run.violations] == [
-        ("warned", False),
-        ("blocked", False),
-        ("blocked", True),
-    ]
-
-
-def test_unrelated_lambdas_do_not_add_up_to_three_strikes(guard, run):
-    for check in (lambda call: "a", lambda call: "b", lambda call: "c"):
-        with pytest.raises(ag.PolicyError):
-            guard.tool(lambda: 1, before=check)()
-    assert not run.ended
+    assert (await guard.toolset([loud]).adispatch("look")).value == "FOUND"
+    assert run.usage.tool_calls == 1

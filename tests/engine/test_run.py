@@ -1,16 +1,27 @@
 import asyncio
+import contextvars
 import gc
+import logging
 import pickle
+import re
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 from uuid import UUID
 
 import pytest
-from helpers import Script, seen
+from helpers import (
+    Script,
+    interrupt,
+    misuse,
+    raised,
+    seen,
+    within,
+)
 
 import agentguard as ag
-from agentguard.engine.run import MAX_RECORDS
+from agentguard.engine.run import MAX_RECORDS, StepOutcome
 
 TRACEPARENT = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01"
 
@@ -236,3 +247,143 @@ def test_64_runs_on_threads_stay_apart(guard):
 
     with ThreadPoolExecutor(64) as pool:
         _assert_apart(list(pool.map(lambda n: answer("hi", f"s{n}"), range(64))), 64)
+
+
+def test_a_run_drops_its_oldest_200_steps_when_it_has_over_2000(guard, run):
+    think = guard.output(lambda: "hello")
+    think()
+    run.steps *= 1999
+    think()
+    assert (len(run.steps), run.dropped) == (2000, 0)
+    think()
+    assert (len(run.steps), repr(run.dropped)) == (1801, "200")
+
+
+def test_a_run_may_be_left_in_another_context_than_it_was_entered_in(guard):
+    run = contextvars.copy_context().run(guard.run().__enter__)
+    run.__exit__(None, None, None)
+    assert (run.closed, ag.current_run()) == (True, None)
+
+
+def test_the_type_of_a_steps_outcome_lists_just_those_that_occur():
+    guard = ag.Guard(store="memory")
+
+    def tool(outcome, **options):
+        return guard.tool(lambda: Script(outcome)(), **{"effect": "read"} | options)
+
+    once = tool(1, effect="write", once=True)
+    calls = {
+        "ok": once,
+        "repeated": once,
+        "degraded": tool(OSError(), fallback=lambda: 1),
+        "waiting": tool(1, risk="critical"),
+        "refused": tool(ag.Refuse("no")),
+        "failed": tool(OSError()),
+        "unknown": tool(OSError(), effect="write"),
+        "interrupted": tool(interrupt()),
+    }
+    assert [within(guard, each)[1].steps[0].outcome for each in calls.values()] == list(calls)
+    assert set(get_args(StepOutcome)) == set(calls)
+
+
+TRACE, SPAN = "a" * 32, "b" * 16
+
+
+def test_a_call_starts_clean_and_has_one_key_of_its_own(guard, run):
+    def look():
+        call = ag.current_call()
+        assert call.idempotency_key == call.idempotency_key
+        assert (call.attempt, call.error, call.reply) == (1, None, None)
+        return call.idempotency_key
+
+    keys = {guard.tool(look)() for _ in range(2)}
+    assert [bool(re.fullmatch("[0-9a-f]{32}", key)) for key in keys] == [True, True]
+    assert (run.steps[0].approved_by, run.source, run.dropped) == (None, None, 0)
+
+
+def test_a_run_passes_on_the_trace_and_flags_that_it_was_given(guard):
+    with guard.run(traceparent=f" 00-{TRACE}-{SPAN}-00\n") as outer, guard.run() as inner:
+        for run in (outer, inner):
+            assert re.fullmatch(f"00-{TRACE}-(?!{SPAN})[0-9a-f]{{16}}-00", run.traceparent)
+            assert (run.traceparent, run.remote_parent) == (run.traceparent, (SPAN, "00"))
+    with guard.run() as run:
+        assert re.fullmatch(f"00-{run.trace_id}-[0-9a-f]{{16}}-01", run.traceparent)
+        assert (len(run.trace_id), run.remote_parent) == (32, None)
+
+
+def test_a_run_is_entered_once(guard, run):
+    assert misuse(run.__enter__) == "A run can be entered once. Call guard.run() for each request."
+
+
+def test_a_child_run_inherits_who_it_acts_for_unless_it_is_told(guard):
+    ann, bob = ag.Principal("ann"), ag.Principal("bob")
+    with guard.run("s", principal=ann), guard.run() as same, guard.run("t", principal=bob) as other:
+        assert (same.session_id, same.principal) == ("s", ann)
+        assert (other.session_id, other.principal) == ("t", bob)
+
+
+def test_a_run_keeps_its_latest_2000_records(run):
+    records = list(range(2000))
+    for more in (0, 1, 199, 1):
+        records += range(more)
+        run.trim(records)
+    assert (records[0], len(records), run.dropped) == (400, 1801, 400)
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_run_is_logged_once_with_its_error_when_its_last_stream_ends(guard, caplog, is_async):
+    caplog.set_level(logging.INFO, "agentguard")
+    streams = []
+
+    @guard.output
+    def talk():
+        yield "hello"
+
+    def request():
+        with guard.run():
+            streams.append(talk())
+            raise KeyError
+
+    async def arequest():
+        async with guard.run():
+            streams.append(talk())
+            raise KeyError
+
+    with guard.run() as outer:
+        raised(KeyError, (lambda: asyncio.run(arequest())) if is_async else request)
+    assert (caplog.records, outer.closed) == ([], False)
+    assert list(streams[0]) == ["hello"]
+    assert [record.agentguard.get("error") for record in caplog.records] == ["KeyError", None]
+
+
+async def test_a_bound_function_runs_in_the_run_and_keeps_its_name(guard):
+    async def where(a, *, b):
+        return ag.current_run(), a, b
+
+    def here(a, *, b):
+        return ag.current_run(), a, b
+
+    run = guard.run()
+    assert run.bind(here)(1, b=2) == await run.bind(where)(1, b=2) == (run, 1, 2)
+    assert (run.bind(here).__name__, run.bind(where).__name__) == ("here", "where")
+    assert ag.current_run() is None
+
+
+def test_a_function_bound_earlier_knows_of_the_call_that_it_is_used_in(guard, run):
+    bound = run.bind(ag.current_call)
+    assert guard.tool(lambda: bound().name, name="outer")() == "outer"
+
+
+async def test_a_task_that_reschedules_itself_does_not_keep_its_earlier_calls(guard):
+    tasks, parents = [], []
+
+    @guard.input
+    async def tick(left: int):
+        parents.append(ag.current_call().parent)
+        if left:
+            tasks.append(asyncio.create_task(tick(left - 1)))
+
+    await tick(2)
+    for task in tasks:
+        await task
+    assert parents == [None] * 3

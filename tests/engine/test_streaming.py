@@ -213,3 +213,95 @@ def test_dispatch_never_cuts_a_write_short(guard, run):
 
     assert "truncated" in guard.toolset([migrate]).dispatch("migrate").content
     assert len(migrated) == 100
+
+
+async def test_a_stream_that_is_cancelled_while_it_waits_runs_its_clean_up(guard):
+    waiting, cleaned = asyncio.Event(), []
+
+    @guard.output
+    async def talk():
+        try:
+            waiting.set()
+            await asyncio.Event().wait()
+            yield "hello"
+        except asyncio.CancelledError:
+            cleaned.append(True)
+            raise
+
+    task = asyncio.ensure_future(anext(talk()))
+    await waiting.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    assert (task.cancelled(), cleaned) == (True, [True])
+
+
+def test_a_returned_stream_is_of_its_own_kind_whatever_the_function_was(guard, run):
+    async def chunks():
+        await asyncio.sleep(0)
+        yield "hello"
+
+    async def check(text):
+        loops.append(asyncio.get_running_loop())
+
+    async def read():
+        stream = guard.output(lambda: chunks(), checks=check)()
+        return [chunk async for chunk in stream], asyncio.get_running_loop()
+
+    loops = []
+    text, loop = asyncio.run(read())
+    assert (text, set(loops)) == (["hello"], {loop})
+
+
+def logged(function):
+    """Someone else's decorator."""
+
+    @functools.wraps(function)
+    def outer(*args, **kwargs):
+        yield "start"
+        yield from function(*args, **kwargs)
+
+    return outer
+
+
+async def test_an_error_thrown_into_an_async_stream_reaches_the_generator(guard, run):
+    @guard.output
+    async def answer():
+        try:
+            yield "Let me look."
+        except LookupError:
+            yield "Sorry."
+
+    stream = answer()
+    await anext(stream)
+    assert await stream.athrow(LookupError()) == "Sorry."
+    await stream.aclose()
+
+
+def test_a_generator_under_another_decorator_is_guarded_once(guard, run):
+    @logged
+    @guard.tool(effect="read")
+    def rows():
+        yield "row"
+
+    assert "row" in guard.toolset([rows]).dispatch("rows").content
+    assert run.usage.tool_calls == 1
+
+
+async def test_an_async_iterator_needs_no_close(guard, run):
+    class Words:
+        def __init__(self):
+            self.left = ["shipped", "It "]
+
+        def __aiter__(self):
+            return self
+
+        async def __anext__(self):
+            if not self.left:
+                raise StopAsyncIteration
+            return self.left.pop()
+
+    @guard.decision
+    async def think():
+        return Words()
+
+    assert [word async for word in await think()] == ["It ", "shipped"]

@@ -15,9 +15,9 @@ from ag2.stream import MemoryStream
 from ag2.tools import MCPStdioServerConfig, MCPToolkit
 from ag2.tools.dynamic import dynamic_agent
 from ag2.tools.subagents import background_agent_tool
+from agent_setup import REFUND, BaseShop
 from drivers.ag2 import config_at
 from pydantic import BaseModel, field_validator
-from scenery import REFUND, BaseDesk
 
 import agentguard as ag
 from agentguard import checks
@@ -38,7 +38,7 @@ class Contact(BaseModel):
         return email
 
 
-class Approvals(BaseDesk):
+class Approvals(BaseShop):
     def guarded(self, options=None, **settings):
         super().guarded(**settings)
         self.middleware = GuardMiddleware(self.guard, **options or {})
@@ -54,7 +54,7 @@ def desk(scripted_model):
 
 
 @pytest.mark.parametrize("decorated", [True, False])
-async def test_a_sync_tool_gets_typed_and_injected_arguments_and_the_run(desk, decorated):
+async def test_a_sync_tool_gets_typed_and_injected_arguments_and_the_run(shop, decorated):
     seen = []
 
     def book(
@@ -64,172 +64,172 @@ async def test_a_sync_tool_gets_typed_and_injected_arguments_and_the_run(desk, d
         return who
 
     call = Say(calls=[("book", {"day": "2026-01-02", "who": {"email": "a"}})])
-    agent = desk.agent(call, "Done.", tools=[desk.guard.tool(book) if decorated else book])
-    with desk.guard.run("s1") as run:
+    agent = shop.agent(call, "Done.", tools=[shop.guard.tool(book) if decorated else book])
+    with shop.guard.run("s1") as run:
         await agent.ask("Go", variables={"v": 1}, dependencies={"db": "main"})
     assert seen == [(date(2026, 1, 2), Contact(email="a"), 1, "main", 2, run)]
-    assert (json.loads(desk.told), desk.rules, run.usage.tool_calls) == ({"email": "a"}, [], 1)
+    assert (json.loads(shop.told), shop.rules, run.usage.tool_calls) == ({"email": "a"}, [], 1)
 
 
-async def test_what_only_a_validator_refuses_is_explained_to_the_model(desk):
+async def test_what_only_a_validator_refuses_is_explained_to_the_model(shop):
     def mail(who: Contact, copies: int) -> str:
         return "sent"
 
     call = Say(calls=[("mail", {"who": {"email": "nobody"}, "copies": 1})])
-    await desk.agent(call, "No.", tools=[mail]).ask("Go")
-    assert "no such address" in desk.told
-    assert "unknown" not in desk.told
+    await shop.agent(call, "No.", tools=[mail]).ask("Go")
+    assert "no such address" in shop.told
+    assert "unknown" not in shop.told
 
 
-async def test_a_slow_read_falls_back(desk):
-    @desk.guard.tool(effect="read", timeout=0.05, fallback=lambda day: f"cached {day.year}")
+async def test_a_slow_read_falls_back(shop):
+    @shop.guard.tool(effect="read", timeout=0.05, fallback=lambda day: f"cached {day.year}")
     async def weather(day: date) -> str:
         return await asyncio.sleep(30, "late")
 
     call = Say(calls=[("weather", {"day": "2026-01-02"})])
-    await desk.agent(call, "Done.", tools=[weather]).ask("Go")
-    assert "cached 2026" in desk.told
+    await shop.agent(call, "Done.", tools=[weather]).ask("Go")
+    assert "cached 2026" in shop.told
 
 
-async def test_a_tool_of_one_invocation_is_guarded_behind_other_middleware(desk):
+async def test_a_tool_of_one_invocation_is_guarded_behind_other_middleware(shop):
     async def hook(call_next, event, context):
         return await call_next(event, context)
 
-    refund = tool(desk.guard.tool(desk.refund), middleware=[hook])
-    agent = desk.agent(Say(calls=[("refund", {"orderId": "7"})]), "Done.", tools=[])
-    with desk.guard.run("s1") as run:
+    refund = tool(shop.guard.tool(shop.refund), middleware=[hook])
+    agent = shop.agent(Say(calls=[("refund", {"orderId": "7"})]), "Done.", tools=[])
+    with shop.guard.run("s1") as run:
         await agent.ask("Go", tools=[refund], middleware=[Middleware(BaseMiddleware)])
-    assert (desk.refunds, run.usage.tool_calls) == ([7], 1)
+    assert (shop.refunds, run.usage.tool_calls) == ([7], 1)
 
 
-async def test_a_final_tool_result_is_an_answer(desk):
+async def test_a_final_tool_result_is_an_answer(shop):
     def contact() -> ToolResult:
         return ToolResult("li@example.com", final=True)
 
-    desk.guarded(REDACT)
-    reply = await desk.agent(Say(calls=[("contact", {})]), tools=[contact]).ask("Go")
+    shop.guarded(REDACT)
+    reply = await shop.agent(Say(calls=[("contact", {})]), tools=[contact]).ask("Go")
     assert reply.body == "[EMAIL]"
 
 
-async def test_the_history_and_observers_get_the_checked_answer(desk):
-    desk.guarded(REDACT)
+async def test_the_history_and_observers_get_the_checked_answer(shop):
+    shop.guarded(REDACT)
     stream, heard = MemoryStream(), []
     stream.where(ModelMessage).subscribe(lambda event: heard.append(event.content))
-    reply = await desk.agent("Ask li@example.com.", "Bye.").ask("Go", stream=stream)
+    reply = await shop.agent("Ask li@example.com.", "Bye.").ask("Go", stream=stream)
     await reply.ask("Thanks")
     assert heard == ["Ask [EMAIL].", "Bye."]
-    assert "li@" not in json.dumps(desk.server.requests)
+    assert "li@" not in json.dumps(shop.server.requests)
 
 
-async def test_a_structured_answer_is_checked_as_text(desk):
-    desk.guarded(REDACT)
-    reply = await desk.agent('{"email": "li@example.com"}', response_schema=Contact).ask("Go")
+async def test_a_structured_answer_is_checked_as_text(shop):
+    shop.guarded(REDACT)
+    reply = await shop.agent('{"email": "li@example.com"}', response_schema=Contact).ask("Go")
     assert await reply.content() == Contact(email="[EMAIL]")
 
 
-async def test_data_and_enqueued_messages_are_input(desk):
+async def test_data_and_enqueued_messages_are_input(shop):
     def listen(ctx: Context) -> str:
         ctx.enqueue("I am wu@example.com")
         return "heard"
 
-    desk.guarded({"input_checks": [checks.pii("redact")]})
-    agent = desk.agent(Say(calls=[("listen", {})]), "Done.", tools=[listen])
+    shop.guarded({"input_checks": [checks.pii("redact")]})
+    agent = shop.agent(Say(calls=[("listen", {})]), "Done.", tools=[listen])
     await agent.ask({"email": "li@example.com"})
-    assert desk.told == "I am [EMAIL]"
-    assert "@" not in json.dumps(desk.server.requests)
+    assert shop.told == "I am [EMAIL]"
+    assert "@" not in json.dumps(shop.server.requests)
 
 
 @pytest.mark.parametrize("streaming", [True, False])
-async def test_the_responses_api(desk, streaming):
-    desk.guarded(REDACT)
+async def test_the_responses_api(shop, streaming):
+    shop.guarded(REDACT)
     client = {"kind": OpenAIResponsesConfig, "streaming": streaming}
     broken = Say(calls=[("refund", "{'order_id': 7,}")])
-    reply = await desk.agent(broken, "Ask li@example.com.", client=client).ask("Go")
-    assert (reply.body, desk.refunds) == ("Ask [EMAIL].", [7])
+    reply = await shop.agent(broken, "Ask li@example.com.", client=client).ask("Go")
+    assert (reply.body, shop.refunds) == ("Ask [EMAIL].", [7])
 
 
-async def test_a_subagent_spends_from_the_run_and_can_end_it(desk):
-    desk.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
-    helper = desk.agent(REFUND, name="helper").as_tool(description="Helps.")
-    with desk.guard.run("s1") as run, pytest.raises(ag.SecurityError) as raised:
-        await desk.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
+async def test_a_subagent_spends_from_the_run_and_can_end_it(shop):
+    shop.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
+    helper = shop.agent(REFUND, name="helper").as_tool(description="Helps.")
+    with shop.guard.run("s1") as run, pytest.raises(ag.SecurityError) as raised:
+        await shop.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
     assert raised.value is run.error
-    assert (desk.refunds, run.usage.model_calls) == ([], 2)
+    assert (shop.refunds, run.usage.model_calls) == ([], 2)
     assert [step.layer for step in run.steps].count("input") == 1
 
 
 @pytest.mark.parametrize("hook", [lambda event: "y", None], ids=["human", "nobody"])
-async def test_a_subagent_asks_its_parents_human_or_else_the_call_waits(desk, hook):
-    desk.guard.tool_policy("refund", risk="dangerous")
-    helper = desk.agent(REFUND, "Tried.", name="helper").as_tool(description="Helps.")
-    await desk.agent(DELEGATE, "Done.", tools=[helper], hitl_hook=hook).ask("Go")
-    assert (len(desk.refunds), len(desk.guard.pending_approvals())) == ((1, 0) if hook else (0, 1))
+async def test_a_subagent_asks_its_parents_human_or_else_the_call_waits(shop, hook):
+    shop.guard.tool_policy("refund", risk="dangerous")
+    helper = shop.agent(REFUND, "Tried.", name="helper").as_tool(description="Helps.")
+    await shop.agent(DELEGATE, "Done.", tools=[helper], hitl_hook=hook).ask("Go")
+    assert (len(shop.refunds), len(shop.guard.pending_approvals())) == ((1, 0) if hook else (0, 1))
 
 
-async def test_a_subagent_without_the_guard_does_not_run(desk):
-    helper = desk.agent(REFUND, name="helper", middleware=[]).as_tool(description="Helps.")
+async def test_a_subagent_without_the_guard_does_not_run(shop):
+    helper = shop.agent(REFUND, name="helper", middleware=[]).as_tool(description="Helps.")
     with pytest.raises(ag.ConfigError, match="helper"):
-        await desk.agent(DELEGATE, tools=[helper]).ask("Go")
+        await shop.agent(DELEGATE, tools=[helper]).ask("Go")
     subtask = Say(calls=[("run_subtask", {"task": "Refund it"})])
     with pytest.raises(ag.ConfigError, match="run_subtask"):
-        await desk.agent(subtask, REFUND, tasks=TaskConfig()).ask("Go")
-    assert desk.refunds == []
+        await shop.agent(subtask, REFUND, tasks=TaskConfig()).ask("Go")
+    assert shop.refunds == []
 
 
-async def test_nor_does_one_in_the_background_or_one_that_the_model_designs(desk):
-    helper = desk.agent(REFUND, name="helper", middleware=[])
+async def test_nor_does_one_in_the_background_or_one_that_the_model_designs(shop):
+    helper = shop.agent(REFUND, name="helper", middleware=[])
     background = background_agent_tool(helper, description="Helps.")
-    for each in background, dynamic_agent(available_tools=[desk.refund], config=helper.config):
+    for each in background, dynamic_agent(available_tools=[shop.refund], config=helper.config):
         with pytest.raises(ag.ConfigError, match="unguarded"):
-            await desk.agent(Say(calls=[(each.name, {})]), tools=[each]).ask("Go")
+            await shop.agent(Say(calls=[(each.name, {})]), tools=[each]).ask("Go")
 
 
-async def test_the_conversation_goes_on_after_a_run_that_a_tool_call_ended(desk):
-    desk.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
-    agent, stream = desk.agent(REFUND, "Hello."), MemoryStream()
+async def test_the_conversation_goes_on_after_a_run_that_a_tool_call_ended(shop):
+    shop.guard.tool_policy("refund", before=lambda call: ag.Fail("no", kind="security"))
+    agent, stream = shop.agent(REFUND, "Hello."), MemoryStream()
     with pytest.raises(ag.SecurityError):
         await agent.ask("Go", stream=stream)
     assert (await agent.ask("Hi", stream=stream)).body == "Hello."
-    roles = [message["role"] for message in desk.server.requests[-1]["messages"]]
+    roles = [message["role"] for message in shop.server.requests[-1]["messages"]]
     assert roles == ["system", "user", "assistant", "tool", "user"]
 
 
-async def test_a_question_that_nobody_answers_ends_the_turn_as_it_does_unguarded(desk):
+async def test_a_question_that_nobody_answers_ends_the_turn_as_it_does_unguarded(shop):
     async def confirm(ctx: Context) -> str:
         return await ctx.input("Sure?")
 
     with pytest.raises(HumanInputNotProvidedError):
-        await desk.agent(Say(calls=[("confirm", {})]), tools=[confirm]).ask("Go")
-    assert desk.rules == []
+        await shop.agent(Say(calls=[("confirm", {})]), tools=[confirm]).ask("Go")
+    assert shop.rules == []
 
 
-async def test_cancellation_passes_through(desk):
+async def test_cancellation_passes_through(shop):
     started = asyncio.Event()
 
     async def wait() -> str:
         started.set()
         return await asyncio.sleep(30, "late")
 
-    task = asyncio.create_task(desk.agent(Say(calls=[("wait", {})]), tools=[wait]).ask("Go"))
+    task = asyncio.create_task(shop.agent(Say(calls=[("wait", {})]), tools=[wait]).ask("Go"))
     await started.wait()
     task.cancel()
     await asyncio.wait([task], timeout=5)
     assert task.cancelled()
-    assert desk.rules == []
+    assert shop.rules == []
 
 
-async def test_a_shadow_guard_only_records(desk):
-    desk.guarded(REDACT, shadow=True)
-    desk.guard.tool_policy("refund", before=lambda call: False)
-    reply = await desk.agent(REFUND, "li@example.com").ask("Go")
-    assert (reply.body, desk.refunds) == ("li@example.com", [7])
-    assert desk.rules == ["check.lambda", "check.pii"]
+async def test_a_shadow_guard_only_records(shop):
+    shop.guarded(REDACT, shadow=True)
+    shop.guard.tool_policy("refund", before=lambda call: False)
+    reply = await shop.agent(REFUND, "li@example.com").ask("Go")
+    assert (reply.body, shop.refunds) == ("li@example.com", [7])
+    assert shop.rules == ["check.lambda", "check.pii"]
 
 
-async def test_a_guard_that_is_given_twice_is_refused(desk):
+async def test_a_guard_that_is_given_twice_is_refused(shop):
     with pytest.raises(ag.ConfigError, match="twice"):
-        await desk.agent(REFUND, "Done.").ask("Go", middleware=[GuardMiddleware(desk.guard)])
-    assert desk.refunds == []
+        await shop.agent(REFUND, "Done.").ask("Go", middleware=[GuardMiddleware(shop.guard)])
+    assert shop.refunds == []
 
 
 DYING_SERVER = """
@@ -243,35 +243,35 @@ server.run()
 """
 
 
-async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(desk):
-    desk.guard.tool_policy("refund", effect="read", breaker=ag.Breaker(failures=1))
+async def test_a_dead_mcp_server_trips_the_breaker_and_the_model_is_told(shop):
+    shop.guard.tool_policy("refund", effect="read", breaker=ag.Breaker(failures=1))
     tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", DYING_SERVER]))]
-    reply = await desk.agent(REFUND, REFUND, "It is down.", tools=tools).ask("Go")
-    assert (reply.body, desk.rules[-1]) == ("It is down.", "breaker.open")
+    reply = await shop.agent(REFUND, REFUND, "It is down.", tools=tools).ask("Go")
+    assert (reply.body, shop.rules[-1]) == ("It is down.", "breaker.open")
 
 
-async def test_an_image_is_not_blank_input(desk):
+async def test_an_image_is_not_blank_input(shop):
     image = ImageInput(data=b"PNG", media_type="image/png")
-    assert (await desk.agent("A parcel.").ask(image)).body == "A parcel."
-    assert desk.rules == []
+    assert (await shop.agent("A parcel.").ask(image)).body == "A parcel."
+    assert shop.rules == []
 
 
-async def test_misuse_in_a_subagent_is_raised_and_not_told_to_the_model(desk):
-    desk.guard.tool_policy("refund", once=["no_such_argument"])
-    helper = desk.agent(REFUND, name="helper").as_tool(description="Helps.")
+async def test_misuse_in_a_subagent_is_raised_and_not_told_to_the_model(shop):
+    shop.guard.tool_policy("refund", once=["no_such_argument"])
+    helper = shop.agent(REFUND, name="helper").as_tool(description="Helps.")
     with pytest.raises(ag.ConfigError, match="no_such_argument"):
-        await desk.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
+        await shop.agent(DELEGATE, "Done.", tools=[helper]).ask("Go")
 
 
-async def test_a_loop_of_unknown_tools_ends_the_run(desk):
+async def test_a_loop_of_unknown_tools_ends_the_run(shop):
     guess = Say(calls=[("refunds", {})] * 7)
     with pytest.raises(ag.LoopError):
-        await desk.agent(guess, "Done.").ask("Go")
+        await shop.agent(guess, "Done.").ask("Go")
 
 
-async def test_an_mcp_servers_error_result_is_told_to_the_model(desk):
+async def test_an_mcp_servers_error_result_is_told_to_the_model(shop):
     refusing = DYING_SERVER.replace("os._exit(0)", "raise ToolError('no such order')")
     refusing = "from mcp.server.mcpserver.exceptions import ToolError" + refusing
     tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", refusing]))]
-    await desk.agent(REFUND, "There is none.", tools=tools).ask("Go")
-    assert "no such order" in desk.told
+    await shop.agent(REFUND, "There is none.", tools=tools).ask("Go")
+    assert "no such order" in shop.told

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import agents
 import pytest
+from agent_setup import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
 from agents.mcp import MCPServerStdio
 from drivers.openai_agents import client_at, model_at
 from pydantic import AfterValidator, BaseModel
-from scenery import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 
 import agentguard as ag
 from agentguard import checks

@@ -5,6 +5,7 @@ import json
 from datetime import date
 
 import pytest
+from agent_setup import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 from drivers.pydantic_ai import model_at
 from pydantic_ai import (
     Agent,
@@ -22,7 +23,6 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import HandleDeferredToolCalls
 from pydantic_ai.messages import ModelRequest, UserPromptPart
-from scenery import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 
 import agentguard as ag
 from agentguard import checks

@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from probes import misuse, raised
+from helpers import misuse, raised
 
 import agentguard as ag
 from agentguard.options import needing_extra

@@ -1,76 +1,14 @@
+"""The state layer: a step's contract, frozen fields and watched objects."""
+
 import threading
-import traceback
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 import pytest
-from helpers import Script, seen
+from helpers import seen
 from pydantic import BaseModel, Field, model_validator
 
 import agentguard as ag
-
-
-class Request(BaseModel):
-    message: str
-
-
-@pytest.mark.parametrize(
-    ("question", "rule"),
-    [
-        ("", "input.blank"),
-        (" \n\u3000\u200b", "input.blank"),
-        ("x" * 11, "input.too_long"),
-        ("a\x00", "input.control"),
-        ("\x1b[2J", "input.control"),
-        ("\ud800", "input.control"),
-        (None, "input.contract"),
-        (5, "input.contract"),
-    ],
-)
-def test_bad_input_never_reaches_the_agent(guard, run, either, question, rule):
-    agent = Script("answer")
-
-    @either(guard.input(max_chars=10))
-    def answer(question: str):
-        return agent()
-
-    with pytest.raises(ag.ContractError, match="question"):
-        answer(question)
-    assert (agent.count, seen(run)) == (0, [(rule, "blocked")])
-
-
-@pytest.mark.parametrize("question", ["x" * 10, "你好\t\r\n", "👩\u200d💻"])
-def test_good_input_arrives_whole(guard, run, question):
-    assert guard.input(max_chars=10)(lambda question, note="": question)(question, "") == question
-
-
-def test_text_inside_a_structured_request_is_guarded(guard, run):
-    @guard.input(max_chars=20)
-    def answer(request: Request):
-        return request
-
-    assert answer({"message": "hi"}) == Request(message="hi")
-    with pytest.raises(ag.ContractError, match="limit of 20"):
-        answer(Request(message="x" * 21))
-
-
-def test_checks_see_the_request_and_can_rewrite_it(guard, run):
-    class Agent:
-        @guard.input(checks=[lambda text: ag.Replace(text.upper())])
-        def first(self, session_id: str, question: str):
-            return question
-
-        @guard.input(checks=[lambda text: ag.Replace(text.upper())], param="question")
-        def named(self, user: str, question: str):
-            return user + question
-
-    assert (Agent().first("session", "q"), Agent().named("u", "q")) == ("Q", "uQ")
-
-
-@pytest.mark.parametrize("layer", ["input", "output"])
-def test_a_bad_session_argument_is_refused(guard, layer):
-    with pytest.raises(ag.ContractError, match="session_id"):
-        getattr(guard, layer)(lambda question, session_id: "x")("hi", "s" * 129)
 
 
 class Item(BaseModel):
@@ -186,54 +124,6 @@ def test_watch_on_a_whole_run_does_not_hide_another_error(guard):
     assert seen(run) == [("state.shared", "warned")]
 
 
-def python_traceback():
-    try:
-        raise KeyError("x")
-    except KeyError:
-        return "Sorry:\n" + traceback.format_exc()
-
-
-@pytest.mark.parametrize(
-    ("answer", "rule"),
-    [
-        ("", "output.empty"),
-        (" \n", "output.empty"),
-        (None, "output.empty"),
-        (5, "output.contract"),
-        (python_traceback(), "output.traceback"),
-        ("TypeError\n    at f (/app/a.js:1:2)\n    at g (/app/b.js:3:4)", "output.traceback"),
-        (KeyError(), "output.error"),
-    ],
-)
-def test_a_bad_answer_gives_way_to_the_fallback(guard, run, either, answer, rule):
-    @either(guard.output(fallback=lambda: "Sorry."))
-    def respond() -> str:
-        return Script(answer)()
-
-    assert (respond(), seen(run)) == ("Sorry.", [(rule, "degraded")])
-
-
-@pytest.mark.parametrize("answer", ["A traceback starts with 'Traceback'.", [], 0, False])
-def test_a_plain_answer_is_left_alone(guard, run, answer):
-    assert guard.output(lambda: answer)() is answer
-
-
-def test_a_traceback_inside_a_structured_answer_is_found(guard, run):
-    with pytest.raises(ag.ContractError, match="stack trace"):
-        guard.output(lambda: Request(message=python_traceback()))()
-
-
-def test_what_ends_a_run_is_not_degraded(guard, run):
-    look = guard.tool(lambda: 1)
-    with pytest.raises(ag.LoopError):
-        guard.output(fallback=lambda: "Sorry.")(lambda: [look() for _ in range(9)])()
-
-
-def test_a_timetable_is_no_stack_trace(guard, run):
-    timetable = "Trains leave:\n  at 09:15\n  at 10:45"
-    assert guard.output(lambda: timetable)() == timetable
-
-
 def test_a_frozen_field_is_compared_as_built(guard, run):
     step = guard.state(Cart, frozen="items")(lambda state: {**state, "owner": "b"})
     assert step({"owner": "a", "items": [{"n": 1}]}).owner == "b"
@@ -243,3 +133,17 @@ def test_watch_calls_a_bound_method(guard):
     shared = {}
     with pytest.raises(ag.ContractError), guard.run(watch={"shared": shared.copy}):
         shared["key"] = 1
+
+
+def test_a_class_is_watched_by_its_attributes_also_when_the_step_fails(guard, run):
+    class Settings:
+        language = "en"
+
+    @guard.state(watch={"settings": Settings})
+    def step(state: dict) -> dict:
+        Settings.language = "zh"
+        raise OSError("down")
+
+    with pytest.raises(OSError, match="down"):
+        step({})
+    assert "state.shared" in [rule for rule, _ in seen(run)]

@@ -30,7 +30,9 @@ import agentguard as ag
 REFUSED = object()
 CASES = [
     json.loads(line)
-    for line in (Path(__file__).parent / "data/parsing_cases.jsonl").read_text("utf-8").splitlines()
+    for line in (Path(__file__).parents[1] / "data/parsing_cases.jsonl")
+    .read_text("utf-8")
+    .splitlines()
 ]
 
 

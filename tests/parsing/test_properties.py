@@ -1,30 +1,21 @@
-"""Seeded properties of ``parse``. Set FUZZ_EXAMPLES to search longer, from a fresh seed."""
+"""Seeded properties of ``parse``."""
 
 import contextlib
 import json
-import os
 import re
 from datetime import date
 from typing import Annotated, Any, Literal
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from parsing_models import MODELS, Search
 from pydantic import BaseModel, Field
+from searching import searching
 
 import agentguard as ag
 from agentguard.parsing.contract import MAX_CHARS
 from agentguard.parsing.syntax import MAX_DEPTH
-
-FUZZ = int(os.environ.get("FUZZ_EXAMPLES", "0"))
-searching = settings(
-    max_examples=FUZZ or 150,
-    derandomize=not FUZZ,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
 
 PIECES = [
     *"{}[]():,\"'\\ \n\t#“”‘’｛｝［］，：\ufeff\u200b",

@@ -9,8 +9,7 @@ from types import SimpleNamespace
 from urllib.error import URLError
 
 import pytest
-from helpers import Script, seen
-from probes import foreign, said, within
+from helpers import Script, foreign, said, seen, within
 
 import agentguard as ag
 from agentguard.testing import FakeClock

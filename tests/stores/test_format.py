@@ -9,7 +9,7 @@ from helpers import Script
 import agentguard as ag
 from agentguard import checks
 
-DUMP = Path(__file__).parent / "data/store_format_1.sql"
+DUMP = Path(__file__).parents[1] / "data/store_format_1.sql"
 
 
 def outcomes(path, clock, calls):

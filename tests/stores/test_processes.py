@@ -42,7 +42,7 @@ class Fleet:
     def start(self, count, job, *flags):
         command = [
             sys.executable,
-            Path(__file__).with_name("worker.py"),
+            Path(__file__).parents[1] / "support/worker.py",
             job,
             self.store,
             self.folder,

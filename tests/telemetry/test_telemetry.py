@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 import structlog
-from helpers import Script
+from helpers import Script, within
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -285,3 +285,16 @@ def test_with_the_sdk_disabled_a_run_still_has_a_trace_of_its_own(monkeypatch):
         assert observed.guard.decision(list[int])(lambda prompt: "[1,]")("Count") == [1]
         assert run.trace_id in run.traceparent
     assert (int(run.trace_id, 16) > 0, len(run.violations), observed.spans) == (True, 1, {})
+
+
+def test_metrics_name_a_known_tool_and_no_model_that_was_not_reported():
+    reader = InMemoryMetricReader()
+    guard = ag.Guard(meter_provider=MeterProvider([reader]))
+    within(guard, guard.tool(lambda: 1, name="look", effect="read"))
+    within(guard, guard.decision(lambda: "hello"))
+    (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+    points = [point.attributes for metric in scope.metrics for point in metric.data.data_points]
+    assert {point.get("gen_ai.tool.name") for point in points} == {"look", None}
+    assert {point.get("gen_ai.response.model") for point in points} == {None}
+    assert {point.get("gen_ai.provider.name") for point in points} == {None}
+    assert not any("gen_ai.token.type" in point for point in points)

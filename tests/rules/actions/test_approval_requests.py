@@ -1,28 +1,27 @@
-"""What approvers, operators and the model are told, and how long an answer lasts."""
+"""What an approval request holds, how it is answered and how long an answer lasts."""
 
 import asyncio
-import getpass
-import io
-import os
 import re
-import select
-import sys
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
-from helpers import Script, seen
-from probes import Wire, interrupt, misuse, raised, said, told, within
+from helpers import (
+    Script,
+    StoreProxy,
+    elsewhere,
+    interrupt,
+    misuse,
+    raised,
+    said,
+    seen,
+    told,
+    within,
+)
 
 import agentguard as ag
+from agentguard.adapter.adapter import Adapter
 
-USER = ag.Principal("u1", "north")
 NOT_APPROVED = "pay was not approved, so it was not run. Do not try another way to do it."
-
-
-@pytest.fixture
-def make(clock):
-    return lambda **options: ag.Guard(store="memory", clock=clock, loops=False, **options)
 
 
 def paying(guard, **options):
@@ -97,13 +96,13 @@ def test_a_wrong_answer_is_explained(make):
 def test_an_approval_cannot_overwrite_a_denial_that_came_in_between(make):
     guard = make()
     first = request_for(guard, paying(guard)).id
-    Wire(guard).before_next = [None, lambda: guard.deny(first, by="bob")]
+    StoreProxy(guard).before_next = [None, lambda: guard.deny(first, by="bob")]
     assert "already denied by bob" in misuse(guard.approve, first, by="ann")
 
 
 def test_two_workers_that_file_at_once_get_one_request(make):
     pay, others = paying(guard := make()), []
-    Wire(guard).before_next = [None, lambda: others.append(request_for(guard, pay))]
+    StoreProxy(guard).before_next = [None, lambda: others.append(request_for(guard, pay))]
     assert [request_for(guard, pay)] == others == guard.pending_approvals()
 
 
@@ -134,17 +133,17 @@ def test_a_denial_in_place_says_why(make, either, verdict, why):
 def test_an_approver_sees_the_request_and_is_named_for_a_plain_yes(make, clock, either, is_async):
     asked = []
 
-    def desk(request):
+    def approver(request):
         asked.append((request.reason, request.covers, request.expires_at.timestamp()))
         return True
 
-    async def adesk(request):
-        return desk(request)
+    async def async_approver(request):
+        return approver(request)
 
-    guard = make(approver=adesk if is_async else desk, approval_timeout=7)
+    guard = make(approver=async_approver if is_async else approver, approval_timeout=7)
     _, run = within(guard, either(guard.tool(name="pay", risk="critical"))(lambda: 1))
     assert asked == [("critical", 1, clock.time() + 7)]
-    assert run.steps[0].approved_by == ("adesk" if is_async else "desk")
+    assert run.steps[0].approved_by == ("async_approver" if is_async else "approver")
 
 
 def test_arguments_that_change_during_the_decision_void_it(make):
@@ -239,7 +238,7 @@ def test_a_grant_settles_waiting_requests_but_not_denied_ones(make):
 @pytest.mark.parametrize("covers", [1, 3])
 def test_approval_does_not_go_on_without_the_store(make, covers):
     pay = paying(guard := make(), approve_for=covers)
-    Wire(guard).cut = True
+    StoreProxy(guard).down = True
     message = "pay was not run: approval needs the store, which is unavailable"
     assert told(within(guard, pay)[0]) == (
         "store.unavailable",
@@ -250,27 +249,28 @@ def test_approval_does_not_go_on_without_the_store(make, covers):
 
 
 def test_a_request_that_cannot_be_filed_is_refused(make):
-    pay, wire = paying(guard := make()), Wire(guard)
-    wire.before_next = [lambda: setattr(wire, "cut", True)]
+    pay, proxy = paying(guard := make()), StoreProxy(guard)
+    proxy.before_next = [lambda: setattr(proxy, "down", True)]
     assert str(within(guard, pay)[0]) == (
         "pay was not run: approval needs the store, which is unavailable (cut)"
     )
 
 
-def pausing(make, answer):
-    """A guard inside a framework that has its own way to wait."""
+def paying_in_a_framework(guard, answer, **options):
+    """A tool inside a framework that has its own way to wait. Calling it gives a ``ToolResult``."""
+    adapter, pay = Adapter(guard), paying(guard, **options)
+    tool = adapter.tool("pay", {"type": "object", "properties": {"n": {"type": "integer"}}}, pay)
 
-    async def framework(call, proceed):
-        call.pause = answer
-        return await proceed(call)
+    async def invoke(arguments, handoff):
+        return pay(**arguments)
 
-    return make(middleware=[framework], approval_ttl=90)
+    return lambda n=1: asyncio.run(adapter.call_tool(tool, {"n": n}, invoke, pause=answer))
 
 
 @pytest.mark.parametrize(("verdict", "by"), [(True, "whoever resumed the run"), ("ann", "ann")])
 def test_a_framework_brings_back_a_yes(make, clock, verdict, by):
-    guard = pausing(make, answer := Script(verdict))
-    pay = paying(guard, approve_for=2)
+    guard = make(approval_ttl=90)
+    pay = paying_in_a_framework(guard, answer := Script(verdict), approve_for=2)
     assert [within(guard, pay, n)[1].steps[0].approved_by for n in (1, 2)] == [by, by]
     ((request,),) = answer.calls
     assert (request.reason, request.covers) == ("dangerous", 2)
@@ -279,30 +279,32 @@ def test_a_framework_brings_back_a_yes(make, clock, verdict, by):
 
 @pytest.mark.parametrize("way", ["approver", "framework", "store"])
 def test_a_yes_to_a_critical_call_starts_no_grant(make, way):
-    answer = Script("ann", False)
-    guard = {
-        "approver": lambda: make(approver=answer),
-        "framework": lambda: pausing(make, answer),
-        "store": make,
-    }[way]()
-    levels = {1: "critical", 2: "dangerous"}
-    pay = paying(guard, risk=lambda call: levels[call.arguments["n"]], approve_for=5)
+    answer, levels = Script("ann", False), {1: "critical", 2: "dangerous"}
+    guard = make(approver=answer if way == "approver" else None)
+    options = {"risk": lambda call: levels[call.arguments["n"]], "approve_for": 5}
+    if way == "framework":
+        pay = paying_in_a_framework(guard, answer, **options)
+    else:
+        pay = paying(guard, **options)
     if way == "store":
         guard.approve(request_for(guard, pay, 1).id, by="ann")
-    assert within(guard, pay, 1)[0] == "paid"
+    result = within(guard, pay, 1)[0]
+    assert (result.value if way == "framework" else result) == "paid"
     rule = "approval.required" if way == "store" else "approval.denied"
     assert within(guard, pay, 2)[0].violation.rule == rule
 
 
 @pytest.mark.parametrize("verdict", [False, None, " ", 1])
 def test_anything_else_from_a_framework_is_a_no(make, verdict):
-    guard = pausing(make, Script(verdict))
-    assert str(within(guard, paying(guard))[0]) == "pay was not approved: the answer was no"
+    pay = paying_in_a_framework(guard := make(), Script(verdict))
+    result, run = within(guard, pay)
+    assert not result.ok
+    assert said(run) == [("approval.denied", "blocked", "pay was not approved: the answer was no")]
 
 
 def test_a_frameworks_pause_passes_through_and_the_call_is_waiting(make):
-    guard = pausing(make, Script(signal := interrupt()))
-    error, run = within(guard, paying(guard))
+    pay = paying_in_a_framework(guard := make(), Script(signal := interrupt()))
+    error, run = within(guard, pay)
     assert (error, run.steps[0].outcome) == (signal, "waiting")
     assert seen(run) == [("approval.required", "blocked")]
 
@@ -324,93 +326,69 @@ def test_untrusted_content_marks_its_own_session_until_that_expires(make, clock)
 def test_the_mark_can_be_neither_set_nor_missed_without_the_store(make, shadow):
     guard = make(shadow=shadow)
     read = guard.tool(lambda: "text", name="read", effect="read", untrusted=True)
-    Wire(guard).cut = True
+    StoreProxy(guard).down = True
     results = [str(within(guard, tool)[0]) for tool in (read, paying(guard, risk=None))]
     needs = "untrusted content needs the store, which is unavailable (cut)"
     refusals = [f"read was not run: reading {needs}", f"pay was not run: checking for {needs}"]
     assert results == (["text", "paid"] if shadow else refusals)
 
 
-def request(**changes):
-    later = datetime.now(UTC) + timedelta(hours=1)
-    usual = ag.ApprovalRequest("id", "pay", {"to": "张\u202e"}, "s", USER, later, "dangerous")
-    return replace(usual, **changes)
-
-
-@pytest.fixture
-def prompt(monkeypatch, capsys):
-    def ask(request, typed="y\n", name="ann"):
-        monkeypatch.setattr(sys, "stdin", io.StringIO(typed))
-        return ag.TerminalApprover(name)(request), capsys.readouterr().err
-
-    return ask
-
-
-def test_the_terminal_shows_the_whole_request(prompt):
-    assert prompt(request()) == (
-        "ann",
-        'pay needs approval, because it is dangerous.\n{\n  "to": "张\\u202e"\n}\n'
-        "Session: s\nFor: u1 of north\nApprove? [y/N] ",
-    )
-
-
-@pytest.mark.parametrize(
-    ("changes", "line"),
-    [
-        ({"reason": "critical"}, "pay needs approval, because it is critical."),
-        (
-            {"reason": "untrusted"},
-            "pay needs approval, because the session has read untrusted content.",
-        ),
-        ({"principal": ag.Principal("u2")}, "For: u2"),
-        ({"covers": 2}, "A yes allows 2 calls of this tool in the session, with any arguments."),
-        (
-            {"covers": "session"},
-            "A yes allows all later calls of this tool in the session, with any arguments.",
-        ),
-    ],
-)
-def test_the_terminal_says_why_for_whom_and_for_how_long(prompt, changes, line):
-    assert line in prompt(request(**changes))[1].splitlines()
-
-
-def test_only_y_or_yes_approves_and_an_expired_request_is_not_shown(prompt):
-    answers = [prompt(request(), typed)[0] for typed in (" YES \n", "Y\n", "yeah\n", "")]
-    assert answers == ["ann", "ann", None, None]
-    assert prompt(request(expires_at=datetime.now(UTC))) == (None, "")
-
-
-@pytest.mark.parametrize(
-    ("user", "name"), [("cy", "cy"), (OSError(), "terminal"), (KeyError(), "terminal")]
-)
-def test_by_default_whoever_is_logged_in_has_approved(prompt, monkeypatch, user, name):
-    monkeypatch.setattr(getpass, "getuser", Script(user))
-    assert prompt(request(), name=None)[0] == name
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize("answers", [False, True])
-def test_a_yes_typed_before_the_question_does_not_count(monkeypatch, capsys, answers):
-    keyboard, terminal = os.openpty()
-    wait = select.select
-
-    def until_the_deadline(readers, writers, errors, seconds):
-        assert 3000 < seconds <= 3600
-        if answers:
-            os.write(keyboard, b"y\n")
-        return wait(readers, writers, errors, seconds if answers else 0)
-
-    with open(keyboard, "wb"), open(terminal) as stdin:
-        os.write(keyboard, b"y\n")
-        wait([stdin], [], [])
-        monkeypatch.setattr(sys, "stdin", stdin)
-        monkeypatch.setattr(select, "select", until_the_deadline)
-        assert ag.TerminalApprover("ann")(request()) == ("ann" if answers else None)
-    ending = "[y/N] " if answers else "[y/N] \nNo answer in time: denied.\n"
-    assert capsys.readouterr().err.endswith(ending)
-
-
 def test_misuse_in_an_approver_is_not_taken_for_a_no(make):
     guard = make(approver=Script(error := ag.ConfigError("wrong")))
     with guard.run("s"):
         assert raised(ag.ConfigError, paying(guard)) is error
+
+
+def test_a_write_has_not_begun_while_its_approver_decides(make, clock):
+    def approver(request):
+        clock.advance(60)
+        unknown.append(guard.unknown_writes())
+        return "ann"
+
+    guard, unknown = make(approver=approver), []
+    pay = guard.tool(lambda: "paid", risk="critical", once=True)
+    assert (within(guard, pay)[0], unknown) == ("paid", [[]])
+
+
+@pytest.mark.parametrize("per", ["run", "day"])
+def test_no_budget_is_held_while_an_approver_decides(make, per):
+    def approver(request):
+        meanwhile.append(elsewhere(run.bind(pay), 1))
+        return False
+
+    guard, meanwhile = make(approver=approver), []
+
+    @guard.tool(
+        risk=lambda call: "critical" if call.arguments["n"] > 1 else "safe",
+        budget=ag.Budget(tool_calls=1, per=per),
+        once=True,
+    )
+    def pay(n):
+        return n
+
+    with guard.run("s") as run:
+        raised(ag.PolicyError, pay, 2)
+    assert meanwhile == [1]
+
+
+@pytest.mark.parametrize(
+    "option", [{"risk": "critical"}, {"risk": "dangerous", "approve_for": "session"}]
+)
+def test_approval_needs_the_store(make, option):
+    guard = make()
+    pay = guard.tool(lambda: "paid", name="pay", **option)
+    StoreProxy(guard).down = True
+    error, run = within(guard, pay)
+    assert str(error) == "pay was not run: approval needs the store, which is unavailable (cut)"
+    assert seen(run) == [("store.unavailable", "blocked")]
+
+
+def test_a_grant_is_for_one_guard(tmp_path):
+    def approvals_asked(name):
+        approver, store = Script("ann"), f"sqlite:///{tmp_path}/guard.db"
+        guard = ag.Guard(name, store=store, approver=approver)
+        pay = guard.tool(lambda: "paid", name="pay", risk="dangerous", approve_for="session")
+        assert within(guard, pay)[0] == "paid"
+        return approver.count
+
+    assert [approvals_asked(name) for name in ("shop", "shop", "bank")] == [1, 0, 1]

@@ -1,38 +1,33 @@
-"""Once-only writes, checkpoints and undo: what is kept, and what is said."""
+"""What is kept of a once-only write, and what a repeat gets."""
 
-import asyncio
-import contextvars
 import threading
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
 import pytest
-from helpers import Script, seen
-from probes import Wire, interrupt, misuse, raised, said, told, within
+from helpers import (
+    Script,
+    StoreProxy,
+    elsewhere,
+    interrupt,
+    misuse,
+    raised,
+    said,
+    seen,
+    told,
+    within,
+)
 from pydantic import AfterValidator
 
 import agentguard as ag
-from agentguard import checks
-from agentguard.engine.executor import EXECUTOR, Executor
 
 USER = ag.Principal("u1", "north")
 DONE = "pay was already done in this session, so it was not run again."
 UNKEPT = {"not JSON": {"at": datetime(2026, 1, 1, tzinfo=UTC)}, "too long": "x" * 10**6}
 
 
-@pytest.fixture
-def make(clock):
-    return lambda **options: ag.Guard(store="memory", clock=clock, loops=False, **options)
-
-
 def paying(guard, body, **options):
     return guard.tool(lambda n=1, memo="": body(), name="pay", **{"once": True} | options)
-
-
-def elsewhere(function, *args):
-    """As another worker would, outside the call that is under way."""
-    return contextvars.Context().run(function, *args)
 
 
 def test_a_repeat_is_told_that_it_has_the_first_result(make):
@@ -250,7 +245,7 @@ def test_with_only_unknown_outcomes_shadowed_such_a_write_is_tried_again(make):
 @pytest.mark.parametrize(("once", "purpose"), [(True, "once"), (False, "checkpoint")])
 def test_without_the_store_it_is_refused_unless_shadowed(make, once, purpose):
     def outcome(guard):
-        Wire(guard).cut = True
+        StoreProxy(guard).down = True
         with guard.run("s", checkpoint="job"):
             return paying(guard, Script("paid"), once=once)()
 
@@ -269,157 +264,10 @@ def test_a_pause_or_refusal_leaves_nothing_unknown_unless_it_wrote_first(make, s
     assert len(guard.unknown_writes()) == wrote_inside
 
 
-def test_a_checkpoint_numbers_like_calls_and_belongs_to_its_name_and_session(make):
+def test_with_its_budget_spent_a_repeat_is_answered_and_a_new_write_is_left_unmade(make):
     guard = make()
-    tools = guard.toolset([paying(guard, Script(*"abcdefg"), once=False)])
-
-    def job(calls, name="job", session="s"):
-        with guard.run(session, checkpoint=name) as job.run:
-            return "".join(tools.dispatch("pay").content for _ in range(calls))
-
-    assert [job(2), job(1, "other"), job(1, session="t"), job(3)] == ["ab", "c", "d", "abe"]
-    assert seen(job.run) == [("checkpoint.repeat", "degraded")] * 2
-
-
-def test_a_call_inside_a_tool_is_numbered_within_that_tool(make):
-    guard = make()
-    inner = paying(guard, Script(*"abc"), once=False)
-    outer = guard.tool(lambda: inner(), name="outer")
-    for _ in range(2):
-        with guard.run("s", checkpoint="job"):
-            assert [outer(), inner()] == ["a", "b"]
-
-
-def test_a_call_is_remembered_for_preceded_by_as_long_as_its_session(make, clock):
-    guard = make(session_ttl=100)
-    look = guard.tool(lambda n: n, name="look", effect="read")
-    pay = guard.tool(lambda n: "paid", before=checks.preceded_by("look", same="n"))
-    within(guard, look, 7)
-    clock.advance(99)
-    assert within(guard, pay, "7")[0] == "paid"
-    clock.advance(1)
-    assert isinstance(within(guard, pay, 7)[0], ag.PolicyError)
-
-
-def failing_block(guard, *tools):
-    with guard.run("s", principal=USER) as run, suppress(KeyError), guard.transaction():
-        for tool in tools:
-            with suppress(OSError, ag.Refuse):
-                tool()
-        raise (error := KeyError())
-    return run, getattr(error, "__notes__", [])
-
-
-def test_a_failed_block_says_what_it_undid_and_what_is_left(make):
-    guard = make()
-    run, notes = failing_block(
-        guard,
-        guard.tool(lambda: 1, name="book", undo=lambda: None),
-        guard.tool(lambda: 1, name="mail"),
-        guard.tool(lambda: 1, name="hold", undo=lambda: 1 / 0),
-        guard.tool(lambda: Script(OSError())(), name="lost", undo=lambda: None),
-    )
-    left = [
-        ("undo.skipped", "warned", "lost was not undone, because its outcome is unknown"),
-        ("undo.failed", "warned", "undoing hold raised ZeroDivisionError"),
-        ("undo.skipped", "warned", "mail was not undone, because it has no undo"),
-    ]
-    assert said(run)[-4:] == [*left, ("undo.done", "repaired", "book was undone")]
-    assert notes == [f"agentguard: {message}" for _, _, message in left]
-
-
-def test_an_undo_acts_for_the_same_user_in_the_same_trace_under_a_key_of_its_own(make):
-    guard, calls = make(), []
-
-    def note():
-        calls.append(ag.current_call())
-
-    run, _ = failing_block(guard, guard.tool(note, undo=note))
-    done, undo = calls
-    assert (undo.layer, undo.name) == ("tool", "note")
-    assert undo.idempotency_key == f"undo-{done.idempotency_key}"
-    assert (undo.run.session_id, undo.run.principal) == ("s", USER)
-    assert (undo.run.trace_id, undo.run.lineage) == (run.trace_id, (undo.run,))
-
-
-def test_an_undo_is_given_what_was_injected(make):
-    guard, undone = make(), []
-    book = guard.tool(lambda db: 1, ignore="db", undo=lambda db: undone.append(db))
-    failing_block(guard, lambda: book("connection"))
-    assert undone == ["connection"]
-
-
-def test_in_shadow_mode_nothing_is_undone(make):
-    guard, undo = make(shadow=["undo.done"]), Script(None)
-    run, _ = failing_block(guard, guard.tool(lambda: 1, undo=undo))
-    assert (undo.count, seen(run)) == (0, [("undo.done", "repaired")])
-
-
-def test_an_undo_frees_the_once_only_writes_inside_its_tool_too(make):
-    guard = make()
-    pay = paying(guard, body := Script(1))
-    order = guard.tool(lambda: pay(), name="order", once=True, undo=lambda: None)
-    for _ in range(2):
-        assert failing_block(guard, order)[1] == []
-    assert body.count == 2
-
-
-def test_an_outer_block_undoes_the_writes_of_the_inner_ones(make):
-    guard, undone = make(), []
-    book = guard.tool(lambda n: n, undo=lambda n: undone.append(n))
-
-    def inner():
-        with guard.transaction():
-            book(2)
-
-    failing_block(guard, lambda: book(1), inner, lambda: book(3))
-    assert undone == [3, 2, 1]
-
-
-async def test_a_write_that_outlives_its_failed_block_is_undone_when_it_ends(make):
-    guard, go_on, loops = make(), asyncio.Event(), []
-
-    async def cancel():
-        loops.append(asyncio.get_running_loop())
-
-    @guard.tool(undo=cancel, once=True)
-    async def book():
-        await go_on.wait()
-
-    async with guard.run("s"):
-        with suppress(KeyError):
-            async with guard.transaction():
-                task = asyncio.create_task(book())
-                await asyncio.sleep(0)
-                raise (error := KeyError())
-        assert error.__notes__ == [
-            "agentguard: book is still running, and is undone if it succeeds"
-        ]
-        go_on.set()
-        await task
-        with suppress(KeyError):
-            async with guard.transaction():
-                await book()
-                raise KeyError
-    assert loops == [asyncio.get_running_loop()] * 2
-
-
-def test_a_transaction_needs_a_run(guard):
-    assert misuse(guard.transaction().__enter__) == (
-        "A transaction belongs to a run. Open it inside `with guard.run():`."
-    )
-
-
-@pytest.mark.parametrize("shadow", [False, True])
-def test_in_test_mode_a_write_with_no_dry_run_is_refused(make, shadow):
-    guard = make(shadow=shadow)
-    context = contextvars.copy_context()
-    context.run(EXECUTOR.set, Executor())
-    error, run = context.run(within, guard, paying(guard, Script(1), once=False))
-    assert told(error) == (
-        "tool.test_mode",
-        "technical",
-        "pay was not run: in test mode, a tool that is not a read needs a dry_run",
-        "pay is switched off for now.",
-    )
-    assert (run.source, seen(run)[0]) == ("validation", ("tool.test_mode", "blocked"))
+    pay = guard.tool(lambda n: n, once=True, budget=ag.Budget(tool_calls=1))
+    with guard.run("s"):
+        assert (pay(1), pay(1)) == (1, 1)
+        raised(ag.BudgetError, pay, 2)
+    assert within(guard, pay, 2)[0] == 2

@@ -6,11 +6,10 @@ import sys
 from contextlib import suppress
 
 import pytest
-from helpers import Script, seen
-from probes import Wire, interrupt, raised, said, told, within
+from helpers import Script, StoreProxy, interrupt, raised, said, seen, told, within
 
 import agentguard as ag
-from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.testing import Trial
 
 
 @pytest.fixture
@@ -212,7 +211,7 @@ def test_a_child_run_is_no_way_round_a_budget(make, on, per):
 
 def test_a_sessions_budget_needs_a_session_and_the_store_unless_shadowed(make):
     def outcomes(guard):
-        think, Wire(guard).cut = thinking(guard), True
+        think, StoreProxy(guard).down = thinking(guard), True
         return [within(guard, think, session=session)[0] for session in (None, "s")]
 
     budget = ag.Budget(tokens=9, per="session")
@@ -273,9 +272,8 @@ def test_which_unfinished_calls_still_count(make, error, weighed, effect, counte
 def test_a_tests_tool_calls_use_up_nothing_of_real_traffic_or_of_other_tests(make):
     guard = make(ag.Budget(tool_calls=1, per="day"))
     tool = guard.tool(lambda: 1, effect="read")
-    testing = contextvars.copy_context()
-    testing.run(EXECUTOR.set, Executor())
-    results = [testing.run(within, guard, tool, session=name)[0] for name in "aab"]
+    with Trial():
+        results = [within(guard, tool, session=name)[0] for name in "aab"]
     assert [result == 1 for result in results] == [True, False, True]
     assert admitted(guard, tool)
 

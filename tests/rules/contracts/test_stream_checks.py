@@ -4,10 +4,10 @@ import itertools
 import re
 
 import pytest
+from fake_secrets import KEY, PEM
 from hypothesis import given
 from hypothesis import strategies as st
-from test_checks import KEY, PEM
-from test_parse_properties import searching
+from searching import searching
 
 import agentguard as ag
 from agentguard import checks
@@ -189,3 +189,36 @@ def test_bytes_are_refused_and_a_redacted_number_is_not_lost(guard, run):
     assert list(answer("card ", 4111111111111111)) == ["card ", "[CARD]"]
     with pytest.raises(ag.ConfigError, match="bytes"):
         list(answer(b"a@exam", b"ple.com"))
+
+
+@pytest.mark.parametrize(("draw", "shown"), [(0.1, "Ask [EMAIL]"), (0.9, "Ask li@example.com")])
+def test_a_stream_is_sampled_as_a_whole(guard, run, draw, shown):
+    @guard.output(checks=checks.sampled(checks.pii("redact"), 0.5, draw=lambda: draw))
+    def answer():
+        yield from ("Ask li@", "example.com")
+
+    assert "".join(answer()) == shown
+
+
+def test_the_objects_in_a_stream_are_redacted_too(guard, run):
+    @guard.output(checks=checks.pii("redact"))
+    def answer():
+        yield {"contact": "li@example.com"}
+
+    assert list(answer()) == [{"contact": "[EMAIL]"}]
+
+
+def test_a_rewritten_stream_keeps_the_objects_between_its_text(guard, run):
+    @guard.output(checks=lambda text: ag.Replace(text.upper()))
+    def answer():
+        yield from ({"progress": 1}, "ship", "ped")
+
+    assert [item for item in answer() if item] == [{"progress": 1}, "SHIPPED"]
+
+
+def test_your_own_check_sees_each_object_of_a_stream_with_no_text(guard, run):
+    @guard.output(checks=lambda item: ag.Replace(item | {"seen": True}))
+    def answer():
+        yield {"progress": 1}
+
+    assert list(answer()) == [{"progress": 1, "seen": True}]

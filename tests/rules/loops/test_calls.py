@@ -1,11 +1,7 @@
-import asyncio
-import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+"""Which sequences of tool calls are loops."""
 
 import pytest
-from helpers import Script, seen
+from helpers import Script, seen, within
 
 import agentguard as ag
 
@@ -115,99 +111,28 @@ def test_calls_inside_a_tool_have_their_own_history(guard, run):
     assert run.violations == []
 
 
-def test_a_guard_with_no_budget_still_has_limits(guard, run):
-    count = itertools.count()
-    tool, think = guard.tool(lambda: next(count)), guard.decision(lambda: "text")
-    for _ in range(1000):
-        tool()
-    for _ in range(500):
-        think()
-    with pytest.raises(ag.BudgetError, match="500 model calls"):
-        think()
+def test_calls_inside_a_tool_have_a_history_of_their_own_even_through_a_model(guard, run):
+    look = guard.tool(lambda: 1, name="look", effect="read")
+    think = guard.decision(lambda: str(look() + look()))
+    outer = guard.tool(lambda n: think(), effect="read")
+    assert [outer(n) for n in range(6)] == ["2"] * 6
+    assert seen(run) == []
 
 
-def test_failed_attempts_count(clock, either):
-    guard, body = ag.Guard(budget=ag.Budget(model_calls=2), clock=clock), Script(TimeoutError())
-    with guard.run() as run, pytest.raises(ag.BudgetError):
-        either(guard.decision(retry=5, fallback=lambda: "no"))(lambda: body())()
-    assert (body.count, run.usage.model_calls, run.ended) == (2, 2, True)
+def test_a_tool_that_changes_the_result_that_it_gave_before_is_not_looping(guard, run):
+    rows = []
+    tool = guard.tool(lambda: rows.append(1) or rows, effect="read")
+    assert [len(tool()) for _ in range(3)] == [1, 2, 3]
+    assert seen(run) == []
 
 
-@pytest.mark.parametrize("limit", [{"tokens": 100}, {"seconds": 10}])
-def test_tokens_and_seconds_stop_the_next_call(clock, limit):
-    guard = ag.Guard(budget=[ag.Budget(tool_calls=99), ag.Budget(**limit)], clock=clock)
-
-    @guard.decision
-    def think():
-        clock.advance(6)
-        ag.current_run().add_usage(50, 10)
-        return "text"
-
-    with guard.run() as run:
-        think(), think()
-        with pytest.raises(ag.BudgetError):
-            guard.tool(lambda: 1)()
-    assert seen(run) == [(f"budget.{next(iter(limit))}", "blocked")]
+def test_tools_that_take_turns_are_not_one_tool_called_many_times():
+    guard = ag.Guard(loops=ag.Loops(same_tool=3))
+    tools = [guard.tool(lambda n: n, name=name, effect="read") for name in "ab"]
+    result, run = within(guard, lambda: [tools[n % 2](n) for n in range(6)])
+    assert (result, seen(run)) == (list(range(6)), [])
 
 
-def test_a_token_budget_that_hears_of_no_tokens_says_so():
-    guard = ag.Guard(budget=ag.Budget(tokens=5))
-    with guard.run() as run:
-        guard.decision(lambda: "only text")()
-    assert seen(run) == [("budget.unmetered", "warned")]
-
-
-def test_parallel_calls_cannot_overshoot():
-    guard, ran, start = ag.Guard(budget=ag.Budget(tool_calls=10)), [], threading.Barrier(32)
-    tool = guard.tool(lambda number: ran.append(number))
-
-    def work(number):
-        start.wait()
-        with suppress(ag.BudgetError):
-            tool(number)
-
-    with guard.run() as run, ThreadPoolExecutor(32) as pool:
-        list(pool.map(run.bind(work), range(32)))
-    assert len(ran) == 10
-
-
-def test_calls_under_way_finish_when_the_budget_ends_the_run():
-    guard = ag.Guard(budget=ag.Budget(tool_calls=3))
-
-    @guard.tool
-    async def slow(number):
-        await asyncio.sleep(0)
-        return number
-
-    async def main():
-        async with guard.run():
-            return await asyncio.gather(*map(slow, range(5)), return_exceptions=True)
-
-    results = asyncio.run(main())
-    assert results[:3] == [0, 1, 2]
-    assert isinstance(results[3], ag.BudgetError)
-    assert results[4] is results[3]
-
-
-def test_a_child_cannot_outspend_its_parent():
-    outer, inner = ag.Guard(budget=ag.Budget(tool_calls=2)), ag.Guard()
-    tool = inner.tool(lambda number: number)
-    with outer.run() as parent:
-        with inner.run():
-            tool(1), tool(2)
-        with inner.run(), pytest.raises(ag.BudgetError):
-            tool(3)
-    assert parent.ended
-
-
-def test_a_guest_tool_brings_its_guards_budget(run):
-    tool = ag.Guard(budget=ag.Budget(tool_calls=1)).tool(lambda number: number)
-    tool(1)
-    with pytest.raises(ag.BudgetError):
-        tool(2)
-
-
-def test_a_tools_budget_refuses_the_call_and_the_run_goes_on(guard, run):
-    tools = guard.toolset([guard.tool(lambda n: n, name="t", budget=ag.Budget(tool_calls=2))])
-    assert [tools.dispatch("t", {"n": n}).ok for n in range(4)] == [True, True, False, False]
-    assert not run.ended
+def test_a_tool_that_polls_may_repeat_itself(guard, run):
+    status = guard.tool(lambda: "pending", name="status", effect="read", polls=True)
+    assert ([status() for _ in range(6)], seen(run)) == (["pending"] * 6, [])

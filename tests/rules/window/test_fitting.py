@@ -3,8 +3,7 @@
 import asyncio
 
 import pytest
-from helpers import Script, seen
-from probes import Wire, misuse, raised, said, within
+from helpers import Script, StoreProxy, misuse, raised, said, seen, within
 
 import agentguard as ag
 
@@ -216,7 +215,7 @@ def test_a_cut_is_forgotten_with_its_summary_when_the_history_is_edited(odd):
 
 
 def test_without_the_store_it_still_fits_and_a_pin_holds_for_the_run(guard):
-    Wire(guard).cut = True
+    StoreProxy(guard).down = True
     with guard.run("s") as run:
         run.pin("Be brief.")
         assert window().fit(chat(1)) == [user(PINNED + "Be brief."), *chat(1)]
@@ -362,26 +361,3 @@ def test_a_piece_is_at_most_sixteen_characters_a_token():
     split = ag.Window(2, tokenizer=lambda text: 0).split
     assert split("a" * 16 + "b" * 12 + " " + "c" * 3, 1) == ["a" * 16, "b" * 12 + " ccc"]
     assert split("a" * 16 + "b" * 12 + " " + "c" * 4, 1) == ["a" * 16, "b" * 12 + " ", "cccc"]
-
-
-@pytest.mark.parametrize(
-    ("unit", "tokens"),
-    [
-        ("word ", 1020),
-        ("a.", 1345),
-        ("a\n", 1495),
-        ("a1", 1995),
-        (" \t\r", 0),
-        ("\x7f", 550),
-        ("中文", 1240),
-        ("aé", 1395),
-        ("À", 600),
-        ("\ud800", 550),
-    ],
-)
-def test_the_estimate_for_a_thousand_of_each_kind_of_text(unit, tokens):
-    assert ag.Window(1).count(unit * 1000) == tokens
-
-
-def test_an_estimate_is_rounded_up():
-    assert [ag.Window(1).count(text) for text in ("", "a", "1")] == [0, 1, 2]

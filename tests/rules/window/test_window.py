@@ -9,7 +9,7 @@ import pytest
 from helpers import Script, seen
 from hypothesis import given
 from hypothesis import strategies as st
-from test_parse_properties import searching
+from searching import searching
 
 import agentguard as ag
 from agentguard.testing import Fault, ScriptedServer
@@ -249,3 +249,17 @@ def test_a_text_document_is_counted_as_text():
     document = {"type": "document", "source": {"type": "text", "data": "word " * 9000}}
     with pytest.raises(ag.ContractError):
         ag.Window(4000).fit([user([document])])
+
+
+def test_a_context_overflow_with_nothing_to_drop_is_raised():
+    guard = ag.Guard(window=ag.Window(1000))
+    with ScriptedServer([Fault(400, code="context_length_exceeded")] * 2) as server:
+        client = openai.OpenAI(base_url=server.url, api_key="unused", max_retries=0)
+
+        @guard.decision
+        def think(messages):
+            return client.chat.completions.create(model="m", messages=messages)
+
+        with pytest.raises(openai.BadRequestError):
+            think([{"role": "user", "content": "hi"}])
+    assert len(server.requests) == 1

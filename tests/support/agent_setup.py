@@ -35,7 +35,7 @@ def guard_reporting_to(seen):
     return ag.Guard("shop", store="memory", on_violation=lambda v: seen.append((v.rule, v.action)))
 
 
-class BaseDesk:
+class BaseShop:
     """A guard, a refund tool and the latest scripted model. A subclass builds the agents."""
 
     receipt = "refunded"

@@ -1,11 +1,10 @@
-"""At which call a loop is stopped, where a result is cut, and what the model is told of either."""
+"""At which call a loop is reported, and at which it is stopped."""
 
 from contextlib import suppress
 from itertools import count, cycle, islice
 
 import pytest
-from helpers import Script, seen
-from probes import raised, said, within
+from helpers import Script, raised, said, seen
 
 import agentguard as ag
 
@@ -138,107 +137,3 @@ def test_streams_are_never_taken_for_the_same_result(guard, run):
         yield 1
 
     assert ([list(lines()) for _ in range(6)], seen(run)) == ([[1]] * 6, [])
-
-
-def unit(length):
-    return "".join(chr(0x4E00 + number) for number in range(length))
-
-
-def streamed(text, size, guard=None):
-    guard = guard or ag.Guard()
-
-    @guard.decision
-    def talk():
-        yield from (text[at : at + size] for at in range(0, len(text), size))
-
-    return said(within(guard, lambda: list(talk()))[1])
-
-
-@pytest.mark.parametrize("size", [200, 512, 9000])
-@pytest.mark.parametrize(
-    ("text", "stopped"),
-    [
-        ("a" * 4096, True),
-        ("a" * 4095, False),
-        ("b" + "a" * 4606, False),
-        ("b" + "a" * 4607, True),
-        (unit(1024) + "a" * 4096 + unit(700), True),
-        ("a" * 4095 + "b", False),
-        (unit(1024) * 4, True),
-        (unit(1025) * 6, False),
-        ("a" * 9000, True),
-    ],
-    ids=range(9),
-)
-def test_a_stream_is_stopped_for_4096_characters_of_repeats_in_any_chunks(size, text, stopped):
-    report = ("loop.text", "blocked", "the last 4096 characters only repeat themselves")
-    assert streamed(text, size, ag.Guard(shadow=len(text) == 9000)) == [report] * stopped
-
-
-def test_a_stream_that_repeats_ends_the_run(guard, run):
-    @guard.decision
-    def talk():
-        yield "a" * 4096
-
-    assert raised(ag.LoopError, list, talk()) is run.error
-
-
-TEXT = "".join(str(number % 10) for number in range(1000))
-MARKER = "\n[… truncated: the full result is 1,000 characters …]\n"
-HEAD = "[Summary of a result that was too long to show in full]\n"
-
-
-def shown(result, limit, shadow=False, **options):
-    guard = ag.Guard(shadow=shadow)
-    tool = guard.tool(lambda: result, name="t", max_result_chars=limit, **options)
-    outcome, run = within(guard, guard.toolset([tool]).dispatch, "t")
-    assert isinstance(result, str) or outcome.value is result
-    return outcome.content, said(run)
-
-
-@pytest.mark.parametrize(
-    ("limit", "content"),
-    [
-        (154, TEXT[:75] + MARKER + TEXT[-25:]),
-        (108, TEXT[:41] + MARKER + TEXT[-13:]),
-        (107, TEXT[:72] + "[…truncated]" + TEXT[-23:]),
-        (5, "[…truncated]"),
-    ],
-    ids=range(4),
-)
-def test_a_long_text_keeps_its_start_and_its_end(limit, content):
-    report = ("tool.oversized", "degraded", f"the result of t was cut to {limit} characters")
-    assert shown(TEXT, limit) == (content, [report])
-
-
-def test_a_result_at_the_limit_is_left_alone():
-    assert shown(TEXT, 1000) == (TEXT, [])
-    assert shown([TEXT], 1004) == (f'["{TEXT}"]', [])
-
-
-def test_of_other_values_the_model_sees_the_start():
-    marker = "\n[… truncated: the full result is over 200 characters …]\n"
-    assert shown([TEXT], 200)[0] == f'["{TEXT}'[: 200 - len(marker)] + marker
-
-
-def test_in_shadow_mode_a_long_result_is_only_reported():
-    report = ("tool.oversized", "degraded", "the result of t is over 200 characters")
-    assert shown(TEXT, 200, shadow=True) == (TEXT, [report])
-
-
-def test_a_summary_stands_in_and_is_itself_held_to_the_limit():
-    async def summarize(result):
-        return result[:150]
-
-    limit = len(HEAD) + 150
-    report = ("tool.oversized", "degraded", f"the result of t was summarised to {limit} characters")
-    assert shown(TEXT, limit, summarize=summarize) == (HEAD + TEXT[:150], [report])
-    content, _ = shown(TEXT, 200, summarize=summarize)
-    assert (len(content), content[:50], content[-30:]) == (200, HEAD[:50], TEXT[120:150])
-
-
-@pytest.mark.parametrize(("summary", "name"), [(OSError(), "OSError"), (7, "TypeError")])
-def test_without_a_summary_the_result_is_cut(summary, name):
-    content, (failure, _) = shown(TEXT, 200, summarize=Script(summary))
-    assert failure == ("tool.summarize", "warned", f"summarize failed with {name}")
-    assert MARKER in content
