@@ -36,9 +36,10 @@ from timing import verdict
 ROOT = Path(__file__).resolve().parent.parent
 SLOW_TESTS = (
     "cli/test_audit.py cli/test_check.py gate integrations parsing/test_properties.py "
-    "providers/test_streams.py service/test_service.py stores/test_fork.py test_project.py"
+    "providers/test_streams.py service/test_service.py stores/test_fork.py test_project.py "
+    "test_wording.py"
 )
-PYTEST = ["-qs", "--assert=plain", "--frameworks=none", "-p", "no:cacheprovider"]
+PYTEST = ["-qs", "--assert=plain", "--exact-wording", "--frameworks=none", "-p", "no:cacheprovider"]
 
 
 class Plugin:

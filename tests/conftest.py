@@ -1,5 +1,6 @@
 import asyncio
 import functools
+import gc
 import importlib.util
 import inspect
 import json
@@ -13,6 +14,8 @@ from redis_server import RedisServer
 
 import agentguard as ag
 from agentguard.testing import FakeClock
+
+pytest_plugins = ["wording"]
 
 
 @pytest.fixture
@@ -145,6 +148,12 @@ def _is_installed(framework):
 def pytest_ignore_collect(collection_path, config):
     framework = collection_path.stem.removeprefix("test_")
     return True if framework in FRAMEWORKS and framework not in config.frameworks else None
+
+
+def pytest_collection_finish():
+    # Many tests, and the gate, run the collector. It need not go through every import each time.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_pyfunc_call(pyfuncitem):

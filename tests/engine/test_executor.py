@@ -10,6 +10,7 @@ from helpers import (
     told,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard.testing import Trial
@@ -24,12 +25,7 @@ def test_in_test_mode_a_write_with_no_dry_run_is_refused(make, shadow):
     guard = make(shadow=shadow)
     with Trial():
         error, run = within(guard, paying(guard, Script(1), once=False))
-    assert told(error) == (
-        "tool.test_mode",
-        "technical",
-        "pay was not run: in test mode, a tool that is not a read needs a dry_run",
-        "pay is switched off for now.",
-    )
+    assert told(error) == ("tool.test_mode", "technical", wording("dry_run"), wording("pay"))
     assert (run.source, seen(run)[0]) == ("validation", ("tool.test_mode", "blocked"))
 
 

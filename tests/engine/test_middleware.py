@@ -8,6 +8,7 @@ from helpers import (
     misuse,
     raised,
 )
+from wording import wording
 
 import agentguard as ag
 
@@ -48,10 +49,7 @@ def test_a_middleware_that_waits_after_a_sync_function_is_told_what_to_do(second
         await asyncio.sleep(seconds)
 
     tool = ag.Guard(middleware=[waits]).tool(lambda: 1)
-    assert str(raised(ag.ConfigError, tool)) == (
-        "A middleware waited on the event loop around a sync function, where there is none to wait "
-        "on. Await only proceed(call) there (see call.is_async), or make the function async."
-    )
+    assert str(raised(ag.ConfigError, tool)) == wording("call.is_async")
 
 
 @pytest.mark.parametrize("streams", [False, True])
@@ -63,10 +61,7 @@ def test_a_middleware_that_waits_around_a_sync_function_is_told_what_to_do(strea
         yield "hello"
 
     function = ag.Guard(middleware=[waits]).output(talk if streams else lambda: "hello")
-    assert misuse(lambda: list(function())) == (
-        "A middleware waited on the event loop around a sync function, where there is none to wait "
-        "on. Await only proceed(call) there (see call.is_async), or make the function async."
-    )
+    assert misuse(lambda: list(function())) == wording("call.is_async")
 
 
 def test_middleware_runs_once_a_call_and_first_is_outermost(either, clock):

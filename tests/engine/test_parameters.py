@@ -7,6 +7,7 @@ from typing import Annotated, Generic, TypeVar
 
 import pytest
 from helpers import misuse, raised
+from wording import wording
 
 import agentguard as ag
 
@@ -80,9 +81,7 @@ def test_dispatch_must_be_given_what_is_injected_and_has_no_default(guard):
 
     tools = guard.toolset([guard.tool(look, ignore=["db", "cache", "rest"])])
     assert tools.dispatch("look", inject={"db": "main", "other": 1}).value == "main none"
-    assert misuse(tools.dispatch, "look") == (
-        "look needs 'db', which the model does not see. Pass inject={'db': ...} to dispatch."
-    )
+    assert misuse(tools.dispatch, "look") == wording("look", "db", "inject")
 
 
 class Priced:
@@ -133,21 +132,18 @@ def test_an_annotation_that_cannot_be_resolved_says_what_to_do(guard):
     def apply():
         return guard.tool(taking("Missing"))(1, 2)
 
-    assert misuse(apply).endswith(
-        "tool: cannot resolve the annotation of 'extra' (name 'Missing' is not defined). "
-        "Import the type outside `if TYPE_CHECKING:`, or name the parameter in ignore=."
-    )
+    assert misuse(apply) == wording("extra", "Missing", "ignore")
 
 
 def test_a_function_needs_a_signature_but_its_fallback_does_not(guard):
-    assert misuse(guard.tool, max) == "max has no signature to guard. Wrap it in a function."
+    assert misuse(guard.tool, max) == wording("max")
     assert guard.tool(lambda a, b: 1 / 0, effect="read", fallback=max)(1, 2) == 2
 
 
 def test_a_wrong_call_is_a_type_error(guard):
     tool = guard.tool(lambda a, b: 1, name="t")
-    assert str(raised(TypeError, tool, 1, 2, 3)) == "t takes at most 2 positional arguments"
-    assert str(raised(TypeError, tool, 1, 2, b=2, a=1)) == "t got multiple values for 'a'"
+    assert str(raised(TypeError, tool, 1, 2, 3)) == wording(2)
+    assert str(raised(TypeError, tool, 1, 2, b=2, a=1)) == wording("'a'")
 
 
 def spying(function):
@@ -164,7 +160,7 @@ def signed(function):
     return spy
 
 
-@pytest.mark.parametrize("options", [{}, {"slow": 60}], ids=["lane", "chain"])
+@pytest.mark.parametrize("options", [{}, {"slow": 60}], ids=["plain", "watched"])
 @pytest.mark.parametrize("wrap", [spying, signed])
 def test_a_decorator_underneath_gets_the_arguments_as_they_were_passed(guard, wrap, options):
     tool = guard.tool(wrap(lambda a, b: 1), **options)
@@ -203,9 +199,8 @@ def test_a_fallback_that_cannot_take_them_is_refused(guard):
     def cached(x, y, z):
         pass
 
-    assert misuse(guard.tool, lambda a, b: 1, name="t", effect="read", fallback=cached).endswith(
-        "the fallback cached must take the same arguments as t(a, b)"
-    )
+    message = misuse(guard.tool, lambda a, b: 1, name="t", effect="read", fallback=cached)
+    assert message == wording("cached", "t(a, b)")
 
 
 def test_input_checks_see_the_first_parameter_with_content_or_its_default(guard):
@@ -217,9 +212,7 @@ def test_input_checks_see_the_first_parameter_with_content_or_its_default(guard)
     guard.input(checks=checked.append)(answer)()
     guard.input(lambda session_id: 1)("s")
     assert checked == ["hello"]
-    assert misuse(guard.input(param="q"), answer).endswith(
-        "answer has no parameter 'q'. Choose from: session_id, question."
-    )
+    assert misuse(guard.input(param="q"), answer) == wording("q", "session_id, question")
 
 
 def test_a_method_and_a_decorated_function_are_given_their_defaults(guard):

@@ -19,6 +19,7 @@ from helpers import (
     seen,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard.engine.run import MAX_RECORDS, StepOutcome
@@ -312,7 +313,7 @@ def test_a_run_passes_on_the_trace_and_flags_that_it_was_given(guard):
 
 
 def test_a_run_is_entered_once(guard, run):
-    assert misuse(run.__enter__) == "A run can be entered once. Call guard.run() for each request."
+    assert misuse(run.__enter__) == wording()
 
 
 def test_a_child_run_inherits_who_it_acts_for_unless_it_is_told(guard):

@@ -13,6 +13,7 @@ from helpers import (
     told,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard import checks
@@ -49,7 +50,7 @@ def checked(guard, *verdicts, option="checks"):
 @pytest.mark.parametrize(
     ("verdict", "outcome", "kind", "action", "message"),
     [
-        (False, ag.PolicyError, "business", "blocked", "the check mine failed"),
+        (False, ag.PolicyError, "business", "blocked", wording()),
         ("ann?", ag.PolicyError, "business", "blocked", "ann?"),
         (ag.Fail("ann?", kind="technical"), ag.ContractError, "technical", "blocked", "ann?"),
         (ag.Fail("ann?", kind="security"), ag.SecurityError, "security", "blocked", "ann?"),
@@ -71,18 +72,17 @@ def test_each_verdict_is_recorded_without_its_words_in_the_log(
     ("verdict", "how"),
     [
         (KeyError("ann"), "raised KeyError"),
-        (7, "returned int, which is not a verdict"),
-        (ag.Replace([1]), "replaced the arguments with something other than a dict"),
+        (7, "int"),
+        (ag.Replace([1]), "dict"),
     ],
 )
 def test_a_check_that_crashes_refuses_or_if_it_fails_open_warns(guard, verdict, how):
     error, _ = within(guard, checked(guard, verdict, option="before"))
-    feedback = "A required check could not be completed, so this was refused."
-    assert told(error) == ("check.crashed", "technical", f"the check mine {how}", feedback)
+    assert told(error) == ("check.crashed", "technical", wording(how), wording())
     assert error.__cause__ is (verdict if isinstance(verdict, Exception) else None)
     lenient = checks.fail_open(partial(Script(verdict)))
     result, run = within(guard, guard.tool(lambda: 1, before=lenient))
-    assert (result, said(run)) == (1, [("check.crashed", "warned", f"the check Script {how}")])
+    assert (result, said(run)) == (1, [("check.crashed", "warned", wording(how))])
 
 
 def test_only_a_technical_failure_can_be_healed(guard):

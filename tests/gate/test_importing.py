@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import misuse, raised
+from wording import wording
 
 import agentguard as ag
 from agentguard.gate.importing import import_object, with_place
@@ -36,11 +37,11 @@ def test_an_object_is_found_by_module_or_file_and_its_folder_goes_first_once(mod
 @pytest.mark.parametrize(
     ("path", "message"),
     [
-        ("my_agent", "'my_agent' should be written as module:name"),
-        ("my_agent:", "'my_agent:' should be written as module:name"),
-        ("my_agent:Shop.own", "my_agent has no Shop.own. Choose from: size."),
-        ("my_agent:Shop.sise", "my_agent has no Shop.sise. Did you mean size?"),
-        ("my_agent:Shop", "my_agent:Shop should be three, not type"),
+        ("my_agent", wording("module:name")),
+        ("my_agent:", wording("module:name")),
+        ("my_agent:Shop.own", wording("Shop.own", "size")),
+        ("my_agent:Shop.sise", wording("Shop.sise", "size")),
+        ("my_agent:Shop", wording("three", "type")),
         ("a:b:c", "importing a:b raised ModuleNotFoundError: No module named 'a:b'"),
     ],
 )

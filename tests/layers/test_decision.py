@@ -7,6 +7,7 @@ import openai
 import pytest
 from helpers import Script, seen
 from pydantic import BaseModel
+from wording import wording
 
 import agentguard as ag
 from agentguard.testing import Say, ScriptedServer
@@ -104,7 +105,7 @@ def test_a_reask_copies_the_messages_and_carries_only_the_latest_failure(guard, 
 def test_feedback_goes_to_the_parameter_that_param_names(guard, run):
     model = Script("", '{"score": 1}')
     guard.decision(Answer, param="text")(lambda prompt, text: model(prompt, text))("a", "b")
-    assert model.calls[1] == ("a", "b\n\nThe reply was empty. Reply again.")
+    assert model.calls[1] == ("a", wording("b", "empty"))
 
 
 def test_when_reasks_are_spent_the_fallback_can_rescue_the_reply(guard, run, either):

@@ -9,25 +9,10 @@ from pathlib import Path
 
 import pytest
 from helpers import misuse, raised
+from wording import wording
 
 import agentguard as ag
 from agentguard.options import needing_extra
-
-PRICES = 'Write prices={"model": (input, output)}, per million tokens'
-SHARES = "A Window's shares are of its tokens, with keep below trim, up to 1"
-WEIGHT = "weight is for a budget of calls, or for a tool's cost"
-
-
-def whole(option, least, given):
-    return f"{option} must be a whole number of at least {least}, not {given}"
-
-
-def positive(option, given):
-    return f"{option} must be a number, above 0, not {given}"
-
-
-def not_negative(option):
-    return f"{option} must be a number, 0 or more, not -1"
 
 
 def tool(**options):
@@ -39,120 +24,71 @@ def add_usage(**spent):
 
 
 MISTAKES = [
-    (
-        ag.Budget,
-        {},
-        "A Budget needs a limit: one of tokens, model_calls, tool_calls, cost, seconds",
-    ),
-    (ag.Budget, {"tokens": -1}, whole("tokens", 0, -1)),
-    (ag.Budget, {"model_calls": 1.5}, whole("model_calls", 0, 1.5)),
-    (ag.Budget, {"tool_calls": True}, whole("tool_calls", 0, True)),
-    (ag.Budget, {"cost": 0}, positive("cost", 0)),
-    (ag.Budget, {"cost": True}, positive("cost", True)),
-    (ag.Budget, {"cost": "1"}, positive("cost", "'1'")),
-    (ag.Budget, {"seconds": math.inf}, positive("seconds", "inf")),
-    (ag.Budget, {"cost": 1, "per": 0}, positive("per", 0)),
-    (
-        ag.Budget,
-        {"cost": 1, "per": "week"},
-        "per must be one of 'run', 'session', 'minute', 'hour', 'day', not 'week'",
-    ),
-    (
-        ag.Budget,
-        {"cost": 1, "scope": []},
-        "scope must be one of 'global', 'tenant', 'principal', not []",
-    ),
-    (ag.Budget, {"cost": 1, "weight": 2}, "weight must be a function of the call, not int"),
-    (ag.Budget, {"tokens": 1, "weight": len}, WEIGHT),
-    (ag.Budget, {"tokens": 1, "seconds": 1, "weight": len}, WEIGHT),
-    (ag.Guard, {"budget": 5}, "budget must be a Budget or a list of them, not int"),
-    (
-        ag.Guard,
-        {"budget": ag.Budget(cost=45_035_997)},
-        "a budget can count up to 45,035,996, so use a larger unit",
-    ),
+    (ag.Budget, {}, wording()),
+    (ag.Budget, {"tokens": -1}, wording("tokens", 0, -1)),
+    (ag.Budget, {"model_calls": 1.5}, wording("model_calls", 0, 1.5)),
+    (ag.Budget, {"tool_calls": True}, wording("tool_calls", 0, True)),
+    (ag.Budget, {"cost": 0}, wording("cost")),
+    (ag.Budget, {"cost": True}, wording("cost", True)),
+    (ag.Budget, {"cost": "1"}, wording("cost", "'1'")),
+    (ag.Budget, {"seconds": math.inf}, wording("seconds", "inf")),
+    (ag.Budget, {"cost": 1, "per": 0}, wording("per")),
+    (ag.Budget, {"cost": 1, "per": "week"}, wording("per", "week")),
+    (ag.Budget, {"cost": 1, "scope": []}, wording("scope")),
+    (ag.Budget, {"cost": 1, "weight": 2}, wording("weight")),
+    (ag.Budget, {"tokens": 1, "weight": len}, wording("weight")),
+    (ag.Budget, {"tokens": 1, "seconds": 1, "weight": len}, wording("weight")),
+    (ag.Guard, {"budget": 5}, wording("budget")),
+    (ag.Guard, {"budget": ag.Budget(cost=45_035_997)}, wording("budget", "45,035,996")),
     (
         ag.Guard,
         {"budget": ag.Budget(tool_calls=10**11, weight=len)},
-        "a budget can count up to 45,035,996,273, so use a larger unit",
+        wording("budget", "45,035,996,273"),
     ),
-    (
-        tool,
-        {"budget": ag.Budget(tokens=1)},
-        "t: a tool spends no tokens; set that limit on the Guard",
-    ),
-    (
-        tool,
-        {"budget": ag.Budget(model_calls=1)},
-        "t: a tool spends no model_calls; set that limit on the Guard",
-    ),
-    (
-        tool,
-        {"budget": ag.Budget(cost=1)},
-        "t: a tool's cost needs weight=, to say what each call costs",
-    ),
-    (ag.Guard, {"prices": [1]}, PRICES),
-    (ag.Guard, {"prices": {"m": (1,)}}, f"The price of 'm' is not a pair. {PRICES}"),
-    (ag.Guard, {"prices": {"m": "12"}}, f"The price of 'm' is not a pair. {PRICES}"),
-    (ag.Guard, {"prices": {"m": (0, -1)}}, not_negative("a price of 'm'")),
-    (add_usage, {"input_tokens": -1}, whole("input_tokens", 0, -1)),
-    (add_usage, {"output_tokens": -1}, whole("output_tokens", 0, -1)),
-    (add_usage, {"cost": -1}, not_negative("cost")),
-    (ag.Loops, {"warn": 1}, whole("warn", 2, 1)),
-    (ag.Loops, {"stop": 1}, whole("stop", 2, 1)),
-    (ag.Loops, {"same_tool": 1}, whole("same_tool", 2, 1)),
-    (ag.Guard, {"loops": 3}, "loops must be False or a Loops, not 3"),
-    (ag.Window, {"tokens": 0}, whole("tokens", 1, 0)),
-    (ag.Window, {"tokens": 9, "warn": 0}, positive("warn", 0)),
-    (ag.Window, {"tokens": 9, "growth": 0}, positive("growth", 0)),
-    (ag.Window, {"tokens": 9, "keep": 0.9}, SHARES),
-    (ag.Window, {"tokens": 9, "trim": 1.1}, SHARES),
-    (ag.Window, {"tokens": 9, "warn": 1.1}, SHARES),
-    (ag.Window, {"tokens": 9, "summarize": 1}, "summarize must be a callable, not int"),
-    (ag.Window, {"tokens": 9, "tokenizer": 1}, "tokenizer must be a callable, not int"),
-    (ag.Window(9).fit, {"messages": "hi"}, "messages must be a list, not str"),
-    (ag.Window(9).split, {"text": "hi", "tokens": 0}, whole("tokens", 1, 0)),
-    (ag.Guard().run().pin, {"text": ""}, "A pin must be text that is not empty, not NoneType"),
-    (ag.Retry, {"retries": -1}, whole("retries", 0, -1)),
-    (ag.Retry, {"retries": 1, "wait": -1}, not_negative("wait")),
-    (ag.Retry, {"retries": 1, "max_wait": -1}, not_negative("max_wait")),
-    (
-        ag.Retry,
-        {"retries": 1, "on": int},
-        "Retry's on takes exception types or a predicate, not <class 'int'>",
-    ),
-    (tool, {"retry": True}, "t: retry must be a whole number or a Retry, not True"),
-    (ag.Breaker, {"failures": 0}, whole("failures", 1, 0)),
-    (ag.Breaker, {"cooldown": -1}, not_negative("cooldown")),
-    (ag.Breaker, {"on": 3}, "Breaker's on takes exception types or a predicate, not 3"),
-    (tool, {"breaker": 3}, "t: breaker must be True or a Breaker, not 3"),
-    (
-        ag.answer_without_tool,
-        {},
-        "Pass answer_without_tool as a tool's fallback=; it is not for calling.",
-    ),
-    (ag.Principal, {"id": 1}, "A principal's id must be a string, not int"),
-    (ag.Principal, {"id": "u", "tenant": 1}, "A principal's tenant must be a string, not int"),
-    (ag.Principal, {"id": "u", "scopes": 1}, "each of scopes must be a string, not int"),
-    (ag.Fail, {"message": 1}, "A Fail's message must be a string, not int"),
-    (
-        ag.Fail,
-        {"message": "no", "kind": "x"},
-        "kind must be one of 'technical', 'business', 'security', not 'x'",
-    ),
-    (
-        ag.Fail,
-        {"message": "no", "action": "x"},
-        "action must be one of 'block', 'blocked', 'warn', 'warned', not 'x'",
-    ),
-    (tool, {"checks": [len, 1]}, "t: checks takes callables, not int"),
-    (tool, {"ignore": "nn"}, "t has no parameter 'nn'. Did you mean n?"),
-    (
-        ag.Guard,
-        {"shadow": ["Lop.Repeat"]},
-        "shadow: no rule matches 'Lop.Repeat'. "
-        "Did you mean loop.repeat or once.repeat or checkpoint.repeat?",
-    ),
+    (tool, {"budget": ag.Budget(tokens=1)}, wording("tokens")),
+    (tool, {"budget": ag.Budget(model_calls=1)}, wording("model_calls")),
+    (tool, {"budget": ag.Budget(cost=1)}, wording("cost")),
+    (ag.Guard, {"prices": [1]}, wording("prices")),
+    (ag.Guard, {"prices": {"m": (1,)}}, wording("m", "prices")),
+    (ag.Guard, {"prices": {"m": "12"}}, wording("m", "prices")),
+    (ag.Guard, {"prices": {"m": (0, -1)}}, wording("m", -1)),
+    (add_usage, {"input_tokens": -1}, wording("input_tokens", 0, -1)),
+    (add_usage, {"output_tokens": -1}, wording("output_tokens", 0, -1)),
+    (add_usage, {"cost": -1}, wording("cost", -1)),
+    (ag.Loops, {"warn": 1}, wording("warn", 2, 1)),
+    (ag.Loops, {"stop": 1}, wording("stop", 2, 1)),
+    (ag.Loops, {"same_tool": 1}, wording("same_tool", 2, 1)),
+    (ag.Guard, {"loops": 3}, wording("loops", 3)),
+    (ag.Window, {"tokens": 0}, wording("tokens", 1, 0)),
+    (ag.Window, {"tokens": 9, "warn": 0}, wording("warn")),
+    (ag.Window, {"tokens": 9, "growth": 0}, wording("growth")),
+    (ag.Window, {"tokens": 9, "keep": 0.9}, wording("keep", "trim")),
+    (ag.Window, {"tokens": 9, "trim": 1.1}, wording("trim", 1)),
+    (ag.Window, {"tokens": 9, "warn": 1.1}, wording("shares", 1)),
+    (ag.Window, {"tokens": 9, "summarize": 1}, wording("summarize")),
+    (ag.Window, {"tokens": 9, "tokenizer": 1}, wording("tokenizer")),
+    (ag.Window(9).fit, {"messages": "hi"}, wording("messages")),
+    (ag.Window(9).split, {"text": "hi", "tokens": 0}, wording("tokens", 1, 0)),
+    (ag.Guard().run().pin, {"text": ""}, wording("text", "NoneType")),
+    (ag.Retry, {"retries": -1}, wording("retries", 0, -1)),
+    (ag.Retry, {"retries": 1, "wait": -1}, wording("wait", -1)),
+    (ag.Retry, {"retries": 1, "max_wait": -1}, wording("max_wait", -1)),
+    (ag.Retry, {"retries": 1, "on": int}, wording("on", "int")),
+    (tool, {"retry": True}, wording("retry")),
+    (ag.Breaker, {"failures": 0}, wording("failures", 1, 0)),
+    (ag.Breaker, {"cooldown": -1}, wording("cooldown", -1)),
+    (ag.Breaker, {"on": 3}, wording("on", 3)),
+    (tool, {"breaker": 3}, wording("breaker", 3)),
+    (ag.answer_without_tool, {}, wording()),
+    (ag.Principal, {"id": 1}, wording("id")),
+    (ag.Principal, {"id": "u", "tenant": 1}, wording("tenant")),
+    (ag.Principal, {"id": "u", "scopes": 1}, wording("scopes")),
+    (ag.Fail, {"message": 1}, wording("message")),
+    (ag.Fail, {"message": "no", "kind": "x"}, wording("kind")),
+    (ag.Fail, {"message": "no", "action": "x"}, wording("action")),
+    (tool, {"checks": [len, 1]}, wording("checks")),
+    (tool, {"ignore": "nn"}, wording("nn", "n")),
+    (ag.Guard, {"shadow": ["Lop.Repeat"]}, wording("Lop.Repeat", "loop.repeat")),
 ]
 
 
@@ -213,10 +149,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it():
         with needing_extra("cli", "The command"):
             raise ModuleNotFoundError("no typer")
 
-    assert str(raised(ImportError, start)) == (
-        "The command needs the 'cli' extra. In a clone of agentguard, run: pip install \".[cli]\"  "
-        '(or: pip install "agentguard[cli] @ git+<repository URL>") [no typer]'
-    )
+    assert str(raised(ImportError, start)) == wording('".[cli]"', "no typer")
 
 
 def test_a_warning_points_at_the_users_line():

@@ -11,6 +11,7 @@ from typing import Annotated, Generic, TypeVar
 import pytest
 from helpers import Script
 from pydantic import BaseModel, Field
+from wording import wording
 
 import agentguard as ag
 
@@ -120,7 +121,7 @@ def test_content_hides_excluded_fields_and_can_always_be_sent(guard, run):
 def test_the_model_learns_only_the_type_of_an_exception_but_the_reason_of_a_refusal(guard, run):
     body = Script(KeyError("postgres://user:secret@db"), *[ag.Refuse(f"no {n}") for n in range(4)])
     tools = guard.toolset([guard.tool(lambda: body(), name="t", effect="read")])
-    assert tools.dispatch("t").content == "Error: t failed with KeyError."
+    assert tools.dispatch("t").content == wording("KeyError")
     assert [tools.dispatch("t").content[-4:] for _ in range(4)] == [f"no {n}" for n in range(4)]
 
 

@@ -10,6 +10,7 @@ from urllib.error import URLError
 
 import pytest
 from helpers import Script, foreign, said, seen, within
+from wording import wording
 
 import agentguard as ag
 from agentguard.testing import FakeClock
@@ -114,7 +115,8 @@ def test_a_conflict_is_retried_only_at_a_model_provider(package):
 )
 def test_an_error_is_named_with_its_status_and_without_its_text(attributes, named):
     run = failing(foreign("client", "E", **attributes), fallback=lambda: 1).run
-    assert said(run) == [("tool.error", "degraded", f"t raised {named}")]
+    assert said(run) == [("tool.error", "degraded", wording(named))]
+    assert run.violations[0].message.endswith(named)
 
 
 def test_the_servers_advice_overrules_the_status():

@@ -9,6 +9,7 @@ from helpers import (
     seen,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard import checks
@@ -26,15 +27,11 @@ def test_what_can_do_without_the_store_leaves_it_alone_for_two_seconds(clock, tm
     guard = ag.Guard(store=f"sqlite:///{tmp_path}/guard.db", clock=clock)
     tool, proxy = guard.tool(lambda: 1, effect="read", breaker=True), StoreProxy(guard)
     proxy.down = True
-    assert said(within(guard, tool)[1]) == [
-        ("store.unavailable", "warned", "the store is unavailable (cut)")
-    ]
+    assert said(within(guard, tool)[1]) == [("store.unavailable", "warned", wording("cut"))]
     proxy.down = False
     clock.advance(1.5)
     assert (within(guard, tool)[0], proxy.requests) == (1, 1)
-    assert said(within(guard, ag.Window(9).fit, [])[1])[0][2] == (
-        "earlier pins and cuts are out of reach (it failed a moment ago)"
-    )
+    assert said(within(guard, ag.Window(9).fit, [])[1])[0][2] == wording("a moment ago")
     clock.advance(0.5)
     assert (seen(within(guard, ag.Window(9).fit, [])[1]), proxy.requests) == ([], 3)
     assert (seen(within(guard, tool)[1]), proxy.requests) == ([], 4)
@@ -54,9 +51,7 @@ def test_a_check_of_earlier_turns_needs_the_store_unless_it_is_shadowed():
         StoreProxy(guard).down = True
         return str(within(guard, tool)[0])
 
-    assert outcome(ag.Guard(store="memory")) == (
-        "pay was not run: preceded_by needs the store, which is unavailable (cut)"
-    )
+    assert outcome(ag.Guard(store="memory")) == wording("preceded_by", "cut")
     assert outcome(ag.Guard(store="memory", shadow=["check.*"])) == "paid"
     assert outcome(ag.Guard(store="memory", shadow=["store.*"])) == "paid"
 

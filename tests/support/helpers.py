@@ -122,7 +122,7 @@ def run_python(*arguments, cwd=None):
     environment |= {"COLUMNS": "400", "PYTHONUTF8": "1"}
     command = [sys.executable, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", env=environment, cwd=cwd)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 

@@ -5,6 +5,7 @@ from copy import copy
 
 import pytest
 from helpers import Script, logged_details, within
+from wording import wording
 
 import agentguard as ag
 
@@ -13,7 +14,7 @@ import agentguard as ag
     ("error", "recorded", "detail"),
     [
         (ag.Refuse("ann has none"), ("tool.refused", "business", "blocked", "ann has none"), None),
-        (KeyError("ann"), ("tool.error", "technical", "warned", "t raised KeyError"), True),
+        (KeyError("ann"), ("tool.error", "technical", "warned", wording("KeyError")), True),
         (ag.PolicyError("not ann"), ("policy.refused", "business", "blocked", "not ann"), None),
     ],
 )

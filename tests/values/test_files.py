@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import misuse
+from wording import wording
 
 from agentguard.values import files
 
@@ -33,13 +34,13 @@ def test_documents_of_many_lines_come_with_the_line_they_start_on():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("1\n[\n2]", "f, line 2: not valid JSON (it ends too soon)"),
-        ("\n[\n1,\n\n\n", "f, line 3: not valid JSON (it ends too soon)"),
-        ("  [\n1\n x]\n\n", "f, line 3, column 2: not valid JSON (Expecting ',' delimiter)"),
-        ("\n[\n]\n[\nx", "f, line 5, column 1: not valid JSON (Expecting value)"),
-        ('1\n"abc', "f, line 2, column 1: not valid JSON (Unterminated string starting)"),
-        ("[" * 100_000, "f: the JSON is nested too deeply"),
-        (b'"\xe9"', "f: the text is not UTF-8 or UTF-16. Save it as UTF-8."),
+        ("1\n[\n2]", wording("line 2")),
+        ("\n[\n1,\n\n\n", wording("line 3")),
+        ("  [\n1\n x]\n\n", wording("line 3, column 2")),
+        ("\n[\n]\n[\nx", wording("line 5, column 1")),
+        ('1\n"abc', wording("line 2, column 1")),
+        ("[" * 100_000, wording("nested")),
+        (b'"\xe9"', wording("UTF-8")),
         (
             gzip.compress(b"1")[:-9],
             "f: Compressed file ended before the end-of-stream marker was reached",
@@ -59,11 +60,11 @@ def test_a_record_may_be_only_so_long(monkeypatch):
     monkeypatch.setattr(files, "MAX_RECORD_CHARS", 6)
     assert values("12345\n123456") == [(1, 12345), (2, 123456)]
     for content in ("1234567", "[\n1,\n2]"):
-        assert misuse(values, content) == "f, line 1: over the limit of 6 characters"
+        assert misuse(values, content) == wording("line 1", 6)
 
 
 def test_text_is_read_up_to_a_limit():
     assert misuse(files.read_text, Path("f"), 9) == "f: No such file or directory"
     Path("f").write_text("\ufeffabc", "utf-8")
     assert files.read_text(Path("f"), 3) == "abc"
-    assert misuse(files.read_text, Path("f"), 2) == "f: over the limit of 2 characters"
+    assert misuse(files.read_text, Path("f"), 2) == wording("f", 2)

@@ -17,11 +17,10 @@ from helpers import (
     told,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard.adapter.adapter import Adapter
-
-NOT_APPROVED = "pay was not approved, so it was not run. Do not try another way to do it."
 
 
 def paying(guard, **options):
@@ -35,12 +34,7 @@ def request_for(guard, tool, *args, **where):
 def test_a_waiting_call_names_its_request(make, clock):
     guard = make(approval_ttl=90)
     error, run = within(guard, paying(guard))
-    assert told(error) == (
-        "approval.required",
-        "business",
-        f"pay needs approval (dangerous); the request is {error.request.id}",
-        "pay has not been run: it is waiting for a person's approval. Tell the user.",
-    )
+    assert told(error) == ("approval.required", "business", wording(error.request.id), wording())
     assert re.fullmatch("[0-9a-f]{32}-[0-9a-f]{8}", error.request.id)
     expiry = datetime.fromtimestamp(clock.time() + 90, UTC)
     assert (error.request.expires_at, error.request.covers) == (expiry, 1)
@@ -50,13 +44,10 @@ def test_a_waiting_call_names_its_request(make, clock):
 def test_an_answer_is_recorded_with_who_gave_it(make):
     pay = paying(guard := make())
     guard.approve(request_for(guard, pay).id, by="ann")
-    assert said(within(guard, pay)[1]) == [
-        ("approval.granted", "warned", "pay was approved by ann")
-    ]
+    assert said(within(guard, pay)[1]) == [("approval.granted", "warned", wording("ann"))]
     guard.deny(request_for(guard, pay).id, by="bob")
     error, run = within(guard, pay)
-    why = "pay was not approved: bob said no"
-    assert told(error) == ("approval.denied", "business", why, NOT_APPROVED)
+    assert told(error) == ("approval.denied", "business", wording("bob"), wording())
     assert seen(run) == [("approval.denied", "blocked")]
 
 
@@ -65,7 +56,7 @@ def test_requests_can_be_answered_from_async_code(make):
     asyncio.run(guard.aapprove(request_for(guard, pay, 1).id, by="ann"))
     asyncio.run(guard.adeny(request_for(guard, pay, 2).id, by="bob"))
     assert within(guard, pay, 1)[1].steps[0].approved_by == "ann"
-    assert str(within(guard, pay, 2)[0]) == "pay was not approved: bob said no"
+    assert told(within(guard, pay, 2)[0])[::2] == ("approval.denied", wording("bob"))
 
 
 def test_requests_are_listed_soonest_to_expire_first(make, clock):
@@ -79,18 +70,13 @@ def test_requests_are_listed_soonest_to_expire_first(make, clock):
 def test_a_wrong_answer_is_explained(make):
     guard = make()
     first = request_for(guard, paying(guard)).id
-    name = "by must be the answerer's name, not"
-    assert misuse(guard.approve, first, by=" ") == f"{name} NoneType"
-    assert misuse(guard.approve, first, by=7) == f"{name} int"
-    assert misuse(guard.approve, by="ann") == "Give the id of at least one request"
-    assert misuse(guard.deny, "x", by="ann") == (
-        "There is no approval request 'x'. It may have expired, or been used."
-    )
+    assert misuse(guard.approve, first, by=" ") == wording("NoneType")
+    assert misuse(guard.approve, first, by=7) == wording("int")
+    assert misuse(guard.approve, by="ann") == wording()
+    assert misuse(guard.deny, "x", by="ann") == wording("x")
     guard.deny(first, by="bob")
     guard.deny(first, by="cy")
-    assert misuse(guard.approve, first, by="ann") == (
-        f"The request {first} was already denied by bob"
-    )
+    assert misuse(guard.approve, first, by="ann") == wording(first, "bob")
 
 
 def test_an_approval_cannot_overwrite_a_denial_that_came_in_between(make):
@@ -108,24 +94,23 @@ def test_two_workers_that_file_at_once_get_one_request(make):
 
 def test_waiting_needs_a_session(guard):
     with guard.run():
-        assert misuse(paying(guard)) == (
-            "pay: waiting for approval needs a session. Open the run as guard.run(session_id)."
-        )
+        assert misuse(paying(guard)) == wording("session")
 
 
 @pytest.mark.parametrize(
     ("verdict", "why"),
     [
-        (False, "the approver said no"),
-        (" ", "the approver said no"),
-        (KeyError("secret"), "the approver raised KeyError"),
-        (TimeoutError(), "no answer came within 300 s"),
+        (False, "no"),
+        (" ", "no"),
+        (KeyError("secret"), "KeyError"),
+        (TimeoutError(), "300 s"),
     ],
 )
 def test_a_denial_in_place_says_why(make, either, verdict, why):
     guard = make(approver=Script(verdict))
     error, _ = within(guard, either(guard.tool(name="pay", risk="critical"))(lambda: 1))
-    assert told(error)[2:] == (f"pay was not approved: {why}", NOT_APPROVED)
+    assert told(error) == ("approval.denied", "business", wording(why), wording("pay"))
+    assert "secret" not in str(error) + error.feedback
     assert error.__cause__ is (verdict if isinstance(verdict, KeyError) else None)
 
 
@@ -149,23 +134,19 @@ def test_an_approver_sees_the_request_and_is_named_for_a_plain_yes(make, clock, 
 def test_arguments_that_change_during_the_decision_void_it(make):
     items = [1]
     guard = make(approver=lambda request: items.append(2) or True)
-    assert str(within(guard, paying(guard), items)[0]) == (
-        "pay was not approved: its arguments were changed while the approver was deciding"
+    assert told(within(guard, paying(guard), items)[0])[::2] == (
+        "approval.denied",
+        wording("changed"),
     )
 
 
 @pytest.mark.parametrize(
     ("risk", "rule", "kind", "message"),
     [
-        (None, "risk.unstated", "business", "pay has no risk level, and this guard requires one"),
-        ("warning", "risk.warning", "technical", "pay was called, and its risk is warning"),
-        (Script(KeyError()), "check.crashed", "technical", "the risk of pay raised KeyError"),
-        (
-            Script("high"),
-            "check.crashed",
-            "technical",
-            "the risk of pay returned none of safe, warning, dangerous, critical",
-        ),
+        (None, "risk.unstated", "business", wording()),
+        ("warning", "risk.warning", "technical", wording("warning")),
+        (Script(KeyError()), "check.crashed", "technical", wording("KeyError")),
+        (Script("high"), "check.crashed", "technical", wording()),
     ],
 )
 @pytest.mark.parametrize("shadow", [False, True])
@@ -188,7 +169,7 @@ def test_a_risk_function_may_be_async(make, either):
 def test_in_shadow_mode_the_need_for_approval_is_only_recorded(make, covers):
     guard = make(shadow=["approval.*"])
     result, run = within(guard, paying(guard, approve_for=covers))
-    assert said(run) == [("approval.required", "blocked", "pay needs approval (dangerous)")]
+    assert said(run) == [("approval.required", "blocked", wording())]
     assert (result, run.violations[0].kind, guard.pending_approvals()) == ("paid", "business", [])
 
 
@@ -239,21 +220,18 @@ def test_a_grant_settles_waiting_requests_but_not_denied_ones(make):
 def test_approval_does_not_go_on_without_the_store(make, covers):
     pay = paying(guard := make(), approve_for=covers)
     StoreProxy(guard).down = True
-    message = "pay was not run: approval needs the store, which is unavailable"
     assert told(within(guard, pay)[0]) == (
         "store.unavailable",
         "technical",
-        f"{message} (cut)",
-        f"{message}.",
+        wording("cut"),
+        wording("pay"),
     )
 
 
 def test_a_request_that_cannot_be_filed_is_refused(make):
     pay, proxy = paying(guard := make()), StoreProxy(guard)
     proxy.before_next = [lambda: setattr(proxy, "down", True)]
-    assert str(within(guard, pay)[0]) == (
-        "pay was not run: approval needs the store, which is unavailable (cut)"
-    )
+    assert told(within(guard, pay)[0])[::2] == ("store.unavailable", wording("cut"))
 
 
 def paying_in_a_framework(guard, answer, **options):
@@ -299,7 +277,7 @@ def test_anything_else_from_a_framework_is_a_no(make, verdict):
     pay = paying_in_a_framework(guard := make(), Script(verdict))
     result, run = within(guard, pay)
     assert not result.ok
-    assert said(run) == [("approval.denied", "blocked", "pay was not approved: the answer was no")]
+    assert said(run) == [("approval.denied", "blocked", wording())]
 
 
 def test_a_frameworks_pause_passes_through_and_the_call_is_waiting(make):
@@ -328,8 +306,7 @@ def test_the_mark_can_be_neither_set_nor_missed_without_the_store(make, shadow):
     read = guard.tool(lambda: "text", name="read", effect="read", untrusted=True)
     StoreProxy(guard).down = True
     results = [str(within(guard, tool)[0]) for tool in (read, paying(guard, risk=None))]
-    needs = "untrusted content needs the store, which is unavailable (cut)"
-    refusals = [f"read was not run: reading {needs}", f"pay was not run: checking for {needs}"]
+    refusals = [wording("read", "untrusted"), wording("pay", "untrusted")]
     assert results == (["text", "paid"] if shadow else refusals)
 
 
@@ -379,7 +356,7 @@ def test_approval_needs_the_store(make, option):
     pay = guard.tool(lambda: "paid", name="pay", **option)
     StoreProxy(guard).down = True
     error, run = within(guard, pay)
-    assert str(error) == "pay was not run: approval needs the store, which is unavailable (cut)"
+    assert told(error)[::2] == ("store.unavailable", wording("pay"))
     assert seen(run) == [("store.unavailable", "blocked")]
 
 

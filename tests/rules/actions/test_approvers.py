@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from helpers import Script
+from wording import wording
 
 import agentguard as ag
 
@@ -32,31 +33,22 @@ def prompt(monkeypatch, capsys):
 
 
 def test_the_terminal_shows_the_whole_request(prompt):
-    assert prompt(request()) == (
-        "ann",
-        'pay needs approval, because it is dangerous.\n{\n  "to": "张\\u202e"\n}\n'
-        "Session: s\nFor: u1 of north\nApprove? [y/N] ",
-    )
+    shown = wording("pay", "dangerous", '"张\\u202e"', "s", "u1", "north")
+    assert prompt(request()) == ("ann", shown)
 
 
 @pytest.mark.parametrize(
-    ("changes", "line"),
+    ("changes", "fact"),
     [
-        ({"reason": "critical"}, "pay needs approval, because it is critical."),
-        (
-            {"reason": "untrusted"},
-            "pay needs approval, because the session has read untrusted content.",
-        ),
-        ({"principal": ag.Principal("u2")}, "For: u2"),
-        ({"covers": 2}, "A yes allows 2 calls of this tool in the session, with any arguments."),
-        (
-            {"covers": "session"},
-            "A yes allows all later calls of this tool in the session, with any arguments.",
-        ),
+        ({"reason": "critical"}, "critical"),
+        ({"reason": "untrusted"}, "untrusted"),
+        ({"principal": ag.Principal("u2")}, "u2"),
+        ({"covers": 2}, "2 calls"),
+        ({"covers": "session"}, "all later calls"),
     ],
 )
-def test_the_terminal_says_why_for_whom_and_for_how_long(prompt, changes, line):
-    assert line in prompt(request(**changes))[1].splitlines()
+def test_the_terminal_says_why_for_whom_and_for_how_long(prompt, changes, fact):
+    assert prompt(request(**changes))[1] == wording(fact)
 
 
 def test_only_y_or_yes_approves_and_an_expired_request_is_not_shown(prompt):

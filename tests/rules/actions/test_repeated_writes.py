@@ -18,12 +18,17 @@ from helpers import (
     within,
 )
 from pydantic import AfterValidator
+from wording import wording
 
 import agentguard as ag
 
 USER = ag.Principal("u1", "north")
-DONE = "pay was already done in this session, so it was not run again."
 UNKEPT = {"not JSON": {"at": datetime(2026, 1, 1, tzinfo=UTC)}, "too long": "x" * 10**6}
+
+
+def misuse_in_a_run(guard, tool, *args):
+    with guard.run("s"):
+        return misuse(tool, *args)
 
 
 def paying(guard, body, **options):
@@ -36,12 +41,9 @@ def test_a_repeat_is_told_that_it_has_the_first_result(make):
     with guard.run("s") as run:
         arguments = [{"n": 1, "memo": "茶"}, {"n": 1.0, "memo": "茶"}, {"n": 1, "memo": "tea"}]
         _, same, other = (tools.dispatch("pay", each).content for each in arguments)
-    assert same.split("\n")[-1] == f"Note: {DONE} This is the first result."
-    assert other.split("\n")[-1] == (
-        f'Note: {DONE} That first call had other arguments: {{"n": 1, "memo": "茶"}} '
-        "This is the first result."
-    )
-    assert said(run) == [("once.repeat", "degraded", "pay was answered with its first result")] * 2
+    assert same.split("\n")[-1] == wording("pay", "first")
+    assert other.split("\n")[-1] == wording("pay", '{"n": 1, "memo": "茶"}')
+    assert said(run) == [("once.repeat", "degraded", wording("pay", "first"))] * 2
     assert [step.outcome for step in run.steps] == ["ok", "repeated", "repeated"]
 
 
@@ -49,12 +51,7 @@ def test_a_result_that_is_not_data_is_not_kept_but_the_write_is_remembered(make)
     pay = paying(guard := make(), body := Script(threading.Lock()))
     within(guard, pay)
     error, run = within(guard, pay)
-    assert told(error) == (
-        "once.repeat",
-        "technical",
-        "pay was already done, and its result was not kept",
-        f"{DONE} Its result was not kept.",
-    )
+    assert told(error) == ("once.repeat", "technical", wording(), wording())
     assert (body.count, seen(run)) == (1, [("once.repeat", "blocked")])
 
 
@@ -84,10 +81,7 @@ def test_arguments_that_are_not_data_may_come_along(make):
 
 def test_an_argument_that_identifies_a_write_must_be_data(make):
     pay = paying(guard := make(), Script(1))
-    assert str(within(guard, pay, iter([]))[0]) == (
-        "pay: the argument 'n' is not data (list_iterator), so one call cannot be told from "
-        "another. Name it in ignore=."
-    )
+    assert misuse_in_a_run(guard, pay, iter([])) == wording("n", "list_iterator", "ignore")
 
 
 def test_an_unknown_outcome_is_listed_and_blocks_a_repeat(make, clock):
@@ -99,9 +93,8 @@ def test_an_unknown_outcome_is_listed_and_blocks_a_repeat(make, clock):
     assert told(within(guard, pay, principal=USER)[0]) == (
         "once.unknown",
         "technical",
-        f"the outcome of an earlier pay is unknown; resolve {write.id} first",
-        "pay was not run: it was already tried, and whether that took effect is unknown. "
-        "A person has to check before it can be tried again. Tell the user.",
+        wording("pay", write.id),
+        wording("pay"),
     )
 
 
@@ -201,12 +194,10 @@ def test_resolving_wrongly_is_explained(make):
     within(guard := make(), paying(guard, Script(OSError())))
     (write,) = guard.unknown_writes()
     resolve = guard.resolve
-    assert misuse(resolve, 7, happened=True) == "id must be the id of an unknown write, not int"
-    assert misuse(resolve, write.id, happened=1) == "happened must be True or False, not int"
-    assert misuse(resolve, "x", happened=True) == "There is no write 'x' whose outcome is unknown"
-    assert misuse(resolve, write.id, happened=True, result=iter([])) == (
-        "result must be data, not list_iterator"
-    )
+    assert misuse(resolve, 7, happened=True) == wording()
+    assert misuse(resolve, write.id, happened=1) == wording("happened")
+    assert misuse(resolve, "x", happened=True) == wording()
+    assert misuse(resolve, write.id, happened=True, result=iter([])) == wording("result")
 
 
 def test_none_is_a_result_that_a_write_can_be_resolved_with(make):
@@ -217,22 +208,21 @@ def test_none_is_a_result_that_a_write_can_be_resolved_with(make):
 
 def test_once_and_checkpoints_need_a_session(make):
     guard = make()
-    advice = "needs a session. Open the run as guard.run(session_id)."
     with guard.run(checkpoint="job"):
-        assert misuse(paying(guard, Script(1))) == f"pay: once {advice}"
-        assert misuse(paying(guard, Script(1), once=False)) == f"pay: a checkpoint {advice}"
+        assert misuse(paying(guard, Script(1))) == wording("once")
+        assert misuse(paying(guard, Script(1), once=False)) == wording("checkpoint")
 
 
 def test_a_write_cannot_wait_for_itself(make):
     pay = paying(guard := make(), lambda: pay())
-    assert str(within(guard, pay)[0]) == "pay has once, and is called inside the very same call"
+    assert misuse_in_a_run(guard, pay) == wording("once")
 
 
 def test_in_shadow_mode_a_repeat_runs_and_no_session_is_needed(make):
     pay = paying(guard := make(shadow=["once.repeat"]), Script(1, 2, 3))
     within(guard, pay)
     result, run = within(guard, pay)
-    assert (result, said(run)) == (2, [("once.repeat", "degraded", "pay repeats an earlier call")])
+    assert (result, said(run)) == (2, [("once.repeat", "degraded", wording())])
     assert within(guard, pay, session=None)[0] == 3
 
 
@@ -249,9 +239,7 @@ def test_without_the_store_it_is_refused_unless_shadowed(make, once, purpose):
         with guard.run("s", checkpoint="job"):
             return paying(guard, Script("paid"), once=once)()
 
-    assert str(raised(ag.PolicyError, outcome, make())) == (
-        f"pay was not run: {purpose} needs the store, which is unavailable (cut)"
-    )
+    assert str(raised(ag.PolicyError, outcome, make())) == wording(purpose)
     assert outcome(make(shadow=[f"{purpose}.repeat"])) == "paid"
 
 

@@ -9,6 +9,7 @@ from helpers import (
     said,
     seen,
 )
+from wording import wording
 
 import agentguard as ag
 
@@ -38,12 +39,12 @@ def test_a_failed_block_says_what_it_undid_and_what_is_left(make):
         guard.tool(lambda: Script(OSError())(), name="lost", undo=lambda: None),
     )
     left = [
-        ("undo.skipped", "warned", "lost was not undone, because its outcome is unknown"),
-        ("undo.failed", "warned", "undoing hold raised ZeroDivisionError"),
-        ("undo.skipped", "warned", "mail was not undone, because it has no undo"),
+        ("undo.skipped", "warned", wording("lost")),
+        ("undo.failed", "warned", wording("hold", "ZeroDivisionError")),
+        ("undo.skipped", "warned", wording("mail", "undo")),
     ]
-    assert said(run)[-4:] == [*left, ("undo.done", "repaired", "book was undone")]
-    assert notes == [f"agentguard: {message}" for _, _, message in left]
+    assert said(run)[-4:] == [*left, ("undo.done", "repaired", wording("book"))]
+    assert notes == [f"agentguard: {message}" for _, _, message in said(run)[-4:-1]]
 
 
 def test_an_undo_acts_for_the_same_user_in_the_same_trace_under_a_key_of_its_own(make):
@@ -110,9 +111,7 @@ async def test_a_write_that_outlives_its_failed_block_is_undone_when_it_ends(mak
                 task = asyncio.create_task(book())
                 await asyncio.sleep(0)
                 raise (error := KeyError())
-        assert error.__notes__ == [
-            "agentguard: book is still running, and is undone if it succeeds"
-        ]
+        assert error.__notes__ == [wording("book", "running")]
         go_on.set()
         await task
         with suppress(KeyError):
@@ -123,6 +122,4 @@ async def test_a_write_that_outlives_its_failed_block_is_undone_when_it_ends(mak
 
 
 def test_a_transaction_needs_a_run(guard):
-    assert misuse(guard.transaction().__enter__) == (
-        "A transaction belongs to a run. Open it inside `with guard.run():`."
-    )
+    assert misuse(guard.transaction().__enter__) == wording()

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import pytest
 from helpers import Script, StoreProxy, interrupt, raised, said, seen, told, within
+from wording import wording
 
 import agentguard as ag
 from agentguard.testing import Trial
@@ -54,7 +55,7 @@ def test_a_runs_budget_is_spent_on_reaching_it_and_reported_once(
         while rounds < 4:
             tool()
             rounds += bool(think()) if rule != "seconds" else 1
-    assert said(run) == [(f"budget.{rule}", "blocked", f"the run's budget of {what} is spent")]
+    assert said(run) == [(f"budget.{rule}", "blocked", wording("budget", what))]
     assert (rounds, run.ended) == ((4, False) if shadow else (2, True))
     assert not shadow or run.usage.tool_calls == 4
 
@@ -66,7 +67,7 @@ def test_with_no_budget_a_run_gets_500_model_calls_and_1000_tool_calls(make):
             run.usage.model_calls, run.usage.tool_calls = 499, 999
             function()
             error = raised(ag.BudgetError, function)
-        assert str(error) == f"the run's budget of {what} calls is spent"
+        assert (type(error), str(error)) == (ag.BudgetError, wording(what))
 
 
 @pytest.mark.parametrize("limited", ["parent", "guest"])
@@ -106,8 +107,7 @@ def test_a_stored_budget_says_whose_it_is_and_what_it_limits(make, clock, budget
 
     think = guard.decision(think)
     error, run = within(guard, lambda: (think(), think()))
-    why = f"this would go over shop's budget of {what}"
-    assert told(error) == (f"budget.{rule}", "technical", why, f"think was not run: {why}.")
+    assert told(error) == (f"budget.{rule}", "technical", wording("shop", what), wording(what))
     assert (run.usage.model_calls, run.ended) == (1, True)
 
 
@@ -116,9 +116,7 @@ def test_a_tools_budget_counts_only_that_tool_and_each_limit_apart(make):
     budget = [ag.Budget(tool_calls=3, per="day"), ag.Budget(tool_calls=2, per="day")]
     mail, pay = (guard.tool(lambda: 1, name=name, budget=budget) for name in ("mail", "pay"))
     assert [admitted(guard, tool) for tool in (mail, pay, mail, pay)] == [True] * 4
-    assert str(within(guard, mail)[0]) == (
-        "this would go over mail's budget of 2 tool calls per 86400 s"
-    )
+    assert told(within(guard, mail)[0])[::2] == ("budget.tool_calls", wording("mail", 2, 86400))
 
 
 @pytest.mark.parametrize(
@@ -216,9 +214,8 @@ def test_a_sessions_budget_needs_a_session_and_the_store_unless_shadowed(make):
 
     budget = ag.Budget(tokens=9, per="session")
     assert list(map(str, outcomes(make(budget)))) == [
-        'think: a budget with per="session" needs a session. '
-        "Open the run as guard.run(session_id).",
-        "think was not run: its budget needs the store, which is unavailable (cut)",
+        wording("per", "session"),
+        wording(),
     ]
     assert outcomes(make(budget, shadow=["budget.*"])) == [reply(), reply()]
 
@@ -227,8 +224,8 @@ def test_a_sessions_budget_needs_a_session_and_the_store_unless_shadowed(make):
     ("weight", "how"),
     [
         (KeyError(), "raised KeyError"),
-        (-0.5, "is not a number of 0 or more"),
-        (float("inf"), "is not a number of 0 or more"),
+        (-0.5, "0 or more"),
+        (float("inf"), "0 or more"),
     ],
 )
 def test_a_broken_weight_refuses_the_call_or_if_shadowed_weighs_nothing(make, weight, how):
@@ -238,7 +235,7 @@ def test_a_broken_weight_refuses_the_call_or_if_shadowed_weighs_nothing(make, we
 
     error = call(make())
     assert type(error) is ag.PolicyError
-    assert told(error)[::2] == ("check.crashed", f"the weight of mail {how}")
+    assert told(error)[::2] == ("check.crashed", wording("weight", "mail", how))
     assert call(make(shadow=["check.crashed"])) == "sent"
 
 
@@ -307,9 +304,9 @@ def test_cached_tokens_are_priced_as_such(make, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "installed", "why"),
     [
-        (None, True, "its reply names no model"),
-        ("x-0", True, "x-0 has no known price; give it one in prices="),
-        ("x-0", False, "x-0 is not in prices=, and the 'prices' extra is missing"),
+        (None, True, "no model"),
+        ("x-0", True, "x-0"),
+        ("x-0", False, "extra"),
     ],
 )
 def test_spending_that_cannot_be_priced_ends_the_run(make, monkeypatch, model, installed, why):
@@ -320,7 +317,7 @@ def test_spending_that_cannot_be_priced_ends_the_run(make, monkeypatch, model, i
     with make(ag.Budget(cost=9)).run() as run:
         run.add_usage(model=model)
         error = raised(ag.BudgetError, run.add_usage, 5, 2, model=model)
-    assert told(error)[::2] == ("budget.unpriced", f"a budget in money cannot count shop: {why}")
+    assert told(error)[::2] == ("budget.unpriced", wording(why))
     assert (run.ended, run.usage.total_tokens, run.usage.cost) == (True, 7, 0)
 
 
@@ -369,10 +366,6 @@ def test_usage_adds_up_in_every_run_around(make):
 def test_a_budget_that_was_told_of_no_tokens_says_so(make, budget, warns):
     guard = make(budget)
     _, run = within(guard, guard.decision(lambda: "plain text"))
-    advice = (
-        "there is a budget in tokens or money, but no reply reported usage. Return the "
-        "provider's whole response from the decision, or call run.add_usage()."
-    )
     found = [(v.layer, v.target, v.rule, v.message) for v in run.violations]
-    assert found == [("decision", "shop", "budget.unmetered", advice)] * warns
+    assert found == [("decision", "shop", "budget.unmetered", wording("add_usage"))] * warns
     assert seen(within(guard, guard.tool(lambda: 1))[1]) == []

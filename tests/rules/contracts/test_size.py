@@ -4,6 +4,7 @@ import tracemalloc
 
 import pytest
 from helpers import Script, said, seen, within
+from wording import wording
 
 import agentguard as ag
 
@@ -57,7 +58,7 @@ def shown(result, limit, shadow=False, **options):
     ids=range(4),
 )
 def test_a_long_text_keeps_its_start_and_its_end(limit, content):
-    report = ("tool.oversized", "degraded", f"the result of t was cut to {limit} characters")
+    report = ("tool.oversized", "degraded", wording(limit))
     assert shown(TEXT, limit) == (content, [report])
 
 
@@ -72,7 +73,7 @@ def test_of_other_values_the_model_sees_the_start():
 
 
 def test_in_shadow_mode_a_long_result_is_only_reported():
-    report = ("tool.oversized", "degraded", "the result of t is over 200 characters")
+    report = ("tool.oversized", "degraded", wording(200))
     assert shown(TEXT, 200, shadow=True) == (TEXT, [report])
 
 
@@ -81,7 +82,7 @@ def test_a_summary_stands_in_and_is_itself_held_to_the_limit():
         return result[:150]
 
     limit = len(HEAD) + 150
-    report = ("tool.oversized", "degraded", f"the result of t was summarised to {limit} characters")
+    report = ("tool.oversized", "degraded", wording(limit))
     assert shown(TEXT, limit, summarize=summarize) == (HEAD + TEXT[:150], [report])
     content, _ = shown(TEXT, 200, summarize=summarize)
     assert (len(content), content[:50], content[-30:]) == (200, HEAD[:50], TEXT[120:150])
@@ -90,5 +91,5 @@ def test_a_summary_stands_in_and_is_itself_held_to_the_limit():
 @pytest.mark.parametrize(("summary", "name"), [(OSError(), "OSError"), (7, "TypeError")])
 def test_without_a_summary_the_result_is_cut(summary, name):
     content, (failure, _) = shown(TEXT, 200, summarize=Script(summary))
-    assert failure == ("tool.summarize", "warned", f"summarize failed with {name}")
+    assert failure == ("tool.summarize", "warned", wording("summarize", name))
     assert MARKER in content

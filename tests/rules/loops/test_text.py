@@ -2,6 +2,7 @@
 
 import pytest
 from helpers import raised, said, within
+from wording import wording
 
 import agentguard as ag
 
@@ -37,7 +38,7 @@ def streamed(text, size, guard=None):
     ids=range(9),
 )
 def test_a_stream_is_stopped_for_4096_characters_of_repeats_in_any_chunks(size, text, stopped):
-    report = ("loop.text", "blocked", "the last 4096 characters only repeat themselves")
+    report = ("loop.text", "blocked", wording(4096))
     assert streamed(text, size, ag.Guard(shadow=len(text) == 9000)) == [report] * stopped
 
 

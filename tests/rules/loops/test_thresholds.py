@@ -5,13 +5,9 @@ from itertools import count, cycle, islice
 
 import pytest
 from helpers import Script, raised, said, seen
+from wording import wording
 
 import agentguard as ag
-
-ADVICE = "This is a loop: try another way, or tell the user."
-REPEAT = "t was called {} times in a row with the same arguments and result"
-CYCLE = "a cycle that ends in t went round {} times with the same results"
-ERROR = "t failed with the same error {} times in a row"
 
 
 def play(arguments, body=lambda: 1, guard=None, calls=40, **options):
@@ -33,10 +29,10 @@ def play(arguments, body=lambda: 1, guard=None, calls=40, **options):
 @pytest.mark.parametrize("shadow", [False, True])
 def test_a_repeat_is_reported_at_three_and_stopped_at_five(shadow):
     assert play(cycle([1]), guard=ag.Guard(shadow=shadow), calls=7) == [
-        (3, "loop.repeat", "warned", REPEAT.format(3)),
-        (5, "loop.repeat", "blocked", REPEAT.format(5)),
+        (3, "loop.repeat", "warned", wording(3)),
+        (5, "loop.repeat", "blocked", wording(5)),
     ]
-    warned = [f"Warning: {REPEAT.format(times)}. {ADVICE}" for times in (3, 4)]
+    warned = [wording(times) for times in (3, 4)]
     last_lines = [content.split("\n")[-1] for content in play.contents]
     assert last_lines == (["1"] * 7 if shadow else ["1", "1", *warned])
 
@@ -44,25 +40,25 @@ def test_a_repeat_is_reported_at_three_and_stopped_at_five(shadow):
 @pytest.mark.parametrize("shadow", [False, True])
 @pytest.mark.parametrize("length", [2, 3, 4, 5])
 def test_a_cycle_of_up_to_four_calls_is_stopped_in_its_third_round(length, shadow):
-    stopped = [(3 * length, "loop.cycle", "blocked", CYCLE.format(3))]
+    stopped = [(3 * length, "loop.cycle", "blocked", wording(3))]
     found = play(cycle(range(length)), guard=ag.Guard(shadow=shadow), calls=20)
     assert found == (stopped if length < 5 else [])
 
 
 def test_a_cycle_may_hold_a_repeat():
-    assert play(cycle([1, 1, 2])) == [(9, "loop.cycle", "blocked", CYCLE.format(3))]
+    assert play(cycle([1, 1, 2])) == [(9, "loop.cycle", "blocked", wording(3))]
 
 
 def test_a_cycle_that_polls_goes_round_that_often():
-    assert play(cycle([1, 2]), polls=6) == [(12, "loop.cycle", "blocked", CYCLE.format(6))]
+    assert play(cycle([1, 2]), polls=6) == [(12, "loop.cycle", "blocked", wording(6))]
 
 
 @pytest.mark.parametrize(("shadow", "ran"), [(False, 8), (True, 12)])
 def test_a_tool_that_polls_is_warned_two_before_its_last_call(shadow, ran):
     body = Script(1)
     assert play(cycle([1]), body, ag.Guard(shadow=shadow), calls=12, polls=8) == [
-        (6, "loop.repeat", "warned", REPEAT.format(6)),
-        (9, "loop.repeat", "blocked", REPEAT.format(9 if shadow else 8)),
+        (6, "loop.repeat", "warned", wording(6)),
+        (9, "loop.repeat", "blocked", wording(9 if shadow else 8)),
     ]
     assert body.count == ran
 
@@ -77,8 +73,8 @@ def test_after_its_last_poll_a_tool_may_go_back_to_an_earlier_call():
 def test_the_same_error_for_any_arguments_is_stopped_later(stop, polls, warned, stopped):
     guard = ag.Guard(loops=ag.Loops(stop=stop))
     assert play(count(), Script(OSError("down")), guard, polls=polls) == [
-        (warned, "loop.error", "warned", ERROR.format(warned)),
-        (stopped, "loop.error", "blocked", ERROR.format(stopped)),
+        (warned, "loop.error", "warned", wording(warned)),
+        (stopped, "loop.error", "blocked", wording(stopped)),
     ]
 
 
@@ -105,14 +101,14 @@ def test_errors_that_differ_are_no_loop(outcome):
 @pytest.mark.parametrize("shadow", [False, True])
 def test_the_guards_own_refusal_is_an_error_like_any_other(shadow):
     found = play(count(), Script("text"), ag.Guard(shadow=shadow), calls=3, returns=int)
-    assert found == [(3, "loop.error", "warned", ERROR.format(3))]
+    assert found == [(3, "loop.error", "warned", wording(3))]
 
 
 @pytest.mark.parametrize(("polls", "stopped"), [(None, 4), (6, 7)])
 def test_one_tool_may_be_called_only_so_often_running(polls, stopped):
     guard = ag.Guard(loops=ag.Loops(same_tool=4))
     assert play(count(), guard=guard, polls=polls) == [
-        (stopped, "loop.same_tool", "blocked", f"t was called {stopped} times in a row")
+        (stopped, "loop.same_tool", "blocked", wording(stopped))
     ]
 
 

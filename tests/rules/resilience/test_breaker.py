@@ -19,6 +19,7 @@ from helpers import (
     within,
 )
 from opentelemetry.sdk.metrics import MeterProvider
+from wording import wording
 
 import agentguard as ag
 
@@ -172,12 +173,10 @@ def test_a_breaker_opens_probes_and_closes_and_says_so(service, clock):
     flaky.call(OSError())
     assert flaky.gauge.states == []
     flaky.call(OSError())
-    assert said(flaky.run)[0] == ("breaker.opened", "warned", "t keeps failing, so it is paused")
+    assert said(flaky.run)[0] == ("breaker.opened", "warned", wording())
     assert flaky.gauge.states == [OPEN]
     assert not flaky.call()
-    why = "t is unavailable after repeated failures"
-    feedback = f"{why}, and was not run. Do not call it for 10 s."
-    assert told(flaky.result) == ("breaker.open", "technical", why, feedback)
+    assert told(flaky.result) == ("breaker.open", "technical", wording(), wording(10))
     assert set(flaky.gauge.states) == {OPEN}
 
     flaky.gauge.states.clear()

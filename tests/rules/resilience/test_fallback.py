@@ -12,6 +12,7 @@ from helpers import (
     seen,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 
@@ -88,8 +89,8 @@ def test_a_fallback_that_fails_is_named_and_the_next_is_tried(guard):
 
     result, run = within(guard, reading(guard, Script(OSError()), fallback=[cache, lambda: 2]))
     assert said(run) == [
-        ("fallback.failed", "warned", "the fallback cache raised KeyError"),
-        ("tool.error", "degraded", "t raised OSError"),
+        ("fallback.failed", "warned", wording("cache", "KeyError")),
+        ("tool.error", "degraded", wording("OSError")),
     ]
     assert (result, run.steps[0].outcome) == (2, "degraded")
 
@@ -115,10 +116,8 @@ def test_a_fallback_that_has_begun_to_stream_has_stood_in(guard):
 
 def test_as_a_last_resort_the_model_is_told_to_do_without(guard, run):
     tool = reading(guard, Script(OSError()), fallback=ag.answer_without_tool)
-    assert guard.toolset([tool]).dispatch("t").content.split("\n")[-1] == (
-        "t is unavailable. Do not call it again. Answer as well as you can without it, and tell "
-        "the user that you could not use it. Do not make up what it would have returned."
-    )
+    content = guard.toolset([tool]).dispatch("t").content
+    assert content.splitlines()[-1] == wording("t", "unavailable")
     assert (seen(run), run.steps[0].outcome) == ([("tool.error", "degraded")], "degraded")
 
 

@@ -13,6 +13,7 @@ from helpers import (
     seen,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 
@@ -122,7 +123,7 @@ def test_a_wait_strategy_or_a_predicate_that_crashes_ends_the_retries(guard):
     body, crash = Script(error := TimeoutError()), Script(KeyError())
     assert within(guard, reading(guard, body, retry=ag.Retry(2, on=crash)))[0] is error
     _, run = within(guard, reading(guard, body, retry=ag.Retry(2, wait=crash)))
-    assert said(run)[0] == ("retry.wait", "warned", "the wait strategy raised KeyError")
+    assert said(run)[0] == ("retry.wait", "warned", wording("wait", "KeyError"))
     assert body.count == 2
 
 

@@ -17,6 +17,7 @@ from helpers import (
     told,
     within,
 )
+from wording import wording
 
 import agentguard as ag
 from agentguard.rules.resilience.timeout import MAX_ABANDONED
@@ -134,7 +135,7 @@ async def test_threads_that_cancelled_callers_leave_hanging_are_limited_too(hang
             task.cancel()
             await asyncio.wait([task])
         told = (await tools.adispatch("t")).content
-    assert told == "Error: t was not run: 32 earlier calls are still hanging"
+    assert told == wording(32)
 
 
 def test_an_approver_that_hangs_is_not_given_ever_more_threads(hang):
@@ -181,19 +182,16 @@ def test_slowness_and_a_shadowed_deadline_are_measured(clock, took):
     guard = ag.Guard(shadow=["tool.timeout"], clock=clock)
     clock.advance(100)
     result, run = within(guard, reading(guard, lambda: clock.advance(took) or 1, timeout=2, slow=2))
-    late = {
-        ("tool.timeout", "blocked", "t timed out after 2 s; its work may still be going on"),
-        ("tool.slow", "warned", "t took 2.5 s, over 2 s"),
-    }
-    assert (result, set(said(run))) == (1, late if took > 2 else set())
+    late = [("tool.slow", "warned", wording(2.5, 2)), ("tool.timeout", "blocked", wording(2))]
+    assert (result, sorted(said(run))) == (1, late if took > 2 else [])
 
 
 def test_after_32_calls_that_hang_no_more_are_started(guard, hang):
     tool = reading(guard, hang, timeout=1e-6)
     errors = [within(guard, tool)[0] for _ in range(33)]
     assert [told(error)[::2] for error in errors[-2:]] == [
-        ("tool.timeout", "t timed out after 1e-06 s; its work may still be going on"),
-        ("tool.timeout", "t was not run: 32 earlier calls are still hanging"),
+        ("tool.timeout", wording("1e-06")),
+        ("tool.timeout", wording(32)),
     ]
 
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from helpers import Script, StoreProxy, misuse, raised, said, seen, within
+from wording import wording
 
 import agentguard as ag
 
@@ -47,9 +48,9 @@ def guard(clock):
     ("tokens", "expected"),
     [
         (79, []),
-        (80, [("window.near", "warned", "the history is about 80 of 100 tokens")]),
-        (90, [("window.near", "warned", "the history is about 90 of 100 tokens")]),
-        (100, [("window.near", "warned", "the history is about 100 of 100 tokens")]),
+        (80, [("window.near", "warned", wording(80, 100))]),
+        (90, [("window.near", "warned", wording(90, 100))]),
+        (100, [("window.near", "warned", wording(100))]),
     ],
 )
 def test_one_message_that_fits_is_left_alone_with_one_warning(run, tokens, expected):
@@ -60,9 +61,7 @@ def test_one_message_that_fits_is_left_alone_with_one_warning(run, tokens, expec
 
 def test_a_cut_says_how_much_went(run):
     assert window().fit(chat(9)) == chat(9)[4:]
-    assert said(run) == [
-        ("window.trim", "degraded", "4 messages were dropped, taking 90 tokens down to 50")
-    ]
+    assert said(run) == [("window.trim", "degraded", wording(4, 90, 50))]
     assert (run.violations[0].layer, run.violations[0].target) == ("state", "window")
 
 
@@ -70,8 +69,8 @@ def test_outside_a_run_it_is_logged(caplog):
     window().fit(chat(9))
     window().fit(chat(8))
     assert [(each.name, each.getMessage()) for each in caplog.records] == [
-        ("agentguard", "window.trim: 4 messages were dropped, taking 90 tokens down to 50"),
-        ("agentguard", "window.near: the history is about 80 of 100 tokens"),
+        ("agentguard", wording("window.trim", 4, 90, 50)),
+        ("agentguard", wording("window.near", 80, 100)),
     ]
 
 
@@ -79,22 +78,18 @@ def test_in_shadow_mode_nothing_is_cut():
     guard = ag.Guard(shadow=["window.trim"])
     fitted, run = within(guard, window().fit, chat(9))
     assert fitted == chat(9)
-    assert said(run) == [("window.trim", "degraded", "a history of about 90 tokens would be cut")]
+    assert said(run) == [("window.trim", "degraded", wording(90))]
 
 
 def test_what_cannot_fit_is_refused_in_or_outside_a_run(guard):
     history = [message("user", 101)]
-    why = (
-        "the messages that must be kept are about 101 tokens, and the window is 100. "
-        "Send long text in pieces: see Window.split."
-    )
     assert raised(ag.ContractError, window().fit, history).violation == ag.Violation(
-        "state", "window.overflow", "window", "technical", "blocked", True, why
+        "state", "window.overflow", "window", "technical", "blocked", True, wording(101, 100)
     )
     for fit in (window().fit, guard.tool(effect="read", name="fit")(lambda h: window().fit(h))):
         error, run = within(guard, fit, history)
-        assert (type(error), str(error)) == (ag.ContractError, why)
-        assert said(run) == [("window.overflow", "blocked", why)]
+        assert (type(error), str(error)) == (ag.ContractError, wording(101, 100))
+        assert said(run) == [("window.overflow", "blocked", wording(101, 100))]
 
 
 def test_system_messages_stay_and_count():
@@ -106,7 +101,7 @@ def test_system_messages_stay_and_count():
 
 def test_an_image_counts_for_a_thousand_tokens(run):
     window(1200).fit([{"role": "user", "content": [{"type": "image"}]}])
-    assert said(run)[0][2] == "the history is about 1,004 of 1,200 tokens"
+    assert said(run)[0][2] == wording("1,004", "1,200")
 
 
 def test_the_request_is_spared_while_its_tool_calls_go(run):
@@ -138,7 +133,7 @@ def test_a_summary_is_given_room_and_then_summarised_in_its_turn(run):
     assert fitting.fit(chat(9)) == [user(SUMMARY + "first"), *chat(9)[6:]]
     assert fitting.fit(chat(15)) == [user(SUMMARY + "second"), *chat(15)[12:]]
     assert summarize.calls == [(chat(6),), ([user(SUMMARY + "first"), *chat(12)[6:]],)]
-    assert said(run)[0][2] == "6 messages were summarised, taking 90 tokens down to 40"
+    assert said(run)[0][2] == wording(6, 90, 40)
 
 
 @pytest.mark.parametrize(("summary", "name"), [(OSError(), "OSError"), (" ", "TypeError")])
@@ -147,15 +142,15 @@ def test_a_summary_that_fails_leaves_the_earlier_one(run, summary, name):
     fitting.fit(chat(9))
     assert fitting.fit(chat(15))[0] == user(SUMMARY + "first")
     assert said(run)[1:] == [
-        ("window.summarize", "warned", f"summarize failed with {name}"),
-        ("window.trim", "degraded", "6 messages were dropped, taking 100 tokens down to 40"),
+        ("window.summarize", "warned", wording("summarize", name)),
+        ("window.trim", "degraded", wording(6, 100, 40)),
     ]
 
 
 def test_a_summary_is_cut_to_a_quarter_of_what_is_kept(run):
     fitted = window(summarize=Script("s " * 13)).fit(chat(9))
     assert fitted[0] == user(SUMMARY + "s " * 12 + " […truncated]")
-    assert said(run)[0] == ("window.summarize", "degraded", "the summary was too long, and was cut")
+    assert said(run)[0] == ("window.summarize", "degraded", wording())
 
 
 @pytest.mark.parametrize(("last", "kept"), [(90, 2), (91, 1)])
@@ -164,8 +159,8 @@ def test_a_summary_gives_way_to_the_request(run, last, kept):
     assert len(fitted) == kept
     if kept == 1:
         assert said(run) == [
-            ("window.summarize", "degraded", "there was no room left for the summary"),
-            ("window.trim", "degraded", "2 messages were dropped, taking 111 tokens down to 91"),
+            ("window.summarize", "degraded", wording()),
+            ("window.trim", "degraded", wording(2, 111, 91)),
         ]
 
 
@@ -222,8 +217,8 @@ def test_without_the_store_it_still_fits_and_a_pin_holds_for_the_run(guard):
     assert said(run) == [
         ("store.unavailable", "warned", text)
         for text in (
-            "a pin holds for this run only, as the store is unavailable (cut)",
-            "earlier pins and cuts are out of reach (it failed a moment ago)",
+            wording("pin", "cut"),
+            wording("pins", "cuts"),
         )
     ]
     assert (run.violations[0].layer, run.violations[0].target) == ("state", "pin")
@@ -272,7 +267,7 @@ def test_a_pin_belongs_to_its_session_and_expires_with_it(guard, clock):
 def test_a_session_has_at_most_a_hundred_pins(run):
     for number in range(100):
         run.pin(f"p{number}")
-    assert misuse(run.pin, "more") == "A session can have at most 100 pins"
+    assert misuse(run.pin, "more") == wording(100)
     assert window(1000).fit([])[0]["content"].endswith("p99")
 
 
@@ -293,8 +288,7 @@ def test_a_prompt_that_triples_in_twenty_turns_is_reported_once(run, sizes, firs
         fitting.fit([opening, message("system", size - 4), message("assistant", 4)])
         fitting.fit([opening, message("user", size - 4)])
     last = 34 if first == 11 else 31
-    report = f"the prompt grew from {first} to {last} tokens in 20 turns"
-    assert said(run) == ([("window.growth", "warned", report)] if first else [])
+    assert said(run) == ([("window.growth", "warned", wording(first, last, 20))] if first else [])
 
 
 @pytest.mark.parametrize(
@@ -319,7 +313,7 @@ def test_the_providers_count_corrects_later_ones(tokenizer, reported, expected):
     )
     within(guard, think, [user("")] * 10)
     _, run = within(guard, think, [user("")] * 50)
-    assert said(run)[0][2] == f"the history is about {expected} of 1,000 tokens"
+    assert said(run)[0][2] == wording(expected, "1,000")
 
 
 @pytest.mark.parametrize("reported", [60, 80])
