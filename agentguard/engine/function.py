@@ -177,7 +177,11 @@ def provide_for(config: GuardConfig, checks: Iterable[Check]) -> None:
     for check in built_ins(checks):
         if check.follows is not None:
             tool, same = check.follows
+            is_new = tool not in config.followed
             config.followed[tool] = config.followed.get(tool, frozenset()) | {same}
+            for target in config.shared(Functions).of("tool") if is_new else ():
+                if target.name == tool and target.pipeline is not None:
+                    target.build()
         if check.cites is not None:
             config.cited.add(check.cites)
         if check.__name__ == "secrets" and config.audit is not None:

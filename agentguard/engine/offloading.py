@@ -1,6 +1,6 @@
 """Keeping the guard's own work on a large value from holding up an event loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
@@ -22,19 +22,19 @@ _WORKERS = Workers("agentguard-large", limit=2)
 
 def is_large(value: Any) -> bool:
     """Looks at no more of it than a large value has."""
+    if type(value) is str:
+        return len(value) > LARGE
     room, pending = LARGE, [value]
-    for item in pending:
-        if type(item) in _SCALARS:
-            continue
-        if isinstance(item, (str, bytes)):
-            room -= len(item)
-        else:
-            parts = item if isinstance(item, (dict, list, tuple, set)) else _fields_of(item)
-            if (room := room - _ITEM * len(parts)) >= 0:
-                pending += parts.values() if isinstance(parts, dict) else parts
-        if room < 0:
+    for container in pending:
+        parts = container.values() if type(container) is dict else _parts_of(container)
+        if (room := room - _ITEM * len(parts)) < 0:
             return True
-    return False
+        for part in parts:
+            if type(part) is str:
+                room -= len(part)
+            elif type(part) not in _SCALARS:
+                pending.append(part)
+    return room < 0
 
 
 async def offloaded(call: Call, value: Any, work: Callable[..., R], *arguments: Any) -> R:
@@ -66,8 +66,14 @@ async def in_thread(work: Callable[..., R], *arguments: Any) -> R:
     return result
 
 
-def _fields_of(item: Any) -> Any:
-    kind = type(item)
+def _parts_of(value: Any) -> Collection[Any]:
+    kind = type(value)
     if hasattr(kind, "__pydantic_fields_set__"):
-        return vars(item)
-    return [getattr(item, name, None) for name in getattr(kind, "__dataclass_fields__", ())]
+        return value.__dict__.values()  # type: ignore[no-any-return]
+    if isinstance(value, (list, tuple, set)):
+        return value
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, (str, bytes)):
+        return range(len(value) // _ITEM)
+    return [getattr(value, name, None) for name in getattr(kind, "__dataclass_fields__", ())]

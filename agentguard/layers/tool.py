@@ -18,7 +18,7 @@ from agentguard.rules.actions.approval import Approval, RecordIntent
 from agentguard.rules.actions.dry_run import DryRun
 from agentguard.rules.actions.once import Checkpoint, Once
 from agentguard.rules.actions.outcomes import StopOnError, UnknownOutcome
-from agentguard.rules.actions.reads import RememberCalls
+from agentguard.rules.actions.reads import RememberCalls, RememberIds
 from agentguard.rules.actions.transaction import JoinTransaction
 from agentguard.rules.actions.untrusted import Untrusted
 from agentguard.rules.budgets.allowance import RunBudget
@@ -46,6 +46,7 @@ class ToolFunction(GuardedFunction):
         Before,
         ResultSize,
         Summarize,
+        RememberIds,
         RememberCalls,
         Once,
         Checkpoint,

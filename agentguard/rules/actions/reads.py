@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from agentguard.engine.rule import Rule
+from agentguard.engine.function import GuardedFunction
 from agentguard.checks.cited import note_ids
 from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
@@ -10,18 +12,29 @@ from agentguard.engine.sessions import fact_key
 from agentguard.stores.base import Put
 
 
+class RememberIds(Rule):
+    """The check that asks for them may be another guard's, whose run this call is part of."""
+
+    needs = "present"
+
+    def finish(self, call: Call, result: Any) -> Any:
+        if call.config.cited or call.run.config.cited or len(call.run.lineage) > 1:
+            note_ids(call, result)
+        return result
+
+
 class RememberCalls(Rule):
     needs = "present"
 
+    def __init__(self, target: GuardedFunction) -> None:
+        self.applies = target.name in target.config.followed
+
     def prepare(self, call: Call) -> None:
-        if call.name in call.config.followed:  # now, since the tool may change its own arguments
-            call.state[RememberCalls] = _facts(call)
+        call.state[RememberCalls] = _facts(call)  # now, since the tool may change its own arguments
 
     def finish(self, call: Call, result: Any) -> Any:
         config, run = call.config, call.run
-        if config.cited or run.config is not config or len(run.lineage) > 1:
-            note_ids(call, result)
-        if call.name not in config.followed or call.progress.shadowed_error is not None:
+        if call.progress.shadowed_error is not None:
             return result
         facts = call.state.get(RememberCalls) or _facts(call)
         for each in run.lineage:

@@ -27,6 +27,7 @@ from agentguard.values.canonical import canonical
 from agentguard.values.rendering import jsonable
 from agentguard.values.snapshot import snapshot
 
+_MAPPING = (dict, Mapping)  # asking the abstract class is slow
 _CONFIG = ConfigDict(arbitrary_types_allowed=True, populate_by_name=True)
 
 
@@ -122,18 +123,18 @@ class Arguments:
 
     def read(self, source: Any) -> tuple[dict[str, Any], RawArguments | None]:
         """What a model wrote, as a dict. A fault is held until the contract's turn."""
-        if source is None or (isinstance(source, str) and not source.strip()):
+        is_text = isinstance(source, str)
+        if source is None or (is_text and not source.strip()):
             return {}, None
         try:
-            data, repairs = (
-                self.contract.decode(source) if isinstance(source, str) else (source, ())
-            )
-            if not isinstance(data, Mapping):
+            data, repairs = self.contract.decode(source) if is_text else (source, ())
+            if not isinstance(data, _MAPPING):
                 data, reshaped = self.contract.reshape(data)
                 repairs = [*repairs, *reshaped]
-            if not isinstance(data, Mapping):
-                raise Mismatch([Problem((), "expected an object", data)])
-            self._refuse_injected(data)  # here too, where shadow mode cannot excuse it
+                if not isinstance(data, _MAPPING):
+                    raise Mismatch([Problem((), "expected an object", data)])
+            if self._parameters and self._parameters.injected:
+                self._refuse_injected(data)  # here too, where shadow mode cannot excuse it
         except Mismatch as mismatch:
             return {}, RawArguments(source, [], mismatch.with_traceback(None))
         return dict(data), RawArguments(source, list(repairs)) if repairs else None
@@ -145,7 +146,7 @@ class Arguments:
             value = _as_dict(value)
         if self._extras is not None:
             value, repairs = self._with_extras(arguments, value, repairs, mode)
-        if mode.from_model:
+        if mode.from_model and self._parameters and self._parameters.injected:
             self._refuse_injected(value)
         return self.with_defaults(value), repairs
 

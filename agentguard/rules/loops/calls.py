@@ -64,31 +64,40 @@ class LoopGuard(Rule):
         loops = target.config.setting(Loops)
         self.applies, self._loops = loops is not None, loops or Loops()
         self._polls = target.options.get("polls") or 0
+        self._counts_tools = self._loops.same_tool is not None
 
     def prepare(self, call: Call) -> None:
-        call.state[LoopGuard] = history, key = _identify(call)
+        """A call is known by its validated arguments; or where there are none, as it came."""
+        memory, origin = call.run.memory if call.parent is None else _memory_of(call), call.origin
+        history: History = memory.get(History) or memory.setdefault(History, History())
+        is_read = origin.raw is None or origin.raw.mismatch is None
+        key = call.name, history.snapshot(call.arguments if is_read else origin.raw.source)
+        if origin.unvalidated is not None:
+            with call.run.lock:
+                key = history.first_key_of((call.name, snapshot(origin.unvalidated)), key)
+        call.state[LoopGuard] = history, key
         if key in history.keys:
             _before_repeat(call, history, key, self._polls)
 
-    def finish(self, call: Call, result: Any) -> Any:
-        if (progress := call.progress).shadowed_error is not None:
-            self._note(call, None, _signature(progress.shadowed_error))
+    def finish(self, call: Call, result: Any, error: Exception | None = None) -> Any:
+        if LoopGuard not in call.state:  # its arguments were refused, or only its result has come
+            self.prepare(call)
+        (history, key), progress = call.state[LoopGuard], call.progress
+        if (error := progress.shadowed_error if error is None else error) is not None:
+            kept, failure = None, _signature(error)
         else:  # a stream's items are gone, so it cannot be said to equal another
-            self._note(call, object() if progress.streams else result, None)
+            kept, failure = object() if progress.streams else result, None
+        with call.run.lock:
+            if not (history.add(key, kept, failure, self._polls) or failure or self._counts_tools):
+                return result
+            findings = _judge(history, self._loops, self._polls)
+        for finding in findings:
+            _act(call, finding)
         return result
 
     def fail(self, call: Call, error: Exception) -> None:
         if not (call.run.ended or isinstance(error, ApprovalRequired)):
-            self._note(call, None, _signature(error))
-
-    def _note(self, call: Call, result: Any, error: object) -> None:
-        history, key = call.state.get(LoopGuard) or _identify(call)
-        with call.run.lock:
-            if not (history.add(key, result, error, self._polls) or error or self._loops.same_tool):
-                return
-            findings = _judge(history, self._loops, self._polls)
-        for finding in findings:
-            _act(call, finding)
+            self.finish(call, None, error)
 
 
 class NewTurn(Rule):
@@ -102,18 +111,6 @@ def start_turn(call: Call) -> None:
     """A user may well ask for the same thing again."""
     if (history := (memory := _memory_of(call)).get(History)) is not None:
         memory[History] = type(history)()
-
-
-def _identify(call: Call) -> tuple[History, Any]:
-    """By the validated arguments; or where there are none, by those that came."""
-    memory, origin = _memory_of(call), call.origin
-    history: History = memory.get(History) or memory.setdefault(History, History())
-    is_read = origin.raw is None or origin.raw.mismatch is None
-    key = call.name, history.snapshot(call.arguments if is_read else origin.raw.source)
-    if origin.unvalidated is not None:
-        with call.run.lock:
-            key = history.first_key_of((call.name, snapshot(origin.unvalidated)), key)
-    return history, key
 
 
 def _memory_of(call: Call) -> dict[object, Any]:

@@ -49,31 +49,23 @@ class History:
 
     def add(self, key: Any, result: Any, error: object, polls: int) -> bool:
         """Returns whether the call is like one of the last few."""
-        if not (error or key in self.keys):
-            self._push(key, result, polls)
-            return False
         keys, entries, entry = self.keys, self._entries, [result, error, polls, False]
-        echoes, same_errors = [*_NO_ECHOES], 1
-        if error and keys and keys[0][0] == key[0] and error == entries[0][1]:
-            same_errors += self.same_errors
-        if seen := key in keys:
-            for back, earlier in enumerate(keys):
-                if earlier == key and _outcome(entries[back]) == _outcome(entry):
-                    echoes[back] = self.echoes[back] + 1
-        self._push(key, result, polls)
-        entries[0], self.echoes, self.same_errors = entry, tuple(echoes), same_errors
+        is_same_tool = bool(keys) and keys[0][0] == key[0]
+        is_same_error = error and is_same_tool and error == entries[0][1]
+        self.same_tools = self.same_tools + 1 if is_same_tool else 1
+        self.same_errors = self.same_errors + 1 if is_same_error else 1
+        self.echoes = self._echoes_with(key, entry) if (seen := key in keys) else _NO_ECHOES
+        self.keys = (key,) + keys[:_KEPT]  # noqa: RUF005 - unpacking is slower
+        entries.insert(0, entry)
+        del entries[LONGEST_CYCLE:]
         return seen
 
-    def _push(self, key: Any, result: Any, polls: int) -> None:
-        """As a success that is like no recent call."""
-        keys, entries = self.keys, self._entries
-        self.same_tools = self.same_tools + 1 if keys and keys[0][0] == key[0] else 1
-        self.same_errors = 1
-        self.echoes = _NO_ECHOES
-        self.keys = (key,) + keys[:_KEPT]  # noqa: RUF005 - unpacking is slower
-        if len(entries) == LONGEST_CYCLE:
-            entries.pop()
-        entries.insert(0, [result, None, polls, False])
+    def _echoes_with(self, key: Any, entry: list[Any]) -> tuple[int, ...]:
+        echoes = [*_NO_ECHOES]
+        for back, earlier in enumerate(self.keys):
+            if earlier == key and _outcome(self._entries[back]) == _outcome(entry):
+                echoes[back] = self.echoes[back] + 1
+        return tuple(echoes)
 
 
 def _outcome(entry: list[Any]) -> list[Any]:
