@@ -111,7 +111,8 @@ class _Secrets(TextCheck):
     def find_each(self, texts: Sequence[str]) -> list[list[Span]]:
         whole = "\n".join(texts)
         hints = [(hint, form) for hint, form in _HINTS if hint in whole]
-        return [self._find(text, hints) for text in texts]
+        is_clean = not hints and not any(value in whole for value in self._values)
+        return [[] if is_clean else self._find(text, hints) for text in texts]
 
     def _find(self, text: str, hints: list[tuple[str, Format]]) -> list[Span]:
         spans = []
