@@ -65,9 +65,10 @@ class _Personal(TextCheck):
     def find_under(self, key: object, text: str) -> list[Span]:
         # {"phone": ...} and {"order_id": ...} say as much as the same words in a sentence.
         label = f"{key}: " if isinstance(key, str) and len(key) <= 40 and len(text) <= 40 else ""
-        return [
+        spans = self.find(label + text)
+        return spans and [
             Span(span.start - len(label), span.end - len(label), span.label)
-            for span in self.find(label + text)
+            for span in spans
             if span.start >= len(label)
         ]
 

@@ -181,7 +181,7 @@ def numbers(text: str) -> list[Span]:
     spans: list[Span] = []
     end = 0
     # The forms see only a stretch from where there are digits enough, and a "+" or "(" before it.
-    while digits := search(_SEVEN_DIGITS, text, end):
+    while end < len(text) and (digits := search(_SEVEN_DIGITS, text, end)):
         start, end = max(digits.start() - 1, end), digits.start() + _STRETCH
         spans += _holding(FORMS, _NUMBER.finditer(text, start, end + _LONGEST_NUMBER), end)
         spans += _holding(ANNOUNCED_FORMS, _announced(text, start, end), end)

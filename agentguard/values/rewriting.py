@@ -20,11 +20,11 @@ def map_texts(value: Any, change: Change, key: object = None) -> Any:
     """A copy of ``value`` with each string changed. What needs no change is shared, not copied."""
     if isinstance(value, str):
         return value if (changed := change(value, key)) == value else changed
-    if value is None or isinstance(value, (bool, float)):
-        return value
     if type(value) is int:
         shown = str(value)
         return value if (changed := change(shown, key)) == shown else changed
+    if value is None or isinstance(value, (bool, float)):
+        return value
     if isinstance(value, (dict, Mapping)):
         return _map_mapping(value, change)
     if isinstance(value, list | tuple | set | frozenset | deque):
