@@ -1,63 +1,82 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# CrewAI pins older versions of what the other frameworks need.
-CREW := $(VENV)/crewai
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --python
+# 0 runs the tests in pytest's own process, for targets that run side by side.
+WORKERS ?= 2
+PYTEST := -m pytest --numprocesses=$(WORKERS) --dist=worksteal
 
 EXTRAS_demo := demo
 EXTRAS_test := test,demo,cli,otlp,prices,redis,mcp,test-langchain,test-autogen
-EXTRAS_core := test-core
-EXTRAS_frameworks := test,test-frameworks
-EXTRAS_lint := lint
 EXTRAS_bench := bench,cli,demo,langchain,redis
+
+# The other frameworks and the linters have an environment of their own, which can be installed
+# while `make test` runs. CrewAI pins older versions of what the others need.
+FRAMEWORKS := $(VENV)/frameworks
+CREW := $(VENV)/crewai
 
 # The core suite needs no agent framework. It gets a new environment each time, on the interpreter
 # that ON gives as a version or a path.
 ON ?= 3.11
 CORE := $(VENV)/core
-CORE_CREATE := $(BIN)/uv venv --quiet --clear --python "$(ON)" $(CORE)
-CORE_INSTALL := $(BIN)/uv pip install --quiet --python $(CORE)
-CORE_PYTEST := $(CORE)/bin/python -m pytest --ignore=tests/integrations -m "not slow"
-# Without --no-deps, one package could lift another above its declared bound unnoticed.
-LOWEST := $(BIN)/uv pip compile --quiet --python $(CORE) --resolution lowest-direct --no-deps pyproject.toml
+LOWEST := $(VENV)/lowest
+CORE_TESTS := --ignore=tests/integrations -m "not slow$(if $(ALL),, and not heavy)"
+# Files that start many interpreters, and say little of a Python version or of a dependency's.
+ifndef ALL
+CORE_TESTS += $(addprefix --ignore=tests/,audit/test_log.py cli/test_audit.py gate/test_empty_files.py)
+ONLY_ON_LOWEST := cli/test_check.py service/test_service.py stores/test_processes.py
+NOT_ON_LOWEST := engine/test_cancellation.py runtime/test_finalizers.py stores/test_fork.py
+endif
 
-# With COVERAGE=1 the tests measure every process that they start, for `make coverage` to judge.
+# With COVERAGE=1 the tests measure the processes that they start, for `make coverage` to judge.
 MEASUREMENTS := $(abspath $(VENV))/coverage
 DATA := COVERAGE_FILE="$(MEASUREMENTS)/data"
 MEASURED := $(if $(COVERAGE),$(DATA) COVERAGE_PROCESS_START="$(CURDIR)/pyproject.toml")
 
-.PHONY: demo test test-slow soak test-frameworks test-core test-lowest coverage coverage-erase lint bench-setup
+.PHONY: demo test test-slow soak test-frameworks test-crewai test-core test-lowest test-install
+.PHONY: wording coverage coverage-erase lint test-setup bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
 
 test: $(VENV)/has-test
 	$(BIN)/python -m compileall -q agentguard
-	$(MEASURED) $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile -m "not slow" --frameworks=langchain,autogen
+	$(MEASURED) $(BIN)/python $(PYTEST) -m "not slow" --frameworks=langchain,autogen
 
 test-slow: $(VENV)/has-test
-	$(BIN)/python -m pytest --numprocesses=2 -m slow tests/gate
+	$(BIN)/python $(PYTEST) -m slow tests/gate/test_planted.py
 
 soak: $(VENV)/has-test
 	$(BIN)/python benchmarks/soak.py --seconds 16
 
-test-frameworks: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai
-	$(MEASURED) $(BIN)/python -m pytest tests/integrations --numprocesses=2 --frameworks=ag2,openai_agents,pydantic_ai,mcp
+test-frameworks: $(FRAMEWORKS)/has-frameworks test-crewai
+	$(MEASURED) $(FRAMEWORKS)/bin/python $(PYTEST) tests/integrations --frameworks=ag2,openai_agents,pydantic_ai,mcp
+
+test-crewai: $(CREW)/has-crewai
 	$(MEASURED) $(CREW)/bin/python -m pytest tests/integrations --frameworks=crewai
 
-test-core: $(VENV)/has-core
-	$(CORE_CREATE)
-	$(CORE_INSTALL) --editable ".[test,demo,cli,otlp,prices,redis]"
-	$(CORE_PYTEST) --numprocesses=2 --dist=loadfile
+test-core: | $(UV)
+	$(UV) venv --quiet --clear --python "$(ON)" $(CORE)
+	$(INSTALL) $(CORE) --editable ".[test,demo,cli,otlp,prices,redis]"
+	$(CORE)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix --ignore=tests/,$(ONLY_ON_LOWEST))
 
+# Without --no-deps, one package could lift another above its declared bound unnoticed.
 # genai-prices needs a later pydantic than the package does, so it comes in afterwards.
-test-lowest: $(VENV)/has-core
-	$(CORE_CREATE)
-	$(LOWEST) $(addprefix --extra=,demo cli service otlp prices redis) --output-file $(CORE)/lowest.txt
-	$(CORE_INSTALL) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(CORE)/lowest.txt
-	$(CORE_PYTEST) --numprocesses=2 --dist=loadfile
-	$(CORE_INSTALL) $$(grep ^genai-prices $(CORE)/lowest.txt)
-	$(CORE_PYTEST) tests/rules/budgets/test_stored.py -k price
+test-lowest: | $(UV)
+	$(UV) venv --quiet --clear --python 3.11 $(LOWEST)
+	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml \
+		$(addprefix --extra=,demo cli service otlp prices redis) --output-file $(LOWEST)/lowest.txt
+	$(INSTALL) $(LOWEST) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(LOWEST)/lowest.txt
+	$(LOWEST)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix --ignore=tests/,$(NOT_ON_LOWEST))
+	$(INSTALL) $(LOWEST) $$(grep ^genai-prices $(LOWEST)/lowest.txt)
+	$(LOWEST)/bin/python -m pytest tests/rules/budgets/test_stored.py -k price
+
+test-install: | $(UV)
+	UV="$(abspath $(UV))" .ci/check-install
+
+wording: $(VENV)/has-test
+	$(BIN)/python -m pytest --record-wording=tests/wording.json $$(grep -rl --include="test_*.py" "import wording" tests)
 
 coverage: $(VENV)/has-test
 	$(DATA) $(BIN)/python .ci/check_coverage.py
@@ -65,24 +84,32 @@ coverage: $(VENV)/has-test
 coverage-erase:
 	rm -rf "$(MEASUREMENTS)"
 
-lint: $(VENV)/has-test $(VENV)/has-frameworks $(CREW)/has-crewai $(VENV)/has-lint
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/mypy --python-executable $(CREW)/bin/python agentguard/integrations/crewai/*.py examples/frameworks/with_crewai.py
-	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright --pythonpath $(BIN)/python tests/typing_samples.py
-	$(BIN)/lint-imports
+lint: $(FRAMEWORKS)/has-frameworks $(CREW)/has-crewai
+	$(FRAMEWORKS)/bin/ruff check .
+	$(FRAMEWORKS)/bin/ruff format --check .
+	$(FRAMEWORKS)/bin/mypy
+	$(FRAMEWORKS)/bin/mypy --python-executable $(CREW)/bin/python agentguard/integrations/crewai/*.py examples/frameworks/with_crewai.py
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(FRAMEWORKS)/bin/pyright --pythonpath $(FRAMEWORKS)/bin/python tests/typing_samples.py
+	$(FRAMEWORKS)/bin/lint-imports
+
+test-setup: $(VENV)/has-test
 
 bench-setup: $(VENV)/has-bench
 
-$(BIN)/python:
+$(UV):
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "uv>=0.8"
 
-$(CREW)/has-crewai: pyproject.toml Makefile | $(BIN)/python
-	$(PYTHON) -m venv $(CREW)
-	$(CREW)/bin/python -m pip install --quiet --editable ".[crewai,redis]" "coverage>=7.13" pytest pytest-timeout
+$(FRAMEWORKS)/has-frameworks: pyproject.toml Makefile | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(FRAMEWORKS)
+	$(INSTALL) $(FRAMEWORKS) --editable ".[$(EXTRAS_test),test-frameworks,lint]"
 	touch $@
 
-$(VENV)/has-%: pyproject.toml Makefile | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS_$*)]"
+$(CREW)/has-crewai: pyproject.toml Makefile | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(CREW)
+	$(INSTALL) $(CREW) --editable ".[crewai,redis]" "coverage>=7.13" pytest pytest-timeout
+	touch $@
+
+$(VENV)/has-%: pyproject.toml Makefile | $(UV)
+	$(INSTALL) $(VENV) --editable ".[$(EXTRAS_$*)]"
 	touch $@

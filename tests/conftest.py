@@ -18,6 +18,22 @@ from agentguard.testing import FakeClock
 pytest_plugins = ["wording"]
 
 
+@pytest.fixture(autouse=True)
+def _heavy_tests_go_unmeasured(request):
+    """Measuring would double their time."""
+    measuring = None
+    if "coverage" in sys.modules and request.node.get_closest_marker("heavy"):
+        measuring = sys.modules["coverage"].Coverage.current()
+    if measuring is None:
+        yield
+        return
+    measuring.stop()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("COVERAGE_PROCESS_START", raising=False)
+        yield
+    measuring.start()
+
+
 @pytest.fixture
 def clock():
     return FakeClock()

@@ -67,6 +67,7 @@ def test_no_page_has_a_kind_of_sample_that_is_not_tested():
     }
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("page", PROGRAMS, ids=name_of)
 def test_the_python_on_a_page_runs(page, tmp_path):
     run_page(page, tmp_path)
@@ -123,6 +124,7 @@ def test_the_readmes_marked_lines_are_all_that_an_existing_agent_needs(scripted_
     assert ask(guarded, busy, Say(calls=[("get_order", broken)])) == "call [PHONE] about 7"
 
 
+@pytest.mark.heavy
 def test_the_readmes_next_steps_work_in_an_empty_folder(tmp_path):
     run_python("-c", blocks_of(README, "python")[1], cwd=tmp_path)
     commands = [words[1:] for words in commands_of(README) if words[0] == "agentguard"]
@@ -166,6 +168,7 @@ def test_a_command_on_recorded_runs_works(words, incident):
     assert done.exit_code == 0, done.output
 
 
+@pytest.mark.heavy
 def test_the_gates_commands_write_three_reports(tmp_path):
     for _, *words in commands_of(DOCS / "gate.md"):
         assert agentguard(*words, cwd=tmp_path).returncode == 0

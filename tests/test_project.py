@@ -12,6 +12,7 @@ import agentguard as ag
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.mark.heavy
 def test_the_demo_shows_each_fault_without_and_with_the_guard():
     output = run_python(ROOT / "examples/support_agent.py")
     rows = {
@@ -26,6 +27,7 @@ def test_the_demo_shows_each_fault_without_and_with_the_guard():
     assert re.search(r"invoke_agent support.*chat .*execute_tool get_order", output, re.DOTALL)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("example", "prints"),
     [
@@ -40,6 +42,7 @@ def test_an_example_runs(example, prints):
     assert prints in run_python(ROOT / f"examples/{example}.py")
 
 
+@pytest.mark.heavy
 def test_the_approval_example_is_answered_from_a_second_process(tmp_path):
     example = ROOT / "examples/approval.py"
     first = run_python(example, cwd=tmp_path)

@@ -3,12 +3,14 @@
 import json
 from pathlib import Path
 
+import pytest
 from helpers import run_python
 from wording import snapshot
 
 TESTS = Path(__file__).parent
 
 
+@pytest.mark.heavy
 def test_the_wording_is_that_of_the_snapshot(tmp_path):
     """If the change is meant, run ``make wording`` and read the diff."""
     names = {name.partition("[")[0] for name in snapshot()}

@@ -45,6 +45,7 @@ answer = guarded_agent(client, shop.Shop(), ag.Guard("support"))
 """
 
 
+@pytest.mark.heavy
 def test_a_fault_in_the_demo_agent_becomes_a_case_that_fails_until_it_is_fixed(tmp_path):
     folder = shutil.copytree(EXAMPLES, tmp_path / "examples")
     source = (folder / "support_agent.py").read_text("utf-8")

@@ -208,6 +208,7 @@ def _assert_apart(runs, count):
         assert run.violations[0].trace_id == run.trace_id
 
 
+@pytest.mark.heavy
 def test_1000_runs_on_tasks_stay_apart(guard):
     """Each makes the same call four times: a shared history would stop them."""
 

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from helpers import agentguard, causes
 
+pytestmark = pytest.mark.heavy
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TOKEN = "a-token-for-tests"
 needs_mcp = pytest.mark.skipif(not find_spec("mcp"), reason="its agent has an MCP server")

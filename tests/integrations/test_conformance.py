@@ -370,11 +370,13 @@ async def test_the_window_trims_the_history_between_whole_calls(shop):
     assert ("window.trim", "degraded") in shop.seen
 
 
+@pytest.mark.heavy
 def test_the_example_runs(framework, driver, tmp_path):
     printed = run_python(ROOT / f"examples/frameworks/with_{framework}.py", cwd=tmp_path)
     assert "repaired" in printed
 
 
+@pytest.mark.heavy
 def test_the_code_on_its_page_runs(framework, driver, tmp_path):
     run_page(ROOT / f"docs/frameworks/{framework}.md", tmp_path)
 

@@ -17,6 +17,8 @@ import agentguard as ag
 from agentguard.parsing.contract import MAX_CHARS
 from agentguard.parsing.syntax import MAX_DEPTH
 
+pytestmark = pytest.mark.heavy
+
 PIECES = [
     *"{}[]():,\"'\\ \n\t#“”‘’｛｝［］，：\ufeff\u200b",
     *("```", "```json\n", "<think>", "</think>", "//", "/*", "*/", "...", "\\u", "\\n"),

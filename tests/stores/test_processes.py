@@ -40,33 +40,21 @@ class Fleet:
             return self.jobs[job](*arguments)
 
     def start(self, count, job, *flags):
-        command = [
-            sys.executable,
-            Path(__file__).parents[1] / "support/worker.py",
-            job,
-            self.store,
-            self.folder,
-            *flags,
-        ]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        workers = [
-            self.stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(count)
-        ]
-        for worker in workers:
-            self.stack.callback(worker.kill)
-            assert worker.stdout.readline() == "ready\n"
-        for worker in workers:
-            worker.stdin.close()
-        return workers
+        program = Path(__file__).parents[1] / "support/worker.py"
+        command = [sys.executable, program, str(count), job, self.store, self.folder, *flags]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+        self.stack.enter_context(process)
+        self.stack.callback(process.kill)
+        return process
 
     def race(self, job):
         workers = self.start(8, job)
-        answers = [line for worker in workers for line in worker.stdout.read().split()]
-        assert [worker.wait() for worker in workers] == [0] * 8
+        answers = workers.stdout.read().split()
+        assert workers.wait() == 0
         return answers
 
     def kill_inside(self, job, *flags):
-        (worker,) = self.start(1, job, "hang", *flags)
+        worker = self.start(1, job, "hang", *flags)
         assert worker.stdout.readline() == "inside\n"
         worker.kill()
         worker.wait()

@@ -1,6 +1,9 @@
-"""One worker process: python worker.py JOB STORE FOLDER. Effects are lines of FOLDER/effects."""
+"""Workers: python worker.py COUNT JOB STORE FOLDER. Effects are lines of FOLDER/effects."""
 
 import contextlib
+import importlib
+import multiprocessing
+import os
 import sys
 import threading
 from pathlib import Path
@@ -36,16 +39,38 @@ def build(store, folder, clock=None, hang=False):
     }
 
 
-if __name__ == "__main__":
-    job, store, folder, *flags = sys.argv[1:]
+def work(start, job, store, folder, *flags):
     clock = None
     if "later" in flags:
         from agentguard.testing import FakeClock
 
         clock = FakeClock(ag.Clock().time() + 3601)
     guard, jobs = build(store, folder, clock, hang="hang" in flags)
-    print("ready", flush=True)
-    sys.stdin.readline()
+    start()
     for _ in range(25):
         with guard.run("s"), contextlib.suppress(ag.GuardError):
-            print(jobs[job]())
+            os.write(1, f"{jobs[job]()}\n".encode())  # in one piece, as the others write too
+    guard.flush()
+
+
+def race(count, *arguments):
+    """Forks share the cost of the imports. Each builds its own guard, and all start together."""
+    build("memory", None)
+    if arguments[1].startswith("redis"):
+        importlib.import_module("redis")
+    processes = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
+    start = processes.Barrier(count, timeout=120).wait
+    workers = [processes.Process(target=work, args=(start, *arguments)) for _ in range(count)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * count
+
+
+if __name__ == "__main__":
+    count, *arguments = sys.argv[1:]
+    if count == "1":
+        work(lambda: None, *arguments)
+    else:
+        race(int(count), *arguments)

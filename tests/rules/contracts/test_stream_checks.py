@@ -91,6 +91,7 @@ def outcome(answer):
     return "".join(sent), False
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("action", ["redact", "block"])
 @pytest.mark.parametrize("name", CHECKS)
 @searching
