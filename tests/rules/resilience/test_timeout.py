@@ -6,6 +6,7 @@ import sys
 import threading
 
 import pytest
+from agentguard.rules.resilience.timeout import MAX_ABANDONED
 from helpers import (
     Script,
     fail,
@@ -20,7 +21,6 @@ from helpers import (
 from wording import wording
 
 import agentguard as ag
-from agentguard.rules.resilience.timeout import MAX_ABANDONED
 from agentguard.runtime import workers
 
 BRIEF = 0.02

@@ -5,9 +5,9 @@ from typing import Any
 
 from agentguard.engine.bodies import Body
 from agentguard.engine.call import Call
+from agentguard.engine.deadlines import Deadline
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.sources import Flow
-from agentguard.rules.resilience.timeout import Deadline
 
 Accept = Callable[[Call, Any], Awaitable[Any]]
 
@@ -32,7 +32,7 @@ def accepting(
         return body.call
 
     async def handler(call: Call) -> Any:
-        result = await (body.call(call) if deadline is None else deadline.stage(call, body.call))
+        result = await (body.call(call) if deadline is None else deadline.around(call, body.call))
         return result if accept is None else await accept(call, result)
 
     return handler
