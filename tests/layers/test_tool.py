@@ -1,6 +1,9 @@
 """A tool's policies, and what counts as its failure."""
 
 import functools
+import gc
+import weakref
+from contextlib import suppress
 from typing import Annotated, TypedDict
 
 import pytest
@@ -99,3 +102,32 @@ def test_a_call_that_would_have_been_refused_does_not_count_as_having_been_made(
     look = guard.tool(lambda: 1, name="look", effect="read", before=lambda call: "no")
     pay = guard.tool(lambda: "paid", before=checks.preceded_by("look"))
     assert isinstance(within(guard, lambda: look() and pay())[0], ag.PolicyError)
+
+
+def test_a_method_called_by_keyword_keeps_its_injected_values(guard, run):
+    class Shop:
+        @guard.tool(effect="read", ignore="database")
+        def price(self, item: str, database) -> int:
+            return database[item]
+
+    assert Shop.price(self=Shop(), item="tea", database={"tea": 4}) == 4
+    assert run.violations == []
+
+
+def test_a_failed_call_is_freed_without_the_garbage_collector(guard, run):
+    class Rows(list):
+        pass
+
+    @guard.tool(effect="read")
+    def save(rows: list) -> None:
+        raise ValueError
+
+    gc.disable()
+    try:
+        kept = weakref.ref(rows := Rows())
+        with suppress(ValueError):
+            save(rows)
+        del rows
+        assert kept() is None
+    finally:
+        gc.enable()

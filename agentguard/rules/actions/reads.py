@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from agentguard.engine.rule import Rule
-from agentguard.engine.function import GuardedFunction
 from agentguard.checks.cited import note_ids
 from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
+from agentguard.engine.function import GuardedFunction
 from agentguard.engine.rule import Rule
 from agentguard.engine.sessions import fact_key
 from agentguard.stores.base import Put

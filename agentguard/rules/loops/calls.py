@@ -83,7 +83,7 @@ class LoopGuard(Rule):
         if LoopGuard not in call.state:  # its arguments were refused, or only its result has come
             self.prepare(call)
         (history, key), progress = call.state[LoopGuard], call.progress
-        if (error := progress.shadowed_error if error is None else error) is not None:
+        if (error := progress.shadowed_error or error) is not None:
             kept, failure = None, _signature(error)
         else:  # a stream's items are gone, so it cannot be said to equal another
             kept, failure = object() if progress.streams else result, None

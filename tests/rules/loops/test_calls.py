@@ -1,7 +1,10 @@
 """Which sequences of tool calls are loops."""
 
+import itertools
+
 import pytest
 from helpers import Script, seen, within
+from pydantic import Field
 
 import agentguard as ag
 
@@ -136,3 +139,16 @@ def test_tools_that_take_turns_are_not_one_tool_called_many_times():
 def test_a_tool_that_polls_may_repeat_itself(guard, run):
     status = guard.tool(lambda: "pending", name="status", effect="read", polls=True)
     assert ([status() for _ in range(6)], seen(run)) == (["pending"] * 6, [])
+
+
+def test_a_default_that_differs_each_time_does_not_hide_a_loop(guard, run):
+    counter = itertools.count()
+
+    @guard.tool(effect="read")
+    def search(query: str, request: int = Field(default_factory=counter.__next__)) -> str:
+        return "nothing"
+
+    tools = guard.toolset([search])
+    assert all(tools.dispatch("search", {"query": "tea"}).ok for _ in range(4))
+    with pytest.raises(ag.LoopError):
+        tools.dispatch("search", {"query": "tea"})
