@@ -106,14 +106,18 @@ def time_out_costs():
     return times[1] - times[0], times[3] - times[2]
 
 
-def from_text(tool):
+def json_dumps(order):
+    return json.dumps(order.model_dump())
+
+
+def from_text(tool, to_text):
     """As an agent's loop calls a tool by hand: from a model's JSON, to text for the model."""
 
     def call(*values):
-        return tool(*json.loads(WRITTEN % values).values()).model_dump_json()
+        return to_text(tool(*json.loads(WRITTEN % values).values()))
 
     async def call_async(*values):
-        return (await tool(*json.loads(WRITTEN % values).values())).model_dump_json()
+        return to_text(await tool(*json.loads(WRITTEN % values).values()))
 
     return call_async if inspect.iscoroutinefunction(tool) else call
 
@@ -130,7 +134,8 @@ def dispatching(guard, tool):
     return call_async if inspect.iscoroutinefunction(tool) else call
 
 
-def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=False):
+def compare(function, *, is_async=False, calls=3000, provider=None, to_text=None):
+    """With ``to_text``, the peers' way to write a result, calls are dispatched."""
     function = as_async(function) if is_async else function
     guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9), tracer_provider=provider)
 
@@ -157,25 +162,25 @@ def compare(function, *, is_async=False, calls=3000, provider=None, dispatched=F
             function, effect="read", retry=2, breaker=True, before=is_in_europe
         ),
     }
-    if dispatched:
+    if to_text:
         ours = dispatching(guard, tools["agentguard"])
-        tools = {name: from_text(tool) for name, tool in tools.items()} | {"agentguard": ours}
+        tools = {name: from_text(tool, to_text) for name, tool in tools.items()} | {
+            "agentguard": ours
+        }
     return microseconds({name: loop(tool) for name, tool in tools.items()}, calls)
 
 
 def main():
     """Each case has its target, as a share of the stack, if it has one."""
-    dispatch, traced = partial(compare, dispatched=True), partial(compare, calls=1000)
+    dispatch = partial(compare, small, to_text=Order.model_dump_json)
+    built = partial(compare, as_dict, to_text=json_dumps)
     cases = {
-        "dispatch": (0.6, partial(dispatch, small)),
-        "dispatch, dict to model": (0.5, partial(dispatch, as_dict)),
-        "adispatch, dict to model": (0.38, partial(dispatch, as_dict, is_async=True)),
+        "dispatch": (0.6, dispatch),
+        "dispatch, dict to model": (0.5, built),
+        "adispatch, dict to model": (0.38, partial(built, is_async=True)),
         "direct": (0.38, partial(compare, small)),
         "direct, async": (None, partial(compare, small, is_async=True)),
-        "dispatch, tracing SDK": (
-            None,
-            partial(traced, small, dispatched=True, provider=with_sdk()),
-        ),
+        "dispatch, tracing SDK": (None, partial(dispatch, calls=1000, provider=with_sdk())),
         "100 kB of text": (None, partial(compare, text)),
         "100 kB of rows": (1.15, partial(compare, rows, calls=20)),
     }
