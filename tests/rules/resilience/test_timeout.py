@@ -6,7 +6,6 @@ import sys
 import threading
 
 import pytest
-from agentguard.rules.resilience.timeout import MAX_ABANDONED
 from helpers import (
     Script,
     fail,
@@ -22,6 +21,7 @@ from wording import wording
 
 import agentguard as ag
 from agentguard.runtime import workers
+from agentguard.runtime.workers import MAX_ABANDONED
 
 BRIEF = 0.02
 
