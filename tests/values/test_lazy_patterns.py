@@ -21,8 +21,11 @@ def test_it_takes_flags_and_positions_as_a_compiled_pattern_does():
 
 
 def test_every_pattern_of_the_package_compiles():
-    assert ag.parse and ag.checks
+    assert ag.parse
+    assert ag.checks
+    gc.unfreeze()  # what conftest.py has frozen is not listed
     patterns = [each for each in gc.get_objects() if type(each) is LazyPattern]
+    gc.freeze()
     ours = [each for each in patterns if each.pattern != "("]
     assert len(ours) > 100
     for pattern in ours:
