@@ -24,7 +24,7 @@ LOWEST := $(VENV)/lowest
 CORE_TESTS := --ignore=tests/integrations -m "not slow$(if $(ALL),, and not heavy)"
 # Files that start many interpreters, and say little of a Python version or of a dependency's.
 ifndef ALL
-CORE_TESTS += $(addprefix --ignore=tests/,audit/test_log.py cli/test_audit.py gate/test_empty_files.py)
+CORE_TESTS += $(addprefix --ignore=tests/,audit/test_log.py gate/test_empty_files.py)
 ONLY_ON_LOWEST := cli/test_check.py service/test_service.py stores/test_processes.py
 NOT_ON_LOWEST := engine/test_cancellation.py runtime/test_finalizers.py stores/test_fork.py
 endif

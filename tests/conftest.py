@@ -172,12 +172,6 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-def pytest_collection_finish():
-    # Many tests, and the gate, run the collector. It need not go through every import each time.
-    gc.collect()
-    gc.freeze()
-
-
 def pytest_pyfunc_call(pyfuncitem):
     if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
         return None

@@ -2,12 +2,15 @@
 
 import json
 import stat
-from contextlib import suppress
+import sys
+import time
+from contextlib import chdir, suppress
 
 import pytest
-from helpers import agentguard
+from typer.testing import CliRunner
 
 import agentguard as ag
+from agentguard.cli.app import app
 from agentguard.recordings import replay_files
 from agentguard.testing import FakeClock, Trial
 
@@ -18,6 +21,24 @@ guard = ag.Guard(loops=ag.Loops(warn=2, stop=2), budget=ag.Budget(tokens=10_000)
 guard.tool_policy("get_order", timeout=30)
 same = ag.Guard()
 """
+
+
+@pytest.fixture(autouse=True)
+def _in_utc():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "UTC")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def agentguard(*arguments, cwd):
+    """Run the command in this process, and forget the module that it imported."""
+    with chdir(cwd), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "path", list(sys.path))
+        done = CliRunner().invoke(app, list(map(str, arguments)), env={"COLUMNS": "400"})
+    sys.modules.pop("policy", None)
+    return done
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +77,8 @@ def log(tmp_path_factory):
     (folder / "policy.py").write_text(STRICTER)
 
     def command(*arguments, as_json=True):
-        done = agentguard(*arguments, *["--json"] * as_json, cwd=folder, TZ="UTC")
-        assert done.returncode == 0, done.stderr
+        done = agentguard(*arguments, *["--json"] * as_json, cwd=folder)
+        assert done.exit_code == 0, done.stderr
         return json.loads(done.stdout) if as_json else done.stdout
 
     command.traces, command.folder = traces, folder
@@ -134,7 +155,7 @@ def test_export_is_private_and_replaces_nothing(log):
     lines = (log.folder / "out.jsonl").read_text().splitlines()
     assert [json.loads(line)["type"] for line in lines] == ["run", "step", "step", "step"]
     assert stat.S_IMODE((log.folder / "out.jsonl").stat().st_mode) == 0o600
-    assert agentguard("audit", "export", "-o", "audit.db", cwd=log.folder).returncode == 2
+    assert agentguard("audit", "export", "-o", "audit.db", cwd=log.folder).exit_code == 2
 
 
 def test_replay_shows_what_a_changed_policy_would_have_done(log):
@@ -205,5 +226,5 @@ def test_without_content_a_replay_sees_no_loop_and_a_case_cannot_be_made(tmp_pat
 )
 def test_a_mistake_is_named(log, arguments, complaint):
     done = agentguard(*arguments.split(), cwd=log.folder)
-    assert (done.returncode, complaint in done.stderr) == (2, True)
+    assert (done.exit_code, complaint in done.stderr) == (2, True)
     assert not (log.folder / "typo.db").exists()
