@@ -49,7 +49,7 @@ class Approvals(BaseShop):
 
 
 @pytest.fixture
-def desk(scripted_model):
+def shop(scripted_model):
     return Approvals(scripted_model)
 
 
