@@ -103,6 +103,7 @@ class Run:
         self.audits: tuple[Recorder, ...] = () if config.audit is None else (config.audit,)
         """The logs that know of this run. A tool of another guard may bring its own."""
         self.closed = False
+        self._was_entered = False
         self._token: Token[Run | None] | None = None
         self._exit_error: BaseException | None = None
         self._holds, self._unfinished = [None], [None]
@@ -203,13 +204,13 @@ class Run:
         )
 
     def __enter__(self) -> Self:
-        if self._token is not None:
+        if self._was_entered:
             raise ConfigError("A run can be entered once. Call guard.run() for each request.")
         parent = RUN.get()
         # A worker task started during some earlier request still carries that request's run.
         if parent is not None and not parent.closed:
             self._become_child_of(parent)
-        self._token = RUN.set(self)
+        self._was_entered, self._token = True, RUN.set(self)
         self.config.observer.run_entered(self)
         return self
 
@@ -218,7 +219,8 @@ class Run:
         if self._token is not None:
             with suppress(ValueError):  # some web frameworks leave in another context
                 RUN.reset(self._token)
-        self._exit_error = error
+        # The token holds the context and the run before this one, and so every earlier run.
+        self._token, self._exit_error = None, error
         self.release()
 
     async def __aenter__(self) -> Self:

@@ -377,15 +377,19 @@ def test_a_function_bound_earlier_knows_of_the_call_that_it_is_used_in(guard, ru
 
 
 async def test_a_task_that_reschedules_itself_does_not_keep_its_earlier_calls(guard):
-    tasks, parents = [], []
+    class Job:
+        pass
+
+    jobs, kept = [], asyncio.Future()
 
     @guard.input
-    async def tick(left: int):
-        parents.append(ag.current_call().parent)
+    async def tick(left: int, job):
+        jobs.append(weakref.ref(job))
         if left:
-            tasks.append(asyncio.create_task(tick(left - 1)))
+            tick.next = asyncio.create_task(tick(left - 1, Job()))
+        else:
+            gc.collect()
+            kept.set_result(sum(job() is not None for job in jobs))
 
-    await tick(2)
-    for task in tasks:
-        await task
-    assert parents == [None] * 3
+    await tick(20, Job())
+    assert await kept <= 2  # this call, and the one whose context it was started in
