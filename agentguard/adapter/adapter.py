@@ -1,19 +1,18 @@
-"""``Adapter``: a guard's layers as coroutines that an adapter calls from a framework's hooks.
-
-In a sync hook, pass ``is_async=False`` and ``drive`` the coroutine.
-"""
+"""``Adapter``: a guard's five layers, as a framework's hooks call them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import fields
 from typing import Any, TypedDict, Unpack, cast
 
-from agentguard.adapter.preview import Preview
 from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.adapter.requests import Request
-from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke
+from agentguard.adapter.requests import PauseRecord, Request, open_run_of
+from agentguard.adapter.streams import Preview, emitted
+from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke, main_function
+from agentguard.approval_request import ApprovalRequest
+from agentguard.clock import Clock
 from agentguard.engine.call import Call
 from agentguard.engine.check import layers_of
 from agentguard.engine.function import GuardedFunction
+from agentguard.engine.middleware import drive
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.pipeline import run_call
 from agentguard.engine.run import RUN, Run
@@ -25,19 +24,21 @@ from agentguard.layers.decision import DecisionFunction, DecisionOptions
 from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
 from agentguard.layers.unknown_tool import UnknownTool
-from agentguard.options import callables, require_known, require_type
-from agentguard.providers.replies import Reply, read_reply
+from agentguard.options import callables, require_known, require_type, warn_user
+from agentguard.principal import Principal
 from agentguard.rules.actions.approval import ApprovalSettings
-from agentguard.rules.actions.approvers import Approver
+from agentguard.rules.actions.approvers import Approver, describe_request
 from agentguard.rules.actions.untrusted import reads_untrusted
 from agentguard.rules.contracts.answers import NO_TRACEBACK
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
 from agentguard.rules.window.window import Window
+from agentguard.runtime.signals import is_control_flow
 from agentguard.toolset import ToolResult, tool_result
+from agentguard.values.rendering import jsonable, render
 
 Send = Callable[[list[Any]], Awaitable[FrameworkReply]]
-"""Asks the model once, with messages for ``to_native``."""
+"""Asks the model once, with messages for ``Message.to_native``."""
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -54,13 +55,22 @@ class AdapterOptions(TypedDict, total=False):
 
 
 class Adapter:
+    """A guard's layers, as coroutines for a framework's hooks. One serves any number of requests.
+
+    In a sync hook, pass ``is_async=False`` and give the coroutine to ``run_sync``.
+    """
+
+    run_sync = staticmethod(drive)
+    stream = staticmethod(emitted)
+
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         require_type("An adapter's guard", guard, Guard, "an agentguard.Guard")
         require_known("An adapter", "option", options, AdapterOptions.__annotations__)
         self._config = config = guard._config
+        self.clock: Clock = config.clock
         self._tools = config.shared(FrameworkTools)
         self._unknown = UnknownTool(config)
-        self.has_approver = config.settings[ApprovalSettings].approver is not None
+        self._has_approver = config.settings[ApprovalSettings].approver is not None
         self.reads_history = bool(config.setting(Window) or config.middleware or config.captures)
         """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
@@ -79,9 +89,39 @@ class Adapter:
     def __deepcopy__(self, memo: object) -> "Adapter":
         return self  # some frameworks copy whatever they are handed
 
-    def request(self, session_id: Any = None, traceparent: str | None = None) -> Request:
-        """Every other method must be called inside one."""
-        return Request(self._config, session_id, traceparent)
+    def request(
+        self,
+        session_id: Any = None,
+        *,
+        principal: Principal | None = None,
+        traceparent: str | None = None,
+    ) -> Request:
+        """One invocation of an agent. The layers must be called inside one."""
+        return Request(self._config, session_id, principal, traceparent)
+
+    @property
+    def in_run(self) -> bool:
+        """Whether a run of this guard is open here, which a new request would join."""
+        return open_run_of(self._config) is not None
+
+    def warn_if_outside_run(self, tool_name: str) -> None:
+        """For an adapter that sees single tool calls, and so cannot open a run around them all."""
+        if RUN.get() is None and not (warned := self._config.shared(set, "warned of no run")):
+            warned.add(tool_name)
+            warn_user(
+                f"The tool {tool_name} was called outside a run, where loop guards and budgets "
+                "cannot work. Wrap the request in `with guard.run():`, or its entry point in "
+                "@guard.input; in a thread, use run.bind(fn)."
+            )
+
+    def raise_if_ended(self) -> None:
+        """Raise the error that ended the current run, in case the framework swallowed it."""
+        if (run := RUN.get()) is not None:
+            run.raise_if_ended()
+
+    def enforces(self, rule: str) -> bool:
+        """False if the guard shadows ``rule``."""
+        return self._config.enforces(rule)
 
     async def check_input(self, text: str, *, is_async: bool = True) -> str:
         """The input layer, for one message of the user's. It also starts a new turn."""
@@ -115,7 +155,10 @@ class Adapter:
             return await send(messages)
 
         arguments = {"messages": list(history), "model": model}
-        reply = _hosted(await self._through(self._model, arguments, is_async, attempt))
+        reply: FrameworkReply = await self._through(self._model, arguments, is_async, attempt)
+        if not isinstance(reply, FrameworkReply):  # a middleware answered for the model
+            reply = FrameworkReply.from_provider(reply)
+            reply.changed = True
         if reply.text:
             judge = self.check_output if answers and not reply.tool_calls else self.screen
             if (text := await judge(reply.text, is_async=is_async)) != reply.text:
@@ -123,6 +166,7 @@ class Adapter:
         return reply
 
     def preview(self) -> Preview:
+        """For the text of one streamed attempt, inside ``send``."""
         checks: Any = (NO_TRACEBACK, *self.output_checks) if self.output_checks else ()
         return Preview(self._config, checks)
 
@@ -130,21 +174,24 @@ class Adapter:
         self,
         name: str,
         schema: Mapping[str, Any],
-        function: Callable[..., Any] | None = None,
-        *,
+        *functions: Callable[..., Any] | None,
         envelope: bool = False,
+        result_schema: Mapping[str, Any] | None = None,
     ) -> FrameworkTool:
-        """``schema`` is what the model is shown. ``function`` brings its decorator and result type.
+        """``schema`` is what the model is shown. The function brings its decorator and result type.
 
-        That type is not checked if it names a framework's own class, or if ``envelope`` says that
-        the adapter hands over only a part of what the function returns.
+        A tool may have a sync and an async function. The result type is not checked if ``envelope``
+        says that the adapter hands over only a part of what the function returns, or if it is a
+        class of a framework with a built-in adapter. ``ToolAttempt.check_result`` applies the
+        ``result_schema``.
         """
-        return self._tools.get(self._config, name, schema, function, envelope)
+        function = main_function(functions)
+        return self._tools.get(self._config, name, schema, function, envelope, result_schema)
 
     def may_pause(self, tool: FrameworkTool) -> bool:
         """Whether some call of ``tool`` could reach ``pause``, for a framework that asks ahead."""
         config, options = self._config, tool.options
-        if self.has_approver or not config.enforces("approval.required"):
+        if self._has_approver or not config.enforces("approval.required"):
             return False
         return options.get("risk") not in (None, "safe", "warning") or (
             reads_untrusted(config) and options.get("effect") != "read"
@@ -177,7 +224,7 @@ class Adapter:
     async def deny_tool(self, tool: FrameworkTool, written: Any) -> ToolResult:
         """Record a refusal that the framework acts on without coming back to the tool."""
 
-        async def refuse(arguments: dict[str, Any], handoff: object) -> Any:
+        async def refuse(arguments: dict[str, Any], attempt: object) -> Any:
             raise Refuse("it was not approved")
 
         return await self.call_tool(tool, written, refuse, pause=lambda request: False)
@@ -185,8 +232,43 @@ class Adapter:
     async def unknown_tool(
         self, name: str, written: Any, known: Iterable[str], *, is_async: bool = True
     ) -> ToolResult:
+        """Refuse a call of a tool that does not exist, and tell the model the ``known`` ones."""
         call, handle = self._unknown.call_of(name, written, known, _run_around(name), is_async)
         return await tool_result(call, handle)
+
+    def pause_record(self, *names: Any) -> PauseRecord:
+        """``names`` are JSON data that identify it, such as a thread's id and a task's."""
+        return PauseRecord(self._config, names)
+
+    @staticmethod
+    def describe(request: ApprovalRequest) -> str:
+        """The call that waits, as text for the person who is asked."""
+        return "\n".join(describe_request(request))
+
+    @staticmethod
+    def is_unchanged(result: ToolResult, returned: Any) -> bool:
+        """Whether the model may get the framework's own message for what ``invoke`` returned."""
+        if not result.ok or result.content_differs:
+            return False
+        try:
+            return result.value is returned or bool(result.value == returned)
+        except Exception:  # an array has no single truth
+            return False
+
+    @staticmethod
+    def is_control_flow(error: BaseException) -> bool:
+        """Whether the guard lets ``error`` through untouched."""
+        return is_control_flow(error)
+
+    @staticmethod
+    def as_text(value: Any) -> str:
+        """``value`` as the guard would show it to a model."""
+        return render(value, 2**62)
+
+    @staticmethod
+    def as_data(value: Any) -> Any:
+        """``value`` as plain JSON data."""
+        return jsonable(value)
 
     def _call(self, target: GuardedFunction, arguments: dict[str, Any], is_async: bool) -> Call:
         return target.new_call(arguments, _run_around(target.name), is_async)
@@ -209,16 +291,6 @@ def _run_around(name: str) -> Run:
     return run
 
 
-def stands_as_returned(result: ToolResult, returned: Any) -> bool:
-    """Whether the framework's own message for ``returned`` may go to the model, for ``content``."""
-    if not result.ok or result.content_differs:
-        return False
-    try:
-        return result.value is returned or bool(result.value == returned)
-    except Exception:  # an array has no single truth
-        return False
-
-
 # These give the three functions their names and signatures.
 
 
@@ -232,11 +304,3 @@ async def model(messages: list[Any], model: str | None = None) -> FrameworkReply
 
 async def answer(value: Any) -> Any:
     return value
-
-
-def _hosted(response: Any) -> FrameworkReply:
-    if isinstance(response, FrameworkReply):
-        return response
-    if (reply := read_reply(response)) is None:
-        raise ConfigError("In place of a model's reply, a middleware must give text or a response")
-    return FrameworkReply(**{f.name: getattr(reply, f.name) for f in fields(Reply)}, changed=True)

@@ -2,10 +2,12 @@
 
 import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from agentguard.providers.replies import Reply, RequestedCall
+from agentguard.errors import ConfigError
+from agentguard.providers.replies import Reply, RequestedCall, read_reply
+from agentguard.providers.usage import Tokens
 
 
 class Message(dict[str, Any]):
@@ -23,29 +25,45 @@ class Message(dict[str, Any]):
         if made := [{"function": {"name": name, "arguments": given}} for name, given in calls]:
             self["tool_calls"] = made
 
+    @staticmethod
+    def to_native(messages: Iterable[Any], make: Callable[[str, str], Any]) -> list[Any]:
+        """The framework's own messages again. ``make(role, text)`` builds those the guard added.
 
-def to_native(messages: Iterable[Any], make: Callable[[str, str], Any]) -> list[Any]:
-    """The framework's own messages again. ``make(role, text)`` builds those the guard added.
-
-    Neighbours that came from one native message, as several tool results may, give it once.
-    """
-    natives: list[Any] = []
-    for message in messages:
-        if not isinstance(message, Message):
-            natives.append(make(message["role"], message["content"]))
-        elif not natives or natives[-1] is not message.native:
-            natives.append(message.native)
-    return natives
+        Neighbours that came from one native message, as several tool results may, give it once.
+        """
+        natives: list[Any] = []
+        for message in messages:
+            if not isinstance(message, Message):
+                natives.append(make(message["role"], message["content"]))
+            elif not natives or natives[-1] is not message.native:
+                natives.append(message.native)
+        return natives
 
 
 @dataclass(slots=True)
 class FrameworkReply(Reply):
-    """``finish`` takes the providers' own words, such as ``length``."""
+    """A model's reply. ``finish`` takes the providers' own words, such as ``length``."""
 
     native: Any = None
     """The framework's response; ``None`` if a middleware or a fault answered for the model."""
     changed: bool = False
     """Whether ``text`` or a call's ``arguments`` must be written back to ``native``."""
+
+    @classmethod
+    def from_provider(cls, response: Any) -> Self:
+        """Read text, or a provider's response as ``guard.decision`` does. It sets no ``native``."""
+        if (reply := read_reply(response)) is None:
+            raise ConfigError(
+                "A model's reply, or what a middleware gives in its place, must be text or a "
+                f"response, not {type(response).__name__}"
+            )
+        return cls(**{each.name: getattr(reply, each.name) for each in fields(Reply)})
+
+    def set_usage(
+        self, input_tokens: int, output_tokens: int, cache_read: int = 0, cache_write: int = 0
+    ) -> None:
+        """``input_tokens`` includes the cached ones."""
+        self.tokens = Tokens(input_tokens, output_tokens, cache_read, cache_write)
 
     def add_call(self, name: str, arguments: Any) -> None:
         """``arguments`` is the raw text wherever the framework still has it."""
@@ -53,6 +71,6 @@ class FrameworkReply(Reply):
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Only a repair copies a reply. The framework's objects may hold locks."""
-        twin = copy.copy(self)
-        twin.tool_calls, twin.changed = copy.deepcopy(self.tool_calls, memo), True
-        return twin
+        copied = copy.copy(self)
+        copied.tool_calls, copied.changed = copy.deepcopy(self.tool_calls, memo), True
+        return copied

@@ -1,11 +1,13 @@
 """A tool that a framework owns, behind the same pipeline as any other."""
 
+import concurrent.futures
 import copy
 import inspect
 import json
 import keyword
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from inspect import Parameter
 from typing import Any, cast, get_args
 
@@ -14,7 +16,7 @@ from pydantic import Field
 from agentguard.engine.bodies import Body, kind_of
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.handoff import HANDOFF, Handoff, Shown, way_through
+from agentguard.engine.handoff import HANDOFF, Handoff, Shown, watch, way_through
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.parameters import Parameters
@@ -23,9 +25,6 @@ from agentguard.errors import ConfigError
 from agentguard.layers.tool import ToolFunction
 from agentguard.rules.contracts.arguments import Arguments
 from agentguard.rules.contracts.results import Results
-
-Invoke = Callable[[dict[str, Any], Handoff], Awaitable[Any]]
-"""Has the framework run the tool on JSON arguments. Returns its result, or raises its error."""
 
 MAX_REMEMBERED = 2_000
 _ANY_OBJECT = {"type": "object"}
@@ -42,8 +41,18 @@ _FRAMEWORKS = (
 _NO_DEFAULT = Field(default=None)  # optional, but only the framework knows its value
 
 
+class ControlFlow(concurrent.futures.CancelledError):
+    """Raise this or a subclass from ``send``, ``invoke`` or ``pause`` to leave the guard at once.
+
+    The guard knows the base class as control flow, so it neither retries nor counts a failure.
+    """
+
+
 class FrameworkTool(ToolFunction):
-    """Arguments are held to the schema that the model was shown, or to a decorator's contract."""
+    """What ``Adapter.tool`` gives, to be handed back to the adapter's other methods.
+
+    Arguments are held to the schema that the model was shown, or to a decorator's contract.
+    """
 
     unusable_schema: str | None = None
 
@@ -54,7 +63,12 @@ class FrameworkTool(ToolFunction):
         schema: Mapping[str, Any],
         function: Callable[..., Any] | None,
         envelope: bool,
+        result_schema: Mapping[str, Any] | None = None,
     ) -> None:
+        self.declared_results: Results | None = None
+        if result_schema is not None:
+            with suppress(ConfigError):  # the framework's own validation still applies
+                self.declared_results = _FrameworkResults(name, result_schema)
         self.decorated = decorated = _decorated(config, function)
         self._schema, self._real = schema, None if envelope else function
         super().__init__(config, _stand_in(schema), name, {})
@@ -70,7 +84,7 @@ class FrameworkTool(ToolFunction):
                 self.parameters.ignore_if_present(theirs.declared.keys() - shown)
         self.build()
 
-    def load_for(self, call: Call, written: Any, invoke: Invoke) -> Proceed:
+    def load_for(self, call: Call, written: Any, invoke: "Invoke") -> Proceed:
         """Load ``call`` with what the model wrote. Returns what is to handle it."""
         self.load(call, written)
         call.origin.injected = dict.fromkeys(self.parameters.injected)
@@ -119,6 +133,68 @@ class FrameworkTool(ToolFunction):
         return data, {name: call.arguments[name] for name in changed}
 
 
+class ToolAttempt:
+    """One attempt at a tool, which ``invoke`` is given beside the arguments.
+
+    Most frameworks turn a function's value or error into text. If the function is decorated with
+    ``@guard.tool`` or wrapped by ``watch``, the attempt knows what it really did.
+    """
+
+    __slots__ = ("_call", "_handoff", "_tool")
+
+    def __init__(self, tool: FrameworkTool, call: Call, handoff: Handoff) -> None:
+        self._tool, self._call, self._handoff = tool, call, handoff
+
+    @staticmethod
+    def watch(function: Callable[..., Any]) -> Callable[..., Any]:
+        """``function``, made to report its value or error to the attempt that reaches it."""
+        return watch(function)
+
+    @property
+    def entered(self) -> bool:
+        """Whether the framework got as far as calling the function."""
+        return self._handoff.entered
+
+    @property
+    def returned(self) -> bool:
+        return self._handoff.returned
+
+    @property
+    def value(self) -> Any:
+        return self._handoff.value
+
+    @property
+    def typed_arguments(self) -> dict[str, Any] | None:
+        """The arguments in the types that a decorated function declares; otherwise ``None``."""
+        if (decorated := self._tool.decorated) is None:
+            return None
+        declared = decorated.parameters.declared
+        return {name: value for name, value in self._call.arguments.items() if name in declared}
+
+    def outcome(
+        self, shown: Any, *, failed: bool = False, watched: bool = False, for_model: Any = ()
+    ) -> Any:
+        """Return or raise what the function did. ``shown`` is what the framework made of it.
+
+        ``watched`` says that an undecorated function went through ``watch``. ``for_model`` are the
+        exception types whose text the framework's users write for the model.
+        """
+        return self._handoff.outcome(shown, failed=failed, watched=watched, for_model=for_model)
+
+    def untyped(self, text: str) -> str:
+        """Mark ``text`` as not the function's value, so that it need not meet the result's type."""
+        return Shown(text)
+
+    def check_result(self, data: Any) -> Any:
+        """Hold ``data`` to the tool's ``result_schema``. Returns it, repaired if need be."""
+        results = self._tool.declared_results
+        return data if results is None else results.check(self._call, data)
+
+
+Invoke = Callable[[dict[str, Any], ToolAttempt], Awaitable[Any]]
+"""Has the framework run the tool on JSON arguments. Returns its result, or raises its error."""
+
+
 class FrameworkTools:
     """Frameworks copy their tools, or make them anew, so they are remembered by what they say."""
 
@@ -133,12 +209,13 @@ class FrameworkTools:
         schema: Mapping[str, Any],
         function: Any,
         envelope: bool,
+        result_schema: Mapping[str, Any] | None,
     ) -> FrameworkTool:
         plain = function and inspect.unwrap(getattr(function, "__func__", function))
         source: Any = _decorated(config, function) or _code(plain)
-        key = name, json.dumps(schema, default=repr), source, envelope
+        key = name, json.dumps((schema, result_schema), default=repr), source, envelope
         if (tool := self._known.get(key)) is None:
-            tool = FrameworkTool(config, name, schema, function, envelope)
+            tool = FrameworkTool(config, name, schema, function, envelope, result_schema)
             with self._lock:
                 if len(self._known) >= MAX_REMEMBERED:
                     del self._known[next(iter(self._known))]
@@ -156,7 +233,7 @@ class _Attempts:
         handoff = Handoff(call, self._tool.decorated, changed)
         token = HANDOFF.set(handoff)
         try:
-            return await self._invoke(data, handoff)
+            return await self._invoke(data, ToolAttempt(self._tool, call, handoff))
         finally:
             handoff.is_over = True
             HANDOFF.reset(token)
@@ -179,6 +256,13 @@ class _FrameworkBody(Body):
         result = await cast("_Attempts", call.origin.function)(call)
         call.progress.returned = True
         return result
+
+
+def main_function(functions: Iterable[Any]) -> Any:
+    """Of a tool's sync and async functions, the one with ``@guard.tool``, or else the first."""
+    given = [each for each in functions if each is not None]
+    decorated = [each for each in given if hasattr(each, "__agentguard_tool__")]
+    return next(iter(decorated or given), None)
 
 
 def _decorated(config: GuardConfig, function: Any) -> ToolFunction | None:

@@ -18,9 +18,7 @@ from ag2.events import (
     ToolResultsEvent,
 )
 
-from agentguard.adapter.replies import FrameworkReply, Message, to_native
-from agentguard.providers.usage import Tokens
-from agentguard.values.rendering import render
+from agentguard.integrations import Adapter, FrameworkReply, Message
 
 E = TypeVar("E")
 
@@ -57,7 +55,7 @@ def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Messa
 
 
 def events_of(messages: list[Any]) -> list[BaseEvent]:
-    return [event for group in to_native(messages, _group_of) for event in group]
+    return [event for group in Message.to_native(messages, _group_of) for event in group]
 
 
 def reply_of(response: ModelResponse) -> FrameworkReply:
@@ -71,9 +69,9 @@ def reply_of(response: ModelResponse) -> FrameworkReply:
         has_other_output=bool(response.files),
         provider=response.provider,
         model=response.model,
-        tokens=Tokens(*map(int, counts)),
         native=response,
     )
+    reply.set_usage(*map(int, counts))
     for call in response.tool_calls.calls:
         reply.add_call(call.name, call.arguments)
     return reply
@@ -111,7 +109,7 @@ def _said(group: list[BaseEvent], event: BaseEvent) -> list[Message]:
 
 def _text(parts: list[Input]) -> str:
     readable = (part for part in parts if isinstance(part, (TextInput, DataInput)))
-    return "\n".join(render(value_of([part]), 2**62) for part in readable)
+    return "\n".join(Adapter.as_text(value_of([part])) for part in readable)
 
 
 def _group_of(role: str, text: str) -> list[BaseEvent]:

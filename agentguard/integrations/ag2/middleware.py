@@ -22,14 +22,11 @@ from ag2.exceptions import HumanInputError
 from ag2.middleware import BaseMiddleware
 from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.adapter.replies import FrameworkReply
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard
+from agentguard.integrations import Adapter, AdapterOptions, FrameworkReply
 from agentguard.integrations.ag2 import events as translate
 from agentguard.integrations.ag2 import reach, tools
 from agentguard.integrations.ag2.relay import Relay
-from agentguard.values.rendering import jsonable
 
 _TURN: ContextVar["_Turn | None"] = ContextVar("agentguard.ag2", default=None)
 _STOPPED = "Error: the run was stopped."
@@ -153,7 +150,7 @@ class _Turn(BaseMiddleware):
         if isinstance(part, TextInput) and (part.content or among == 1):
             return translate.changed(part, content=await self._adapter.check_input(part.content))
         if isinstance(part, DataInput):
-            text = json.dumps(jsonable(part.data), ensure_ascii=False)
+            text = json.dumps(Adapter.as_data(part.data), ensure_ascii=False)
             if (checked := await self._adapter.check_input(text)) != text:
                 return TextInput(checked)
         return part

@@ -11,7 +11,7 @@ from ag2.events import HumanInputRequest
 from ag2.tools.final.function_tool import FunctionTool, FunctionToolSchema
 from ag2.tools.tool import Tool
 
-from agentguard.errors import ConfigError
+from agentguard import ConfigError
 
 _MAKE_AGENTS = ("ag2.agent._build_subtask_toolkit.", "ag2.tools.dynamic.")
 

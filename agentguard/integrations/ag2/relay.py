@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from ag2.context import ConversationContext
 from ag2.events import BaseEvent, ModelMessage, ModelMessageChunk, ModelResponse
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.replies import FrameworkReply
+from agentguard.integrations import Adapter, FrameworkReply
 
 
 class Relay:

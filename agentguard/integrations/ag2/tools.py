@@ -16,13 +16,9 @@ from ag2.events import (
 from ag2.exceptions import HumanInputError
 from pydantic import ValidationError
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.approval_request import ApprovalRequest
-from agentguard.engine.handoff import ErrorText, Handoff
-from agentguard.errors import Refuse
+from agentguard import ApprovalRequest, Refuse
+from agentguard.integrations import Adapter, ErrorText, ToolAttempt
 from agentguard.integrations.ag2.events import changed, value_of, with_arguments
-from agentguard.rules.actions.approvers import Approver, describe_request
-from agentguard.runtime.signals import is_control_flow
 
 _YES = ("y", "yes", "1")
 
@@ -45,21 +41,21 @@ async def call_tool(
     hosted = adapter.tool(call.name, schema, function)
     latest: tuple[Any, Any] = None, None
 
-    async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+    async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         nonlocal latest
         event = await call_next(with_arguments(call, json.dumps(arguments)), context)
-        latest = event, _outcome(call, event, function, handoff)
+        latest = event, _outcome(call, event, function, attempt)
         return latest[1]
 
-    async def attempt(pause: Approver | None) -> Any:
+    async def guarded_call(pause: Callable[[ApprovalRequest], Any] | None) -> Any:
         return await adapter.call_tool(hosted, call.arguments, invoke, pause=pause)
 
     try:
-        result = await attempt(_pause if has_human else None)
+        result = await guarded_call(_pause if has_human else None)
     except _Paused as paused:
-        question = "\n".join([*describe_request(paused.request), "Approve? (y/n)"])
+        question = f"{adapter.describe(paused.request)}\nApprove? (y/n)"
         answer = await context.ask(ToolApprovalRequest(question, tool_call_id=call.id))
-        result = await attempt(lambda _: answer.strip().lower() in _YES)
+        result = await guarded_call(lambda _: answer.strip().lower() in _YES)
 
     event, returned = latest
     if not result.ok:
@@ -68,7 +64,7 @@ async def call_tool(
         return event
     if not isinstance(event, ToolResultEvent) or isinstance(event, ToolErrorEvent):
         return ToolResultEvent.from_call(call, result.content)
-    if stands_as_returned(result, returned):
+    if Adapter.is_unchanged(result, returned):
         return event
     own = event.result
     return changed(event, result=ToolResult(result.content, final=own.final, metadata=own.metadata))
@@ -85,17 +81,17 @@ def _pause(request: ApprovalRequest) -> None:
     raise _Paused(request)
 
 
-def _outcome(call: ToolCallEvent, event: Any, function: Any, handoff: Handoff) -> Any:
+def _outcome(call: ToolCallEvent, event: Any, function: Any, attempt: ToolAttempt) -> Any:
     if isinstance(event, ClientToolCallEvent):
         return "The client runs this tool."
     if not isinstance(event, ToolErrorEvent):
         return value_of(event.result.parts)
     error, name = event.error, getattr(function, "__name__", None)
-    if isinstance(error, ValidationError) and error.title == name and not handoff.entered:
+    if isinstance(error, ValidationError) and error.title == name and not attempt.entered:
         raise Refuse(str(error))  # AG2's own validation
     if (call.source or "").startswith("mcp:"):
         if type(error) is RuntimeError:
             return ErrorText(error)  # the server's error result
-        if is_control_flow(error) and not isinstance(error, HumanInputError):
+        if Adapter.is_control_flow(error) and not isinstance(error, HumanInputError):
             raise ConnectionError(str(error)) from error  # an ``MCPError`` would end the turn
     raise error

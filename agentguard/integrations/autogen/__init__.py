@@ -1,6 +1,6 @@
 """AutoGen agentchat: single agents and teams."""
 
-from agentguard.options import needing_extra
+from agentguard.integrations import needing_extra
 
 with needing_extra("autogen", "The AutoGen adapter"):
     from agentguard.integrations.autogen.agents import protect

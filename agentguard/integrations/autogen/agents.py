@@ -13,9 +13,8 @@ from autogen_agentchat.teams import BaseGroupChat
 from autogen_core import AgentId, FunctionCall
 from autogen_core.models import ChatCompletionClient
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard
+from agentguard.integrations import Adapter, AdapterOptions
 from agentguard.integrations.autogen.client import GuardedClient
 from agentguard.integrations.autogen.messages import checked_input, checked_output
 from agentguard.integrations.autogen.tools import call_tool, result_for

@@ -5,9 +5,8 @@ from typing import Any
 
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 
-from agentguard.adapter.emitting import emitted
-from agentguard.adapter.replies import FrameworkReply, to_native
-from agentguard.errors import ConfigError, GuardError
+from agentguard import ConfigError, GuardError
+from agentguard.integrations import Adapter, FrameworkReply, Message
 from agentguard.integrations.autogen import messages as translate
 from agentguard.integrations.autogen.turns import Turn
 
@@ -33,7 +32,7 @@ class GuardedClient:
     def create_stream(
         self, messages: Sequence[LLMMessage], **options: Any
     ) -> AsyncGenerator[str | CreateResult, None]:
-        return emitted(lambda emit: self._stream(emit, messages, options))
+        return Adapter.stream(lambda emit: self._stream(emit, messages, options))
 
     async def _stream(
         self, emit: Callable[[Any], None], messages: Sequence[LLMMessage], options: dict[str, Any]
@@ -67,7 +66,7 @@ class GuardedClient:
         self, create: Create, messages: Sequence[LLMMessage], options: dict[str, Any]
     ) -> FrameworkReply:
         async def send(history: list[Any]) -> FrameworkReply:
-            result = await create(to_native(history, translate.message_of))
+            result = await create(Message.to_native(history, translate.message_of))
             return translate.reply_of(result, self._model)
 
         turn, history = Turn.current(), list(translate.history_of(messages))

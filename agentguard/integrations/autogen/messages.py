@@ -21,9 +21,7 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.providers.usage import Tokens
+from agentguard.integrations import Adapter, FrameworkReply, Message
 
 
 def history_of(messages: Sequence[LLMMessage]) -> Iterator[Message]:
@@ -54,9 +52,9 @@ def reply_of(result: CreateResult, model: str | None) -> FrameworkReply:
         content if isinstance(content, str) else result.thought or "",
         finish=result.finish_reason,
         model=model,
-        tokens=Tokens(result.usage.prompt_tokens, result.usage.completion_tokens),
         native=result,
     )
+    reply.set_usage(result.usage.prompt_tokens, result.usage.completion_tokens)
     for call in () if isinstance(content, str) else content:
         reply.add_call(call.name, call.arguments)
     return reply

@@ -15,9 +15,8 @@ from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, ToolSchema, Workbench
 from pydantic import ValidationError
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.handoff import Handoff, watch
-from agentguard.errors import Refuse
+from agentguard import Refuse
+from agentguard.integrations import Adapter, ToolAttempt
 from agentguard.integrations.autogen.turns import Turn
 
 Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
@@ -49,7 +48,7 @@ async def call_tool(
     function = tool._func if isinstance(tool, FunctionTool) else None
     latest: tuple[FunctionExecutionResult | None, Any] = None, None
 
-    async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+    async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         nonlocal latest
         errors: list[Exception] = []
         with Turn(adapter, is_tool=True).entered():
@@ -57,17 +56,17 @@ async def call_tool(
             shown = await execute(
                 replace(call, arguments=json.dumps(arguments)), [watched] if watched else []
             )
-        if errors and not handoff.entered and _refuses_arguments(tool, errors[0]):
+        if errors and not attempt.entered and _refuses_arguments(tool, errors[0]):
             raise Refuse(str(errors[0]))
         if errors:
             raise errors[0]
-        latest = shown, handoff.outcome(shown.content, failed=bool(shown.is_error))
+        latest = shown, attempt.outcome(shown.content, failed=bool(shown.is_error))
         return latest[1]
 
     hosted = adapter.tool(call.name, schema.get("parameters", {}), function)
     result = await adapter.call_tool(hosted, call.arguments, invoke)
     shown, returned = latest
-    if shown is not None and stands_as_returned(result, returned):
+    if shown is not None and Adapter.is_unchanged(result, returned):
         return shown
     return result_for(call, result.content, is_error=not result.ok)
 
@@ -95,7 +94,7 @@ def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) 
     twin = copy.copy(workbench)
     twin._format_errors = keep
     if isinstance(tool, FunctionTool):
-        watched, function = copy.copy(tool), watch(tool._func)
+        watched, function = copy.copy(tool), ToolAttempt.watch(tool._func)
         if not inspect.iscoroutinefunction(function):  # AutoGen's threads get no context
             function = functools.partial(copy_context().run, function)
         watched._func = function

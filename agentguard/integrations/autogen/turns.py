@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.errors import ConfigError, GuardError
+from agentguard import ConfigError, GuardError
+from agentguard.integrations import Adapter
 
 TURN: ContextVar["Turn | None"] = ContextVar("agentguard.autogen", default=None)
 _END = object()

@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 from crewai import Agent, Crew
 from crewai.utilities.agent_utils import is_inside_event_loop
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.engine.middleware import drive
-from agentguard.engine.run import current_run
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard
+from agentguard.integrations import Adapter, AdapterOptions
 from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
 from agentguard.integrations.crewai.models import guarded_model
 from agentguard.integrations.crewai.tools import guard_tools, hearing_of_unknown_tools
 from agentguard.integrations.crewai.turns import Turn, in_turn, new_turn
-from agentguard.options import require_type
 
 if TYPE_CHECKING:
     _Agent = Agent
@@ -30,7 +26,8 @@ C = TypeVar("C", bound=Crew)
 
 def guard_crew(guard: Guard, crew: C, **options: Unpack[AdapterOptions]) -> C:
     """Guard ``crew``, its agents and its manager, in place. The crew is returned."""
-    require_type("guard_crew's crew", crew, Crew, "a Crew")
+    if not isinstance(crew, Crew):
+        raise ConfigError(f"guard_crew's crew must be a Crew, not {type(crew).__name__}")
     _guard_members(mix_in(crew, GuardedCrew, Adapter(guard, **options)))
     return crew
 
@@ -51,7 +48,7 @@ class GuardedCrew(_Crew):
             return super().kickoff(inputs, input_files, from_checkpoint)
         with _kickoff(self, from_checkpoint) as turn:
             _guard_members(self)
-            inputs = drive(_checked(turn, inputs, is_async=False))
+            inputs = Adapter.run_sync(_checked(turn, inputs, is_async=False))
             return super().kickoff(inputs, input_files, from_checkpoint)
 
     async def akickoff(
@@ -87,7 +84,9 @@ class GuardedAgent(_Agent):
         if is_inside_event_loop():
             return self.kickoff_async(messages, *rest)
         with _kickoff(self, from_checkpoint) as turn:
-            return super().kickoff(drive(_checked_messages(turn, messages, is_async=False)), *rest)
+            return super().kickoff(
+                Adapter.run_sync(_checked_messages(turn, messages, is_async=False)), *rest
+            )
 
     async def kickoff_async(
         self,
@@ -104,7 +103,7 @@ class GuardedAgent(_Agent):
 
     def execute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
         with _kickoff(self) as turn:
-            drive(_check_task(turn, task, is_async=False))
+            Adapter.run_sync(_check_task(turn, task, is_async=False))
             return super().execute_task(task, context, tools)
 
     async def aexecute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
@@ -146,7 +145,9 @@ def _guard_members(crew: Crew) -> None:
 
 
 def _guard_agent(agent: Any, adapter: Adapter) -> None:
-    require_type("An agent under the guard", agent, Agent, "a crewai.Agent")
+    if not isinstance(agent, Agent):
+        given = type(agent).__name__
+        raise ConfigError(f"An agent under the guard must be a crewai.Agent, not {given}")
     if bridge_on(agent) not in (None, adapter):
         raise ConfigError(
             f"The agent {agent.role!r} has a guard already. Give each crew its own agents."
@@ -213,9 +214,8 @@ async def _check_task(turn: Turn, task: Any, *, is_async: bool) -> None:
 
 def _answer(agent: Agent, value: Any) -> Any:
     with in_turn(bridge_of(agent)) as turn:
-        if run := current_run():
-            run.raise_if_ended()
+        turn.adapter.raise_if_ended()
         if not turn.is_delegated:
-            value = drive(turn.adapter.check_output(value, is_async=False))
+            value = Adapter.run_sync(turn.adapter.check_output(value, is_async=False))
         turn.end_reply(None if turn.is_delegated else value)
         return value

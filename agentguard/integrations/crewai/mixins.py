@@ -3,8 +3,8 @@
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.errors import ConfigError
+from agentguard import ConfigError
+from agentguard.integrations import Adapter
 
 T = TypeVar("T")
 

@@ -11,13 +11,9 @@ from crewai.llms.base_llm import BaseLLM, llm_call_context
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.replies import FrameworkReply, Message, to_native
-from agentguard.engine.middleware import drive
+from agentguard.integrations import Adapter, FrameworkReply, Message
 from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
 from agentguard.integrations.crewai.turns import in_turn
-from agentguard.providers.usage import Tokens
-from agentguard.values.rendering import render
 
 if TYPE_CHECKING:
     _Model = BaseLLM
@@ -53,7 +49,7 @@ class Attempt:
         remark.add_call("", "")
         rest = self.preview.rest(remark)
         if answer is not None:
-            text = render(answer, 2**62)
+            text = Adapter.as_text(answer)
             if not (rest and text in judged):
                 rest = self.preview.rest(FrameworkReply(text))
         self.send(rest)
@@ -68,7 +64,7 @@ class GuardedModel(_Model):
         async def send(history: Any) -> Any:
             return call(history, *args, **options)
 
-        return drive(_ask(self, send, messages, is_async=False))
+        return Adapter.run_sync(_ask(self, send, messages, is_async=False))
 
     async def acall(self, messages: Any, *args: Any, **options: Any) -> Any:
         call = super().acall
@@ -78,7 +74,7 @@ class GuardedModel(_Model):
         super()._track_token_usage_internal(usage_data)
         if (attempt := _ATTEMPT.get()) and (usage := UsageMetrics.from_provider_dict(usage_data)):
             before = attempt.reply.tokens
-            attempt.reply.tokens = Tokens(
+            attempt.reply.set_usage(
                 before.input + usage.prompt_tokens,
                 before.output + usage.completion_tokens,
                 usage.cached_prompt_tokens,
@@ -113,7 +109,7 @@ async def _ask(
         attempts.append(attempt := Attempt(adapter))
         token = _ATTEMPT.set(attempt)
         try:
-            response = await call(to_native(history, _message))
+            response = await call(Message.to_native(history, _message))
         finally:
             _ATTEMPT.reset(token)
         return _reply_of(response, attempt, model)

@@ -13,11 +13,8 @@ from crewai.utilities.agent_utils import format_native_tool_output_for_agent, pa
 from crewai.utilities.string_utils import sanitize_tool_name
 from pydantic_core import to_jsonable_python
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.call import CALL
-from agentguard.engine.handoff import ErrorText, Handoff
-from agentguard.engine.middleware import drive
-from agentguard.errors import Refuse
+from agentguard import Refuse
+from agentguard.integrations import Adapter, ErrorText, ToolAttempt
 from agentguard.integrations.crewai.mixins import mix_in
 from agentguard.integrations.crewai.turns import TURN, in_turn
 
@@ -64,8 +61,8 @@ class GuardedTool:
     def run(self, written: dict[str, Any]) -> Any:
         returned: list[Any] = []
 
-        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
-            value = self._invoke(arguments)
+        async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
+            value = self._invoke(arguments, attempt.typed_arguments)
             if isinstance(value, ToolFailure):
                 if value.reason is ToolFailureReason.USAGE_LIMIT:
                     raise Refuse(value.message)
@@ -75,10 +72,12 @@ class GuardedTool:
 
         with in_turn(self._adapter):
             data = to_jsonable_python(written)  # CrewAI has typed a call that was written as text
-            result = drive(self._adapter.call_tool(self._hosted, data, invoke, is_async=False))
+            result = Adapter.run_sync(
+                self._adapter.call_tool(self._hosted, data, invoke, is_async=False)
+            )
         if not result.ok or isinstance(result.value, ErrorText):
             return ToolFailure(message=result.content)
-        if returned and stands_as_returned(result, returned[-1]):
+        if returned and Adapter.is_unchanged(result, returned[-1]):
             return returned[-1]
         return Told(result.content)
 
@@ -87,16 +86,15 @@ class GuardedTool:
             return str(result)
         return format_native_tool_output_for_agent(self._tool, result)
 
-    def _invoke(self, arguments: dict[str, Any]) -> Any:
-        tool, decorated, call = self._tool, self._hosted.decorated, CALL.get()
+    def _invoke(self, arguments: dict[str, Any], typed: dict[str, Any] | None) -> Any:
+        tool = self._tool
         try:
             validated = tool._validate_kwargs(arguments)
         except ValueError as error:  # a validator that no schema shows
             raise Refuse(str(error)) from error
-        if decorated is None or call is None:
+        if typed is None:
             return tool.run(**arguments)
         # ``run`` would hand over a dict where the decorator promises a model.
-        typed = {n: v for n, v in call.arguments.items() if n in decorated.parameters.declared}
         value = tool._claim_usage() or tool._run(**validated | typed)
         return asyncio.run(value) if asyncio.iscoroutine(value) else value
 
@@ -119,7 +117,7 @@ def _unknown_tool(context: Any) -> str | None:
         asked = turn.adapter.unknown_tool(
             context.tool_name, context.tool_input, turn.tool_names, is_async=False
         )
-        return drive(asked).content
+        return Adapter.run_sync(asked).content
 
 
 def _never(*_: Any) -> bool:

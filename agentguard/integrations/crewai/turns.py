@@ -6,9 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.engine.call import CALL, Call
-from agentguard.errors import ConfigError, GuardError
+from agentguard import Call, ConfigError, GuardError, current_call
+from agentguard.integrations import Adapter
 
 TURN: ContextVar["Turn | None"] = ContextVar("agentguard.crewai.turn", default=None)
 
@@ -51,7 +50,7 @@ class Turn:
 @contextmanager
 def new_turn(adapter: Adapter) -> Iterator[Turn]:
     outer = TURN.get()
-    turn = Turn(adapter, outer if outer and outer.adapter is adapter else None, CALL.get())
+    turn = Turn(adapter, outer if outer and outer.adapter is adapter else None, current_call())
     if turn.outer is not None:
         turn.is_delegated = turn.outer.is_delegated or turn.caller is not turn.outer.caller
         turn.has_input = turn.outer.has_input or turn.is_delegated

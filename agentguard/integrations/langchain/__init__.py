@@ -1,6 +1,6 @@
 """LangChain 1.x, LangGraph and deepagents."""
 
-from agentguard.options import needing_extra
+from agentguard.integrations import needing_extra
 
 with needing_extra("langchain", "The LangChain adapter"):
     from agentguard.integrations.langchain.middleware import GuardMiddleware

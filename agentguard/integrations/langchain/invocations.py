@@ -1,21 +1,21 @@
 """Which run a hook belongs to. Context variables do not travel from one node to the next."""
 
 import threading
+import weakref
+from contextlib import AbstractContextManager
 from typing import Any
 
 from langgraph.config import get_config
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.requests import Visit
-from agentguard.engine.run import Run
-from agentguard.errors import GuardError
-from agentguard.runtime.finalizers import on_drop
+from agentguard import GuardError, Run
+from agentguard.integrations import Adapter
 
 
 class Invocation:
     """One ``invoke`` or ``stream`` of one graph."""
 
     def __init__(self, adapter: Adapter, configurable: dict[str, Any]) -> None:
+        self.adapter = adapter
         self.request = adapter.request(configurable.get("thread_id"))
         self.has_checkpointer = configurable.get("__pregel_checkpointer") is not None
         self.continues_thread = self.has_checkpointer and _step() != 1
@@ -23,36 +23,19 @@ class Invocation:
         self.nodes: dict[str, Any] = {}
         """The tool nodes under way that run several calls at once, by their task's id."""
 
-    def visit(self) -> Visit:
-        return _ClosingVisit(self)
+    def visit(self) -> AbstractContextManager[Run]:
+        """No hook is told that a graph failed or paused, so an error closes the run."""
+        # Not kept once it is raised: its traceback holds the graph, which must be free to go.
+        refusal, self.refusal = self.refusal, None
+        if refusal is not None:
+            self.request.close(refusal)
+            raise refusal
+        return self.request.visit(close_on_error=True)
 
 
 def _step() -> Any:
     """A thread counts its steps across invocations, and its first node runs as step 1."""
     return get_config().get("metadata", {}).get("langgraph_step")
-
-
-class _ClosingVisit(Visit):
-    """No hook is told that a graph failed or paused, so the run is closed on the way out."""
-
-    __slots__ = ("_invocation",)
-
-    def __init__(self, invocation: Invocation) -> None:
-        self._run, self._invocation = invocation.request.run, invocation
-
-    def __enter__(self) -> Run:
-        invocation = self._invocation
-        # Not kept once it is raised: its traceback holds the graph, which must be free to go.
-        refusal, invocation.refusal = invocation.refusal, None
-        if refusal is not None:
-            invocation.request.close(refusal)
-            raise refusal
-        return super().__enter__()
-
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        super().__exit__(_type, error, _traceback)
-        if error is not None:
-            self._invocation.request.close(error)
 
 
 class Invocations:
@@ -70,18 +53,15 @@ class Invocations:
             configurable = {}
         if "__pregel_task_id" not in configurable:  # a ToolNode that is invoked with no graph
             invocation = Invocation(self._adapter, configurable)
-            on_drop(invocation, invocation.request.close)
+            invocation.request.close_with(invocation)
             return invocation
         writer = runtime.stream_writer
         graph = configurable["checkpoint_ns"].rpartition("|")[0]  # a subgraph may share the writer
         with self._lock:
             if (graphs := self._open.get(id(writer))) is None:
                 graphs = self._open[id(writer)] = {}
-                on_drop(writer, self._forget, id(writer))
+                weakref.finalize(writer, self._open.pop, id(writer))
             if graph not in graphs:
                 graphs[graph] = Invocation(self._adapter, configurable)
+                graphs[graph].request.close_with(writer)
             return graphs[graph]
-
-    def _forget(self, key: int) -> None:
-        for invocation in self._open.pop(key).values():
-            invocation.request.close()

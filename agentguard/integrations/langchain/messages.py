@@ -7,10 +7,7 @@ from typing import Any, TypeVar
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.providers.fields import get
-from agentguard.providers.usage import Tokens
-from agentguard.values.rendering import jsonable, render
+from agentguard.integrations import Adapter, FrameworkReply, Message
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -77,10 +74,12 @@ def with_text(message: M, text: str) -> M:
 def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> FrameworkReply:
     """``raw_arguments`` are by call id. LangChain completes streamed JSON that was cut short."""
     message = _models(response)
-    about, usage = message.response_metadata, message.usage_metadata
-    details = get(usage, "input_token_details") or {}
+    about = message.response_metadata
+    usage: Mapping[str, Any] = message.usage_metadata or {}
+    details = usage.get("input_token_details") or {}
+    incomplete = about.get("incomplete_details")
     finish = (
-        get(about.get("incomplete_details"), "reason")
+        (incomplete.get("reason") if isinstance(incomplete, Mapping) else None)
         or about.get("finish_reason")
         or about.get("stop_reason")
         or about.get("stopReason")
@@ -91,16 +90,16 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
         finish=str(finish).lower(),
         provider=about.get("model_provider"),
         model=about.get("model_name") or about.get("model"),
-        tokens=Tokens(
-            get(usage, "input_tokens") or 0,
-            get(usage, "output_tokens") or 0,
-            details.get("cache_read") or 0,
-            details.get("cache_creation") or 0,
-        ),
         native=response,
     )
+    reply.set_usage(
+        usage.get("input_tokens") or 0,
+        usage.get("output_tokens") or 0,
+        details.get("cache_read") or 0,
+        details.get("cache_creation") or 0,
+    )
     reply.has_other_output = bool(message.additional_kwargs.get("audio")) or any(
-        get(block, "type") not in _NOT_AN_ANSWER for block in _blocks(message)
+        block.get("type") not in _NOT_AN_ANSWER for block in _blocks(message)
     )
     if about.get("normalized_finish_reason") == "length":
         reply.finish = "length"
@@ -136,10 +135,10 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
 def restating(message: BaseMessage, value: Any) -> BaseMessage:
     """A message of a structured response, which must not go on saying what a check took out."""
     if not (isinstance(message, AIMessage) and message.tool_calls):
-        return with_text(message, render(value, 2**62))
+        return with_text(message, Adapter.as_text(value))
     if len(message.tool_calls) > 1:
         return message
-    return _with_calls(message, [{**message.tool_calls[0], "args": jsonable(value)}])
+    return _with_calls(message, [{**message.tool_calls[0], "args": Adapter.as_data(value)}])
 
 
 def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
@@ -147,7 +146,7 @@ def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
     by_id = {call["id"]: call["args"] for call in calls if isinstance(call["args"], dict)}
 
     def mended(block: Any) -> Any:
-        key = _CALL_BLOCKS.get(get(block, "type"))
+        key = None if isinstance(block, str) else _CALL_BLOCKS.get(block.get("type"))
         if key is None or (id_ := block.get("call_id") or block.get("id")) not in by_id:
             return block
         return {**block, key: json.dumps(by_id[id_]) if key == "arguments" else by_id[id_]}

@@ -9,11 +9,8 @@ from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.adapter.replies import FrameworkReply, to_native
-from agentguard.engine.middleware import drive
-from agentguard.errors import GuardError
-from agentguard.guard import Guard
+from agentguard import Guard, GuardError
+from agentguard.integrations import Adapter, AdapterOptions, FrameworkReply, Message
 from agentguard.integrations.langchain import messages as translate
 from agentguard.integrations.langchain.invocations import Invocations
 from agentguard.integrations.langchain.relay import Relay
@@ -41,13 +38,13 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         return self._name
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return drive(self._before(state, runtime, is_async=False))
+        return Adapter.run_sync(self._before(state, runtime, is_async=False))
 
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
         return await self._before(state, runtime, is_async=True)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> ModelResponse[Any]:
-        return drive(self._ask(request, _awaitable(handler), is_async=False))
+        return Adapter.run_sync(self._ask(request, _awaitable(handler), is_async=False))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Handler
@@ -55,7 +52,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         return await self._ask(request, handler, is_async=True)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
-        return drive(self._call(request, _awaitable(handler), is_async=False))
+        return Adapter.run_sync(self._call(request, _awaitable(handler), is_async=False))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Handler) -> Any:
         return await self._call(request, handler, is_async=True)
@@ -97,7 +94,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         adapter, relay = self._adapter, Relay(self._adapter)
 
         async def send(messages: list[Any]) -> FrameworkReply:
-            sent = to_native(messages, translate.message_of)
+            sent = Message.to_native(messages, translate.message_of)
             sent = sent[len(system) :] if adapter.reads_history else [*request.messages, *sent]
             with relay.listening():
                 response = await handler(request.override(messages=sent) if messages else request)
@@ -141,8 +138,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _after(self, runtime: Any) -> None:
         invocation = self._invocations.of(runtime)
-        with invocation.visit() as run:
-            run.raise_if_ended()
+        with invocation.visit():
+            self._adapter.raise_if_ended()
             invocation.request.close()
 
     def _for_subagents(self) -> "GuardMiddleware":

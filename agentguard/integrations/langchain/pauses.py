@@ -19,10 +19,9 @@ from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import interrupt
 
-from agentguard.approval_request import ApprovalRequest
+from agentguard import ApprovalRequest
+from agentguard.integrations import Adapter
 from agentguard.integrations.langchain.invocations import Invocation
-from agentguard.stores.base import Get, Put, digest
-from agentguard.values.rendering import jsonable
 
 Work = Callable[[Any], Awaitable[Any]]
 
@@ -42,13 +41,12 @@ class Node:
 
 class SharedNode(Node):
     def __init__(self, invocation: Invocation, configurable: dict[str, Any], calls: int) -> None:
-        self._config, self._nodes = invocation.request.run.config, invocation.nodes
+        self._nodes = invocation.nodes
         self._task = configurable["__pregel_task_id"]
-        self._key = "paused:" + digest(configurable.get("thread_id"), self._task)
+        self._record = invocation.adapter.pause_record(configurable.get("thread_id"), self._task)
         self._serde = configurable["__pregel_checkpointer"].serde
         self._is_resumed = bool(configurable.get("__pregel_resuming"))
-        self._lock, self._using_store = threading.RLock(), threading.Lock()
-        """Only a thread waits for the second, which is held for a whole round trip."""
+        self._lock = threading.RLock()
         self._asked: list[Any] = []
         """The id of the call that each question so far was about; ``None`` if not known."""
         self._answers: list[Any] = []
@@ -57,8 +55,14 @@ class SharedNode(Node):
         self._is_paused, self._running, self._left = False, 0, calls
 
     async def recall(self, is_async: bool) -> None:
-        if self._is_resumed:
-            await self._with_store(self._read, is_async)
+        if not self._is_resumed:
+            return
+        saved = await self._record.load(is_async=is_async)
+        with self._lock:
+            if self._is_resumed and saved is not None:  # another call may have loaded it meanwhile
+                self._asked, kind, outputs = json.loads(saved)
+                self._outputs = self._serde.loads_typed((kind, b64decode(outputs)))
+            self._is_resumed = False
 
     async def run(self, call_id: Any, work: Work, is_async: bool) -> Any:
         if call_id in self._outputs:
@@ -78,7 +82,7 @@ class SharedNode(Node):
             if signal is not self._signal:  # a tool's own question, whose answer is no approval
                 self._asked[len(self._answers) :] = [None]
                 self._signal = signal
-        await self._with_store(self._remember, is_async)
+        await self._record.save(self._state_as_text, is_async=is_async)
         if is_async:  # a sync node waits for the other calls itself
             await asyncio.sleep(0)
             while self._running:
@@ -104,32 +108,13 @@ class SharedNode(Node):
             if not (self._is_paused or self._left):
                 self._nodes.pop(self._task, None)
         if self._is_paused:
-            await self._with_store(self._remember, is_async)
+            await self._record.save(self._state_as_text, is_async=is_async)
         return output
 
-    async def _with_store(self, work: Callable[[], None], is_async: bool) -> None:
-        if is_async:
-            await self._config.store.off_loop(work)
-        else:
-            work()
-
-    def _read(self) -> None:
-        with self._using_store:
-            if self._is_resumed:
-                (entry,) = self._config.store.transact([[Get(self._key)]])[0].found
-                if entry is not None:
-                    self._asked, kind, outputs = json.loads(entry)
-                    self._outputs = self._serde.loads_typed((kind, b64decode(outputs)))
-                self._is_resumed = False
-
-    def _remember(self) -> None:
-        with self._using_store:
-            with self._lock:
-                kind, outputs = self._serde.dumps_typed(self._outputs)
-                entry = json.dumps([self._asked, kind, b64encode(outputs).decode()])
-            until = self._config.clock.time() + self._config.session_ttl
-            self._config.store.note_lasting_use()
-            self._config.store.transact([[Put(self._key, entry, until)]])
+    def _state_as_text(self) -> str:
+        with self._lock:
+            kind, outputs = self._serde.dumps_typed(self._outputs)
+            return json.dumps([self._asked, kind, b64encode(outputs).decode()])
 
 
 async def node_of(invocation: Invocation, request: ToolCallRequest, is_async: bool) -> Node:
@@ -162,7 +147,7 @@ def _calls_in_node(request: ToolCallRequest) -> int:
 
 
 def _question(request: ApprovalRequest) -> Any:
-    return jsonable(asdict(request))
+    return Adapter.as_data(asdict(request))
 
 
 def _verdict(answer: Any) -> Any:

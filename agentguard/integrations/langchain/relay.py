@@ -10,8 +10,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResul
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.replies import FrameworkReply
+from agentguard.integrations import Adapter, FrameworkReply
 
 _NOTHING = nullcontext()
 

@@ -8,7 +8,7 @@ from langchain_core.tools.base import _format_output
 from langgraph.prebuilt.tool_node import msg_content_output
 from langgraph.types import Command
 
-from agentguard.engine.handoff import Handoff, Shown
+from agentguard.integrations import ToolAttempt
 from agentguard.integrations.langchain.messages import users_text, with_text
 
 _MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file")
@@ -23,16 +23,16 @@ def own_message(call_id: Any, output: Any) -> ToolMessage | None:
     return None
 
 
-def to_judge(message: ToolMessage, handoff: Handoff, *, has_artifact: bool) -> Any:
+def to_judge(message: ToolMessage, attempt: ToolAttempt, *, has_artifact: bool) -> Any:
     """The function's own value, if that is what the message says."""
     if _has_media(message):  # cut to size as text, an image would be lost
-        return Shown(users_text(message))
-    if has_artifact or isinstance(handoff.value, Command | ToolMessage):
+        return attempt.untyped(users_text(message))
+    if has_artifact or isinstance(attempt.value, Command | ToolMessage):
         return message.content
-    if handoff.returned and message.content == _content_for(handoff.value):
-        return handoff.value
+    if attempt.returned and message.content == _content_for(attempt.value):
+        return attempt.value
     # A middleware further in answered for the tool, or rewrote its result.
-    return Shown(message.content) if isinstance(message.content, str) else message.content
+    return attempt.untyped(message.content) if isinstance(message.content, str) else message.content
 
 
 def saying(output: Any, message: ToolMessage, text: str) -> Any:

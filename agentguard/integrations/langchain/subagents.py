@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
-from agentguard.errors import ConfigError
+from agentguard import ConfigError
 
 _HOME = "deepagents.middleware.subagents"
 

@@ -10,14 +10,12 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.adapter.tools import FrameworkTool
-from agentguard.engine.handoff import Handoff, watch
+from agentguard import ToolResult
+from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
 from agentguard.integrations.langchain.invocations import Invocation
 from agentguard.integrations.langchain.pauses import node_of
 from agentguard.integrations.langchain.results import own_message, saying, to_judge
 from agentguard.integrations.langchain.subagents import with_guarded_subagents
-from agentguard.toolset import ToolResult
 
 
 class Prepared(NamedTuple):
@@ -53,7 +51,7 @@ class Tools:
         tool = _watched(rebuilt or request.tool)
         latest: tuple[Any, Any] = None, None
 
-        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+        async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
             nonlocal latest
             call: Any = {**request.tool_call, "args": arguments}
             try:
@@ -61,14 +59,14 @@ class Tools:
             except ToolException as error:  # written for the model, as ag.Refuse is
                 output = ToolMessage(str(error), tool_call_id=call["id"], status="error")
             message = own_message(call["id"], output)
-            value = handoff.outcome(
+            value = attempt.outcome(
                 output if message is None else message.content,
                 failed=message is not None and message.status == "error",
                 watched=True,
                 for_model=ToolException,
             )
             if message is not None and message.status != "error":
-                value = to_judge(message, handoff, has_artifact=_has_artifact(tool))
+                value = to_judge(message, attempt, has_artifact=_has_artifact(tool))
             latest = output, value
             return value
 
@@ -76,7 +74,7 @@ class Tools:
             hosted, written, invoke, pause=pause, is_async=is_async
         )
         output, returned = latest
-        if output is not None and stands_as_returned(result, returned):
+        if output is not None and Adapter.is_unchanged(result, returned):
             return output
         if result.ok and isinstance(result.value, Command):  # a fallback's
             return result.value
@@ -86,10 +84,8 @@ class Tools:
 
     def _prepare(self, tool: BaseTool) -> Prepared:
         covered = with_guarded_subagents(tool, self._for_subagents)
-        functions = list(_functions(covered).values())
-        decorated = (each for each in functions if hasattr(each, "__agentguard_tool__"))
         hosted = self._adapter.tool(
-            tool.name, _schema(tool), next(decorated, functions[0]), envelope=_has_artifact(tool)
+            tool.name, _schema(tool), *_functions(covered).values(), envelope=_has_artifact(tool)
         )
         self._prepared[id(tool)] = prepared = Prepared(hosted, None if covered is tool else covered)
         weakref.finalize(tool, self._prepared.pop, id(tool), None)
@@ -108,7 +104,9 @@ def _watched(tool: BaseTool) -> BaseTool:
     A tool class's methods stay bound to the original, which so keeps its state.
     """
     twin = tool.model_copy()
-    vars(twin).update({key: watch(function) for key, function in _functions(tool).items()})
+    vars(twin).update(
+        {key: ToolAttempt.watch(function) for key, function in _functions(tool).items()}
+    )
     return twin
 
 

@@ -1,6 +1,6 @@
 """The Model Context Protocol: a server's tools, and a client's calls."""
 
-from agentguard.options import needing_extra
+from agentguard.integrations import needing_extra
 
 with needing_extra("mcp", "The MCP adapter"):
     from agentguard.integrations.mcp.client import guard_client

@@ -1,5 +1,6 @@
 """A client's calls, held to the schemas that its server lists."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
@@ -10,15 +11,9 @@ from mcp.client import MCPMessage, NotificationFilter, SendNext
 from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, SessionNotFoundError
 from pydantic import ValidationError
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.adapter.tools import FrameworkTool
-from agentguard.engine.handoff import ErrorText, Handoff
-from agentguard.engine.run import Run, current_run
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard, Run
+from agentguard.integrations import Adapter, ErrorText, FrameworkTool, ToolAttempt
 from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal
-from agentguard.layers.tool import run_of_its_own
-from agentguard.options import require_type
 
 C = TypeVar("C", bound=Client)
 
@@ -39,7 +34,9 @@ def guard_client(guard: Guard, client: C) -> C:
 
     A call that is refused or fails gives a result with ``is_error``, worded for the model.
     """
-    require_type("guard_client's client", client, Client, "an mcp.Client")
+    if not isinstance(client, Client):
+        given = type(client).__name__
+        raise ConfigError(f"guard_client's client must be an mcp.Client, not {given}")
     if client._entered:
         raise ConfigError("Guard a client before it connects: `async with guard_client(...)`")
     if any(isinstance(each, GuardedCalls) for each in client.middleware or ()):
@@ -74,7 +71,7 @@ class GuardedCalls:
     """The middleware of one client."""
 
     def __init__(self, guard: Guard) -> None:
-        self._guard, self._adapter = guard, Adapter(guard)
+        self._adapter = Adapter(guard)
         self._declared: dict[str, types.Tool] = {}
         self._prepared: dict[str, Listed] = {}
 
@@ -85,10 +82,9 @@ class GuardedCalls:
             return page
         if message.method != "tools/call":
             return await call_next(message)
-        if current_run() is None:
-            run_of_its_own(self._guard._config, "of an MCP server")
+        self._adapter.warn_if_outside_run("of an MCP server")
         with self._adapter.request(traceparent=message.meta.get("traceparent")) as run:
-            run.raise_if_ended()
+            self._adapter.raise_if_ended()
             try:
                 return await self._call(run, message, call_next)
             except InputNeeded as question:
@@ -107,12 +103,12 @@ class GuardedCalls:
         elif outage is None:
             return refusal(await self._adapter.unknown_tool(name, written, self._declared))
         else:
-            hosted, output = self._adapter.tool(name, _ANY_ARGUMENTS), Output(name, None)
+            hosted, output = self._adapter.tool(name, _ANY_ARGUMENTS), Output(None)
         reply: Any = None
         result: types.CallToolResult | None = None
         value: Any = None
 
-        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+        async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
             nonlocal reply, result, value
             reply = result = None
             if outage is not None:  # with no schema to hold it to, the call is not sent
@@ -132,16 +128,16 @@ class GuardedCalls:
                 reply = value = answer
                 return value
             received = _read(answer)
-            checked = output.held_to_schema(received)
+            checked = _held_to_schema(received, attempt)
             value = output.value_of(checked)
             if not received.is_error:
                 reply, result = answer if checked is received else checked, checked
-            elif not run.config.enforces("tool.error"):
+            elif not self._adapter.enforces("tool.error"):
                 reply = answer
             return value
 
         verdict = await self._adapter.call_tool(hosted, written, invoke)
-        if reply is not None and stands_as_returned(verdict, value):
+        if reply is not None and Adapter.is_unchanged(verdict, value):
             return reply
         if not verdict.ok:
             return refusal(verdict)
@@ -180,8 +176,8 @@ class GuardedCalls:
         self._prepared = {}
 
     def _prepare(self, tool: types.Tool) -> Listed:
-        hosted = self._adapter.tool(tool.name, tool.input_schema)
-        self._prepared[tool.name] = listed = Listed(hosted, Output(tool.name, tool.output_schema))
+        hosted = self._adapter.tool(tool.name, tool.input_schema, result_schema=tool.output_schema)
+        self._prepared[tool.name] = listed = Listed(hosted, Output(tool.output_schema))
         return listed
 
 
@@ -198,6 +194,16 @@ def _read(answer: dict[str, Any]) -> types.CallToolResult:
         return types.CallToolResult.model_validate(answer, by_name=False)
     except ValidationError as error:  # a ValueError, which a breaker would blame on the caller
         raise MalformedReply from error
+
+
+def _held_to_schema(result: types.CallToolResult, attempt: ToolAttempt) -> types.CallToolResult:
+    if result.is_error:
+        return result
+    given = result.structured_content
+    data = attempt.check_result(given)
+    if data is given or json.dumps(data) == json.dumps(given):
+        return result
+    return result.model_copy(update={"structured_content": data})
 
 
 def _translated(error: MCPError) -> Exception:

@@ -3,18 +3,12 @@
 import json
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from mcp import MCPError, types
 
-from agentguard.engine.call import CALL
-from agentguard.engine.handoff import ErrorText
-from agentguard.errors import ConfigError
-from agentguard.rules.contracts.results import Results
-from agentguard.toolset import ToolResult
-from agentguard.values.rendering import jsonable
-from agentguard.violation import Violation
+from agentguard import ToolResult, Violation
+from agentguard.integrations import Adapter, ErrorText
 
 _BOTH = {"text", "structured_content"}
 
@@ -30,24 +24,9 @@ class InputNeeded(MCPError):
 class Output:
     """What a tool declares of its results."""
 
-    def __init__(self, name: str, schema: Mapping[str, Any] | None) -> None:
+    def __init__(self, schema: Mapping[str, Any] | None) -> None:
         self._is_declared = schema is not None
         self._is_wrapped = list((schema or {}).get("properties", ())) == ["result"]
-        self._results: Results | None = None
-        if schema is not None:
-            with suppress(ConfigError):  # the SDK's own validation still applies
-                lead = f"{name} returned an invalid result"
-                self._results = Results(schema, name, "tool.result", lead)
-
-    def held_to_schema(self, result: types.CallToolResult) -> types.CallToolResult:
-        """Call this inside an attempt, so that a retry, a fallback and the breaker hear of it."""
-        call = CALL.get()
-        if self._results is None or call is None or result.is_error:
-            return result
-        data = self._results.check(call, result.structured_content)
-        if json.dumps(data) == json.dumps(result.structured_content):
-            return result
-        return result.model_copy(update={"structured_content": data})
 
     def value_of(self, result: types.CallToolResult) -> Any:
         """The data or the text. Where they say different things, both, or one would go unseen."""
@@ -69,9 +48,9 @@ class Output:
         result = original or types.CallToolResult(content=[])
         data = None
         if _has_keys(verdict.value, _BOTH):
-            data = jsonable(verdict.value["structured_content"])
+            data = Adapter.as_data(verdict.value["structured_content"])
         elif self._is_declared or result.structured_content is not None:
-            data = jsonable({"result": verdict.value} if self._is_wrapped else verdict.value)
+            data = Adapter.as_data({"result": verdict.value} if self._is_wrapped else verdict.value)
         return saying(verdict.content, result).model_copy(update={"structured_content": data})
 
 

@@ -1,11 +1,11 @@
 """Which run a server's call belongs to. The protocol marks no start or end of a user's request."""
 
+import contextvars
 import threading
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import Context
 from typing import Any, NamedTuple
 
 from mcp.server.auth.middleware.auth_context import get_access_token
@@ -13,12 +13,8 @@ from mcp.server.context import ServerRequestContext
 from opentelemetry import trace
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.requests import Request
-from agentguard.engine.config import GuardConfig
-from agentguard.engine.run import current_run
-from agentguard.principal import Principal
-from agentguard.runtime.finalizers import on_drop
+from agentguard import Principal
+from agentguard.integrations import Adapter, Request
 
 SessionOf = Callable[[ServerRequestContext[Any, Any]], str | None]
 
@@ -33,25 +29,18 @@ class Runs:
     """One for each caller, until it has been idle for long enough or room is needed."""
 
     def __init__(
-        self,
-        adapter: Adapter,
-        config: GuardConfig,
-        session: SessionOf | None,
-        idle: float,
-        limit: int,
+        self, adapter: Adapter, session: SessionOf | None, idle: float, limit: int
     ) -> None:
-        self._adapter, self._config, self._session_of = adapter, config, session
+        self._adapter, self._session_of = adapter, session
         self._idle, self._limit = idle, limit
         self._local_session = uuid.uuid4().hex
         self._open: OrderedDict[Caller, tuple[Request, float]] = OrderedDict()
         self._lock = threading.Lock()
-        on_drop(self, _close_all, self._open)
 
     @contextmanager
     def visit(self, context: ServerRequestContext[Any, Any] | None) -> Iterator[None]:
-        outer = current_run()
         is_local = context is None or context.request is None
-        if is_local and outer is not None and outer.config is self._config and not outer.closed:
+        if is_local and self._adapter.in_run:
             yield
             return
         principal, traceparent = _principal(), _traceparent(context)
@@ -73,33 +62,32 @@ class Runs:
         return issued or (principal.id if principal else None)
 
     def _request(self, caller: Caller, traceparent: str | None) -> Request:
-        now = self._config.clock.now()
+        now = self._adapter.clock.now()
         with self._lock:
             while self._open and now - next(iter(self._open.values()))[1] >= self._idle:
                 self._close_oldest()
             request = self._open[caller][0] if caller in self._open else None
             if request is None:
                 request = self._begin(caller, traceparent)
+                request.close_with(self)
                 if len(self._open) >= self._limit:
                     self._close_oldest()
-            if not request.run.ended:  # or a caller that keeps trying would be shut out for good
+            if not request.ended:  # or a caller that keeps trying would be shut out for good
                 self._open[caller] = request, now
                 self._open.move_to_end(caller)
             return request
 
     def _begin(self, caller: Caller, traceparent: str | None) -> Request:
         # In a context of its own, since it outlives whatever is current now.
-        request = Context().run(self._adapter.request, caller.session, traceparent)
-        request.run.principal = caller.principal
-        return request
+        return contextvars.Context().run(
+            self._adapter.request,
+            caller.session,
+            principal=caller.principal,
+            traceparent=traceparent,
+        )
 
     def _close_oldest(self) -> None:
         request, _ = self._open.popitem(last=False)[1]
-        request.close()
-
-
-def _close_all(requests: dict[Caller, tuple[Request, float]]) -> None:
-    for request, _ in requests.values():
         request.close()
 
 

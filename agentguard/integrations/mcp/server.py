@@ -1,5 +1,6 @@
 """A server's tools, each behind the tool layer."""
 
+import math
 from typing import Any, TypeVar
 
 from mcp import types
@@ -8,15 +9,10 @@ from mcp.server.mcpserver.exceptions import ToolError, UnexpectedToolError
 from mcp.server.mcpserver.tools import Tool, ToolManager
 from pydantic import ValidationError
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.handoff import ErrorText, Handoff
-from agentguard.errors import ConfigError, GuardError, Refuse
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard, GuardError, Refuse, ToolResult
+from agentguard.integrations import Adapter, ErrorText, ToolAttempt
 from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal, saying
 from agentguard.integrations.mcp.runs import Runs, SessionOf
-from agentguard.options import require_amount, require_count, require_type
-from agentguard.runtime.failures import is_failure
-from agentguard.toolset import ToolResult
 
 S = TypeVar("S", bound=MCPServer[Any])
 
@@ -36,13 +32,17 @@ def guard_server(
         idle: Seconds without a call after which a caller's run is over.
         max_runs: How many runs are kept open. The least recently used goes first.
     """
-    require_type("guard_server's server", server, MCPServer, "an MCPServer")
-    require_amount("idle", idle)
-    require_count("max_runs", max_runs)
+    if not isinstance(server, MCPServer):
+        given = type(server).__name__
+        raise ConfigError(f"guard_server's server must be an MCPServer, not {given}")
+    if isinstance(idle, bool) or not isinstance(idle, int | float) or not 0 < idle < math.inf:
+        raise ConfigError(f"idle must be a number, above 0, not {idle!r}")
+    if type(max_runs) is not int or max_runs < 1:
+        raise ConfigError(f"max_runs must be a whole number of at least 1, not {max_runs!r}")
     adapter, manager = Adapter(guard), server._tool_manager
     if isinstance(manager.call_tool, GuardedTools):
         raise ConfigError(f"The server {server.name} has a guard already")
-    runs = Runs(adapter, guard._config, session, idle, max_runs)
+    runs = Runs(adapter, session, idle, max_runs)
     # A middleware would see only the text that the SDK makes of a tool's result or exception.
     manager.call_tool = GuardedTools(adapter, manager, runs)  # type: ignore[method-assign]
     return server
@@ -66,7 +66,7 @@ class GuardedTools:
         except GuardError as error:
             return failure(f"Error: {error.feedback} Make no more calls.", error.violation)
         except Exception as error:
-            if not (is_failure(error) or isinstance(error, ConfigError)):
+            if self._adapter.is_control_flow(error):
                 raise
             # The SDK logs this with its cause. Of any other exception it sends the text.
             raise UnexpectedToolError(f"Error executing tool {name}") from error
@@ -75,7 +75,7 @@ class GuardedTools:
         hosted = self._adapter.tool(tool.name, tool.parameters, tool.fn)
         latest: tuple[Any, Any] | None = None
 
-        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+        async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
             nonlocal latest
             latest = None
             value = returned = await _run(tool, arguments, context)
@@ -83,7 +83,7 @@ class GuardedTools:
                 returned = tool.fn_metadata.convert_result(returned)
                 if isinstance(returned, types.InputRequiredResult):
                     raise InputNeeded(returned)
-                value = _output(tool).value_of(returned)
+                value = Output(tool.output_schema).value_of(returned)
             latest = returned, value
             return value
 
@@ -95,9 +95,9 @@ class GuardedTools:
         returned, value = latest or (None, None)
         if not isinstance(returned, types.CallToolResult):
             return _converted(tool, verdict)
-        if stands_as_returned(verdict, value):
+        if Adapter.is_unchanged(verdict, value):
             return returned
-        return _output(tool).restated(verdict, returned)
+        return Output(tool.output_schema).restated(verdict, returned)
 
 
 async def _run(tool: Tool, arguments: dict[str, Any], context: Context[Any, Any]) -> Any:
@@ -118,10 +118,6 @@ def _converted(tool: Tool, verdict: ToolResult) -> Any:
     if verdict.content_differs and isinstance(result, types.CallToolResult):
         return saying(verdict.content, result)
     return result
-
-
-def _output(tool: Tool) -> Output:
-    return Output(tool.name, tool.output_schema)
 
 
 def _is_content(returned: Any) -> bool:

@@ -1,6 +1,6 @@
 """The OpenAI Agents SDK."""
 
-from agentguard.options import needing_extra
+from agentguard.integrations import needing_extra
 
 with needing_extra("openai-agents", "The OpenAI Agents adapter"):
     from agentguard.integrations.openai_agents.runner import GuardedRunner

@@ -8,8 +8,8 @@ from typing import Any
 
 from agents import UserError
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.errors import ConfigError, GuardError
+from agentguard import ConfigError, GuardError
+from agentguard.integrations import Adapter
 
 INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 

@@ -2,7 +2,8 @@
 
 import json
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -12,17 +13,22 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.providers.fields import get
-from agentguard.providers.replies import read_reply, tokens_of
+from agentguard.integrations import FrameworkReply, Message
+
+
+def field_of(item: Any, name: str) -> Any:
+    """An item is a dict or one of the SDK's objects."""
+    return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
 def history_of(instructions: str | None, items: list[Any]) -> list[Message]:
     """Each ``native`` is a list: a reply's reasoning, text and calls stay or go together."""
     history = [Message([], "system", instructions)] if instructions else []
     for role, group in _groups(items):
-        calls = [(i["name"], i["arguments"]) for i in group if get(i, "type") == "function_call"]
-        contents = [get(item, "content") or get(item, "output") for item in group]
+        calls = [
+            (i["name"], i["arguments"]) for i in group if field_of(i, "type") == "function_call"
+        ]
+        contents = [field_of(item, "content") or field_of(item, "output") for item in group]
         history.append(Message(group, role, next(filter(None, reversed(contents)), ""), calls))
     return history
 
@@ -33,7 +39,7 @@ def items_of(role: str, text: str) -> list[Any]:
 
 def users_text(item: Any) -> str | None:
     """``None`` for another's item, and for one that is only an image or a file."""
-    if get(item, "role") != "user":
+    if field_of(item, "role") != "user":
         return None
     if isinstance(content := item["content"], str):
         return content
@@ -49,15 +55,8 @@ def with_users_text(item: Any, text: str) -> Any:
 
 
 def reply_of(output: list[Any], usage: Any, native: Any) -> FrameworkReply:
-    read = read_reply({"object": "response", "output": output})
-    assert read is not None
-    reply = FrameworkReply(
-        read.text,
-        finish=read.finish,
-        has_other_output=read.has_other_output,
-        tokens=tokens_of(usage),
-        native=native,
-    )
+    read = FrameworkReply.from_provider({"object": "response", "output": output, "usage": usage})
+    reply = replace(read, tool_calls=[], provider=None, native=native)
     for call in read.tool_calls:
         # The SDK takes blank arguments for a reason to ask for approval.
         reply.add_call(call.name, call.arguments if call.arguments.strip() else "{}")
@@ -100,8 +99,8 @@ def _groups(items: list[Any]) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _role(item: Any) -> str:
-    is_result = str(get(item, "type")).endswith(("_output", "_response"))
-    return get(item, "role") or ("tool" if is_result else "assistant")
+    is_result = str(field_of(item, "type")).endswith(("_output", "_response"))
+    return field_of(item, "role") or ("tool" if is_result else "assistant")
 
 
 def _content(text: str) -> list[Any]:
@@ -113,4 +112,4 @@ def _as_text(arguments: Any) -> str:
 
 
 def _is_text(block: Any) -> bool:
-    return bool(get(block, "type") == "input_text")
+    return bool(field_of(block, "type") == "input_text")

@@ -20,14 +20,10 @@ from openai.types.responses import (
     ResponseTextDeltaEvent,
 )
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.emitting import emitted
-from agentguard.adapter.replies import FrameworkReply, to_native
+from agentguard.integrations import Adapter, FrameworkReply, Message
 from agentguard.integrations.openai_agents import items
 from agentguard.integrations.openai_agents.cutoffs import CutOff
 from agentguard.integrations.openai_agents.invocations import current_invocation
-from agentguard.providers.fields import get
-from agentguard.values.rendering import jsonable
 
 Attempt = Callable[[Model, dict[str, Any]], Awaitable[FrameworkReply]]
 
@@ -88,7 +84,7 @@ class GuardedModel(Model):
 
             relay.finish(await self._ask(asked, attempt))
 
-        return emitted(work)
+        return Adapter.stream(work)
 
     async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
         invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
@@ -96,7 +92,10 @@ class GuardedModel(Model):
         name = getattr(self.wrapped, "model", None)
 
         async def send(messages: list[Any]) -> FrameworkReply:
-            sent, cut_off = list(chain(*to_native(messages, items.items_of))), CutOff(self.wrapped)
+            sent, cut_off = (
+                list(chain(*Message.to_native(messages, items.items_of))),
+                CutOff(self.wrapped),
+            )
             try:
                 reply = await attempt(cut_off.model, asked | {"input": sent})
             except ModelBehaviorError as error:
@@ -186,12 +185,12 @@ async def _checked_structure(adapter: Adapter, schema: Any, text: str) -> str:
         return str(await adapter.check_output(text))
     if (checked := await adapter.check_output(value)) == value:
         return text
-    data = jsonable(checked)
+    data = Adapter.as_data(checked)
     return json.dumps({"response": data} if getattr(schema, "_is_wrapped", False) else data)
 
 
 def _noted(output: list[Any]) -> list[Any]:
-    calls = (item for item in output if get(item, "type") == "function_call")
+    calls = (item for item in output if items.field_of(item, "type") == "function_call")
     current_invocation().written = {call.call_id: call.arguments for call in calls}
     return output
 

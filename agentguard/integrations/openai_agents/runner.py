@@ -9,11 +9,8 @@ from agents import Agent, RunConfig, Runner, RunResult, RunResultStreaming, RunS
 from agents.items import TResponseInputItem
 from agents.run_config import RunOptions
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.adapter.requests import Request
-from agentguard.engine.middleware import drive
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard
+from agentguard.integrations import Adapter, AdapterOptions, Request
 from agentguard.integrations.openai_agents.configs import guarded_config
 from agentguard.integrations.openai_agents.invocations import Invocation, unwrapping
 from agentguard.integrations.openai_agents.items import users_text, with_users_text
@@ -51,9 +48,9 @@ class GuardedRunner:
         self, starting_agent: Agent[C], input: Input[C], **options: Unpack[RunOptions[C]]
     ) -> RunResult:
         with self._whole(input, options) as (invocation, settings):
-            checked = drive(self._checked(input, is_async=False))
+            checked = Adapter.run_sync(self._checked(input, is_async=False))
             result = Runner.run_sync(self.guarded(starting_agent), checked, **settings)
-            drive(self._finish(invocation, result, is_async=False))
+            Adapter.run_sync(self._finish(invocation, result, is_async=False))
         return result
 
     async def run_streamed(

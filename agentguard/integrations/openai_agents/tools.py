@@ -1,7 +1,6 @@
 """A function tool behind the tool layer."""
 
 import asyncio
-import concurrent.futures
 import copy
 import inspect
 import json
@@ -18,19 +17,16 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.handoff import Handoff
-from agentguard.errors import Refuse
+from agentguard import Refuse, ToolResult
+from agentguard.integrations import Adapter, ControlFlow, ToolAttempt
 from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
-from agentguard.runtime.signals import is_control_flow, lineage
-from agentguard.toolset import ToolResult
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
 _MCP_ERRORS = {("mcp", "MCPError"), ("mcp", "McpError")}
 
 
-class _Waiting(concurrent.futures.CancelledError):
-    """The SDK has no signal for a pause. This one is control flow to the guard."""
+class _Waiting(ControlFlow):
+    """The SDK has no signal of its own for a pause."""
 
 
 class GuardedTool:
@@ -78,11 +74,15 @@ class GuardedTool:
         try:
             result = await call.run(context)
         except Exception as error:
-            if error is not call.error or not is_control_flow(error) or self._wording is None:
+            if (
+                error is not call.error
+                or not Adapter.is_control_flow(error)
+                or self._wording is None
+            ):
                 raise
             # The guard let it through, but the SDK would have told the model: a subagent's limit.
             return await _resolved(self._wording(context, error))
-        if result is None or stands_as_returned(result, call.returned):
+        if result is None or Adapter.is_unchanged(result, call.returned):
             return call.returned
         if result.ok or call.error is None or self._wording in (None, default_tool_error_function):
             return result.content
@@ -127,7 +127,7 @@ class _Call:
             raise _Waiting
         return bool(self._is_approved)
 
-    async def _attempt(self, arguments: dict[str, Any], handoff: Handoff) -> Any:
+    async def _attempt(self, arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         if not self._at_body.done():
             self._at_body.set_result(None)
         if (context := await asyncio.shield(self._context)) is None:
@@ -144,13 +144,18 @@ class _Call:
             if isinstance(error, ModelBehaviorError) and str(error).startswith(_BAD_ARGUMENTS):
                 raise Refuse("its arguments are not valid") from error
             self.error = error
-            kind: type = type(error)
-            if _MCP_ERRORS & lineage(kind):  # control flow, which no breaker would count
+            if _is_mcp_error(error):  # control flow, which no breaker would count
                 raise ConnectionError(str(error)) from error
             raise
         if _has_paused(context):  # it is entered again on resuming, and only that has a result
             raise _Waiting
         return self.returned
+
+
+def _is_mcp_error(error: Exception) -> bool:
+    """By name, since the ``mcp`` package may not be installed."""
+    kinds = type(error).__mro__
+    return any((kind.__module__.partition(".")[0], kind.__name__) in _MCP_ERRORS for kind in kinds)
 
 
 def _has_paused(context: ToolContext[Any]) -> bool:

@@ -12,8 +12,8 @@ import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunConfig
 from agents.run_internal.guardrails import agent_tool_input_guardrails
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.errors import ConfigError
+from agentguard import ConfigError
+from agentguard.integrations import Adapter
 from agentguard.integrations.openai_agents.configs import guarded_config
 from agentguard.integrations.openai_agents.invocations import (
     INVOCATION,

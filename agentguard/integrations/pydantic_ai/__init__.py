@@ -1,6 +1,6 @@
 """Pydantic AI."""
 
-from agentguard.options import needing_extra
+from agentguard.integrations import needing_extra
 
 with needing_extra("pydantic-ai", "The Pydantic AI adapter"):
     from agentguard.integrations.pydantic_ai.capability import GuardCapability

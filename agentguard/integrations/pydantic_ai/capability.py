@@ -10,9 +10,8 @@ from pydantic_ai.messages import ModelMessage, ModelResponse, ToolCallPart, User
 from pydantic_ai.models import Model
 from pydantic_ai.tools import ToolDefinition
 
-from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.errors import ConfigError
-from agentguard.guard import Guard
+from agentguard import ConfigError, Guard
+from agentguard.integrations import Adapter, AdapterOptions
 from agentguard.integrations.pydantic_ai.messages import users_text, with_users_text
 from agentguard.integrations.pydantic_ai.models import GuardedModel
 from agentguard.integrations.pydantic_ai.reach import may_say_nothing

@@ -17,8 +17,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from agentguard.adapter.replies import FrameworkReply, Message, to_native
-from agentguard.providers.usage import Tokens
+from agentguard.integrations import FrameworkReply, Message
 
 _ROLES = {"system-prompt": "system", "tool-return": "tool"}
 
@@ -38,7 +37,7 @@ def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[Model
         return ModelRequest([part], instructions=latest.instructions), None
 
     kept: dict[int, tuple[Any, list[Any]]] = {}
-    for message, part in to_native(history, added):
+    for message, part in Message.to_native(history, added):
         kept.setdefault(id(message), (message, []))[1].extend([] if part is None else [part])
     return [
         replace(message, parts=parts) if 0 < len(parts) < len(message.parts) else message
@@ -69,13 +68,10 @@ def reply_of(response: ModelResponse) -> FrameworkReply:
         or not all(isinstance(part, known) for part in response.parts),
         provider=response.provider_name,
         model=response.model_name,
-        tokens=Tokens(
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-        ),
         native=response,
+    )
+    reply.set_usage(
+        usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
     )
     for call in response.tool_calls:
         reply.add_call(call.tool_name, call.args or {})

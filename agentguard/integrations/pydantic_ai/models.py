@@ -19,9 +19,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.usage import RequestUsage
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.emitting import emitted
-from agentguard.adapter.replies import FrameworkReply
+from agentguard.integrations import Adapter, FrameworkReply
 from agentguard.integrations.pydantic_ai import messages as translate
 
 Attempt = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
@@ -74,7 +72,7 @@ class GuardedModel(WrapperModel):
                 if not relay.cancelled:
                     raise
 
-        relay = _Relay(self._adapter, self.model_name, parameters, emitted(work))
+        relay = _Relay(self._adapter, self.model_name, parameters, Adapter.stream(work))
         async with aclosing(relay.events):
             await anext(relay.events)  # a request that fails does so here, as it does unguarded
             yield relay

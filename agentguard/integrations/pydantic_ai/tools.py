@@ -10,13 +10,9 @@ from pydantic_ai.exceptions import ToolFailedError, ToolRetriesExceeded, ToolRet
 from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 from pydantic_ai.tools import ToolDefinition
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.adapter.tools import FrameworkTool
-from agentguard.approval_request import ApprovalRequest
-from agentguard.engine.handoff import Handoff
-from agentguard.errors import Refuse
+from agentguard import ApprovalRequest, Refuse
+from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
 from agentguard.integrations.pydantic_ai.reach import can_pause
-from agentguard.values.rendering import jsonable
 
 _UNKNOWN = "Unknown tool name"
 
@@ -62,7 +58,7 @@ class Tools:
         validation = self._validations[call.tool_call_id]
         latest: Any = object()
 
-        async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+        async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
             nonlocal latest
             as_written = validation.passed and _is_same(arguments, validation.written)
             given = validated if as_written else await _validated(validation, arguments)
@@ -74,7 +70,7 @@ class Tools:
 
         def pause(request: ApprovalRequest) -> bool:
             if not ctx.tool_call_approved:
-                raise ApprovalRequired(metadata=jsonable(asdict(request)))
+                raise ApprovalRequired(metadata=Adapter.as_data(asdict(request)))
             return True
 
         hosted = self._hosted(ctx, definition)
@@ -83,7 +79,7 @@ class Tools:
             result = await self._adapter.call_tool(hosted, validation.written, invoke, pause=waits)
         except _Carried as carried:
             raise carried.signal from carried.signal.__cause__
-        if stands_as_returned(result, _inside(latest)):
+        if Adapter.is_unchanged(result, _inside(latest)):
             return latest
         if not result.ok:
             raise ToolFailed(result.content)

@@ -1,7 +1,9 @@
-"""What may be streamed of a reply that the output layer has not judged yet."""
+"""Streaming a reply that the output layer has not judged yet."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import Check
@@ -14,6 +16,8 @@ from agentguard.engine.watchers import Observer
 from agentguard.errors import GuardError
 from agentguard.providers.replies import Reply
 from agentguard.rules.contracts.stream_checks import CheckedStream
+
+T = TypeVar("T")
 
 
 class Preview:
@@ -33,7 +37,7 @@ class Preview:
         self._sent: list[str] = []
 
     def push(self, text: str) -> str:
-        """What may go out now."""
+        """Take the next piece of the model's text. Returns what may be sent to the user now."""
         if self._checked is None or not text:
             return ""
         try:
@@ -47,6 +51,25 @@ class Preview:
     def rest(self, judged: Reply) -> str:
         """What is left to send of the reply as ``Adapter.ask`` returned it."""
         if judged.tool_calls and not self._flows:
-            return ""  # a remark on the way, which checks of the whole answer have not seen
+            return ""  # checks of the whole answer never see text beside a tool call
         sent = "".join(self._sent)
         return judged.text[len(sent) :] if judged.text.startswith(sent) else ""
+
+
+async def emitted(
+    work: Callable[[Callable[[T], None]], Coroutine[Any, Any, None]],
+) -> AsyncGenerator[T, None]:
+    """Yield what ``work(emit)`` emits, then raise its error. Closing the generator cancels it.
+
+    ``Adapter.ask`` is a coroutine, so the ``send`` inside it cannot yield by itself.
+    """
+    queue: asyncio.Queue[tuple[T] | None] = asyncio.Queue()
+    task = asyncio.create_task(work(lambda item: queue.put_nowait((item,))))
+    task.add_done_callback(lambda _: queue.put_nowait(None))
+    try:
+        while (entry := await queue.get()) is not None:
+            yield entry[0]
+        task.result()
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
