@@ -24,10 +24,10 @@ E = TypeVar("E")
 
 
 def changed(event: E, **fields: Any) -> E:
-    twin = copy.copy(event)
+    copied = copy.copy(event)
     for name, value in fields.items():
-        setattr(twin, name, value)
-    return twin
+        setattr(copied, name, value)
+    return copied
 
 
 def value_of(parts: list[Input]) -> Any:
@@ -48,8 +48,8 @@ def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Messa
     last: list[BaseEvent] = []
     for event in events:
         group.append(event)
-        if said := _said(group, event):
-            yield from said
+        if messages := _messages_for(group, event):
+            yield from messages
             last, group = group, []
     last.extend(group)
 
@@ -95,7 +95,7 @@ def with_arguments(call: ToolCallEvent, arguments: Any) -> ToolCallEvent:
     return changed(call, arguments=text, serialized_arguments=None)
 
 
-def _said(group: list[BaseEvent], event: BaseEvent) -> list[Message]:
+def _messages_for(group: list[BaseEvent], event: BaseEvent) -> list[Message]:
     if isinstance(event, ModelRequest):
         return [Message(group, "user", _text(event.parts))]
     if isinstance(event, ToolResultsEvent):

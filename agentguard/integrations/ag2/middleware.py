@@ -1,7 +1,8 @@
 """AG2's hooks, each handed to one of the guard's layers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Unpack
 
@@ -10,6 +11,8 @@ from ag2.events import (
     BaseEvent,
     DataInput,
     Input,
+    ModelMessage,
+    ModelMessageChunk,
     ModelRequest,
     ModelResponse,
     TextInput,
@@ -25,10 +28,9 @@ from ag2.utils import AGENT_CONTEXT_DEPENDENCY_KEY
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions, FrameworkReply
 from agentguard.integrations.ag2 import events as translate
-from agentguard.integrations.ag2 import reach, tools
-from agentguard.integrations.ag2.relay import Relay
+from agentguard.integrations.ag2 import internals, tools
 
-_TURN: ContextVar["_Turn | None"] = ContextVar("agentguard.ag2", default=None)
+_CURRENT: ContextVar["_TurnMiddleware | None"] = ContextVar("agentguard.ag2", default=None)
 _STOPPED = "Error: the run was stopped."
 
 
@@ -42,15 +44,17 @@ class GuardMiddleware:
         self._guard, self._adapter = guard, Adapter(guard, **options)
 
     def __call__(self, event: BaseEvent, context: ConversationContext) -> BaseMiddleware:
-        return _Turn(event, context, self._guard, self._adapter)
+        return _TurnMiddleware(event, context, self._guard, self._adapter)
 
 
-class _Turn(BaseMiddleware):
+class _TurnMiddleware(BaseMiddleware):
+    """AG2 makes one for each turn of an agent."""
+
     def __init__(
         self, event: BaseEvent, context: ConversationContext, guard: Guard, adapter: Adapter
     ) -> None:
         super().__init__(event, context)
-        outer = _TURN.get()
+        outer = _CURRENT.get()
         self._guard, self._adapter = guard, adapter
         self._outer = outer if outer is not None and not outer._is_over else None
         # A subagent's task is no user's input, and its report is no answer.
@@ -63,17 +67,17 @@ class _Turn(BaseMiddleware):
         self._checked_parts: list[Input] = []
 
     async def on_turn(self, call_next: Any, event: BaseEvent, context: Any) -> ModelResponse:
-        around = _TURN.get()
+        around = _CURRENT.get()
         if around is not None and around.context is self.context and around._guard is self._guard:
             raise ConfigError(
                 "This guard is in the middleware twice, and would count each call twice. Give it "
                 "to the agent or to ask(), not to both."
             )
-        stream, token = context.stream, _TURN.set(self)
+        stream, token = context.stream, _CURRENT.set(self)
         try:
             with (
                 self._adapter.request(str(stream.id)),
-                # Messages that are enqueued, and calls of unknown tools, meet no hook.
+                # Messages that are enqueued, and calls of unknown tools, reach no hook.
                 stream.where(ModelRequest).sub_scope(self._checked_request, interrupt=True),
                 stream.where(ToolNotFoundEvent).sub_scope(self._unknown_tool, interrupt=True),
             ):
@@ -83,21 +87,24 @@ class _Turn(BaseMiddleware):
                 self._raise_if_failed()
                 return response
         except ConfigError as error:
-            if self._outer is not None:  # which would get only its text
+            if self._outer is not None:  # AG2 would give the parent only the error's text
                 self._outer._fail(error)
             raise
         finally:
             self._is_over = True
-            _TURN.reset(token)
+            _CURRENT.reset(token)
 
     async def on_llm_call(
         self, call_next: Any, events: Sequence[BaseEvent], context: Any
     ) -> ModelResponse:
         self._raise_if_failed()
-        self._schemas, relay = reach.offered_schemas(call_next), Relay(self._adapter, context)
+        self._schemas, stream_filter = (
+            internals.offered_schemas(call_next),
+            _StreamFilter(self._adapter, context),
+        )
 
         async def send(messages: list[Any]) -> FrameworkReply:
-            with relay.holding():
+            with stream_filter.holding():
                 return translate.reply_of(await call_next(translate.events_of(messages), context))
 
         agent = context.dependencies.get(AGENT_CONTEXT_DEPENDENCY_KEY)
@@ -110,15 +117,15 @@ class _Turn(BaseMiddleware):
         )
         response = translate.response_of(reply)
         self._calls = {call.id: call for call in response.tool_calls.calls}
-        await relay.finish(reply, response)
+        await stream_filter.finish(reply, response)
         return response
 
     async def on_tool_execution(self, call_next: Any, event: ToolCallEvent, context: Any) -> Any:
-        function = reach.function_of(tool := reach.tool_behind(call_next))
+        function = internals.function_of(tool := internals.tool_behind(call_next))
         own = getattr(getattr(getattr(tool, "schema", None), "function", None), "parameters", {})
         try:
             self._raise_if_failed()
-            reach.require_guarded_subagents(event.name, function, GuardMiddleware)
+            internals.require_guarded_subagents(event.name, function, GuardMiddleware)
             result = await tools.call_tool(
                 self._adapter,
                 call_next,
@@ -176,8 +183,8 @@ class _Turn(BaseMiddleware):
         """A subagent with no hook of its own forwards its questions to its parent."""
         agent = self.context.dependencies.get(AGENT_CONTEXT_DEPENDENCY_KEY)
         if self._outer is None or getattr(agent, "has_hitl_hook", False):
-            return reach.has_human(self.context)
-        return reach.has_human(self.context) and self._outer._has_human()
+            return internals.has_human(self.context)
+        return internals.has_human(self.context) and self._outer._has_human()
 
     def _fail(self, error: Exception) -> None:
         if self._failure is None:
@@ -186,3 +193,35 @@ class _Turn(BaseMiddleware):
     def _raise_if_failed(self) -> None:
         if self._failure is not None:
             raise self._failure
+
+
+class _StreamFilter:
+    """A client sends text to the stream as it comes. This holds it for the output checks."""
+
+    def __init__(self, adapter: Adapter, context: ConversationContext) -> None:
+        self._adapter, self._context = adapter, context
+        self._preview, self._streamed = adapter.preview(), False
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """For one attempt."""
+        if not self._adapter.output_checks:
+            yield
+            return
+        self._preview, self._streamed = self._adapter.preview(), False
+        text = self._context.stream.where(ModelMessageChunk | ModelMessage)
+        with text.sub_scope(self._checked_chunk, interrupt=True):
+            yield
+
+    async def finish(self, reply: FrameworkReply, response: ModelResponse) -> None:
+        if self._streamed and (rest := self._preview.rest(reply)):
+            await self._context.send(ModelMessageChunk(rest))
+        if self._adapter.output_checks and response.message is not None:
+            await self._context.send(response.message)
+
+    async def _checked_chunk(self, event: BaseEvent) -> BaseEvent | None:
+        if not isinstance(event, ModelMessageChunk):
+            return None
+        self._streamed = True
+        text = self._preview.push(event.content)
+        return ModelMessageChunk(text) if text else None

@@ -38,7 +38,7 @@ async def call_tool(
     *,
     has_human: bool,
 ) -> ToolResultEvent | ClientToolCallEvent:
-    hosted = adapter.tool(call.name, schema, function)
+    tool = adapter.tool(call.name, schema, function)
     latest: tuple[Any, Any] = None, None
 
     async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
@@ -48,7 +48,7 @@ async def call_tool(
         return latest[1]
 
     async def guarded_call(pause: Callable[[ApprovalRequest], Any] | None) -> Any:
-        return await adapter.call_tool(hosted, call.arguments, invoke, pause=pause)
+        return await adapter.call_tool(tool, call.arguments, invoke, pause=pause)
 
     try:
         result = await guarded_call(_pause if has_human else None)

@@ -16,9 +16,9 @@ from autogen_core.models import ChatCompletionClient
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
 from agentguard.integrations.autogen.client import GuardedClient
+from agentguard.integrations.autogen.invocations import INVOCATION, Invocation, run_invocation
 from agentguard.integrations.autogen.messages import checked_input, checked_output
 from agentguard.integrations.autogen.tools import call_tool, result_for
-from agentguard.integrations.autogen.turns import TURN, Turn, in_turn
 
 if TYPE_CHECKING:
     Mixin = Any
@@ -43,12 +43,12 @@ def protect(
     adapter = Adapter(guard, **options)
     if isinstance(agent, _Runner):
         raise ConfigError(f"{agent.name} is already guarded, by itself or as a part of another")
-    _adopt(agent, adapter)
+    _guard_in_place(agent, adapter)
     vars(agent).update(_guard_is_own=True, _guard_session=session_id)
     return agent
 
 
-def _adopt(runner: Any, adapter: Adapter) -> None:
+def _guard_in_place(runner: Any, adapter: Adapter) -> None:
     if isinstance(runner, _Runner):
         return
     mixin = _mixin_for(runner)
@@ -56,12 +56,12 @@ def _adopt(runner: Any, adapter: Adapter) -> None:
     inner = getattr(runner, "_team", None), getattr(runner, "_wrapped_agent", None)
     members = [each for each in inner if isinstance(each, BaseChatAgent | BaseGroupChat)]
     for member in runner._participants if mixin is _Team else members:
-        _adopt(member, adapter)
+        _guard_in_place(member, adapter)
     client: Any = getattr(runner, "_model_client", None)
     if mixin is _Assistant or isinstance(client, ChatCompletionClient):
         runner._model_client = GuardedClient(client, answers=mixin is _Assistant)
     own = type(runner)
-    runner._guard_bridge = adapter
+    runner._guard_adapter = adapter
     runner.__class__ = type(own.__name__, (mixin, own), {"__module__": own.__module__})
 
 
@@ -78,27 +78,29 @@ def _mixin_for(runner: Any) -> type:
 
 
 class _Runner(Mixin):  # type: ignore[misc]
-    _guard_bridge: Adapter
+    _guard_adapter: Adapter
     _guard_session: str | None = None
     _guard_is_own = False
 
     def run_stream(self, *, task: Any = None, **options: Any) -> Events:
         run_stream = super().run_stream
 
-        async def start(turn: Turn) -> Events:
-            async with aclosing(run_stream(task=await _checked(turn, task), **options)) as events:
+        async def start(invocation: Invocation) -> Events:
+            async with aclosing(
+                run_stream(task=await _checked(invocation, task), **options)
+            ) as events:
                 async for event in events:
                     if isinstance(event, TaskResult):
-                        turn.raise_if_failed()
+                        invocation.raise_if_failed()
                     yield event
 
-        return self._guard_turn(start)
+        return self._guard_invocation(start)
 
-    def _guard_turn(self, start: Callable[[Turn], Events]) -> Events:
-        """One that was guarded only as a part of another follows whichever uses it now."""
-        outer = None if self._guard_is_own else TURN.get()
-        adapter = self._guard_bridge if outer is None or outer.is_over else outer.adapter
-        return in_turn(adapter, self._guard_session, start)
+    def _guard_invocation(self, start: Callable[[Invocation], Events]) -> Events:
+        """An agent that was guarded only as a member takes the adapter of whoever runs it now."""
+        outer = None if self._guard_is_own else INVOCATION.get()
+        adapter = self._guard_adapter if outer is None or outer.is_over else outer.adapter
+        return run_invocation(adapter, self._guard_session, start)
 
 
 class _Team(_Runner):
@@ -116,47 +118,54 @@ class _Agent(_Runner):
     async def run(self, *, task: Any = None, **options: Any) -> Any:
         run = super().run
 
-        async def start(turn: Turn) -> Events:
-            yield await run(task=await _checked(turn, task), **options)
+        async def start(invocation: Invocation) -> Events:
+            yield await run(task=await _checked(invocation, task), **options)
 
-        return await _last(self._guard_turn(start))
+        return await _last(self._guard_invocation(start))
 
     async def on_messages(self, messages: Any, cancellation_token: Any) -> Any:
         on_messages = super().on_messages
 
-        async def start(turn: Turn) -> Events:
-            turn.judge = self
-            response = await on_messages(await _checked(turn, messages), cancellation_token)
-            yield await self._guard_response(turn, response)
+        async def start(invocation: Invocation) -> Events:
+            invocation.answering_agent = self
+            response = await on_messages(await _checked(invocation, messages), cancellation_token)
+            yield await self._guard_response(invocation, response)
 
-        return await _last(self._guard_turn(start))
+        return await _last(self._guard_invocation(start))
 
     def on_messages_stream(self, messages: Any, cancellation_token: Any) -> Events:
         on_messages_stream = super().on_messages_stream
 
-        async def start(turn: Turn) -> Events:
-            turn.judge = self
-            stream = on_messages_stream(await _checked(turn, messages), cancellation_token)
+        async def start(invocation: Invocation) -> Events:
+            invocation.answering_agent = self
+            stream = on_messages_stream(await _checked(invocation, messages), cancellation_token)
             async with aclosing(stream) as events:
                 async for event in events:
                     if isinstance(event, ToolCallExecutionEvent):
-                        turn.raise_if_failed()  # now that every call in the history has its result
+                        # By now every call in the history has its result.
+                        invocation.raise_if_failed()
                     if isinstance(event, Response):
-                        event = await self._guard_response(turn, event)
+                        event = await self._guard_response(invocation, event)
                     yield event
 
-        return _to_the_end(self._guard_turn(start))
+        return _to_the_end(self._guard_invocation(start))
 
-    async def _guard_response(self, turn: Turn, response: Response) -> Response:
-        """Either of the two methods above may call the other, and only the outer one judges."""
+    async def _guard_response(self, invocation: Invocation, response: Response) -> Response:
+        """Either of the two methods above may call the other, and only the outer one checks."""
         message = response.chat_message
-        if turn.is_inner and turn.outer is not None and turn.outer.judge is self:
+        if (
+            invocation.is_inner
+            and invocation.outer is not None
+            and invocation.outer.answering_agent is self
+        ):
             return response
         if isinstance(self, UserProxyAgent):
-            turn.users.add(message.source)
-            message = await checked_input(turn.adapter, message)
+            invocation.users.add(message.source)
+            message = await checked_input(invocation.adapter, message)
         elif not (isinstance(self, AssistantAgent) and isinstance(message, TextMessage)):
-            message = await checked_output(turn.adapter, message, is_answer=turn.faces_user)
+            message = await checked_output(
+                invocation.adapter, message, is_answer=invocation.faces_user
+            )
         return Response(chat_message=message, inner_messages=response.inner_messages)
 
 
@@ -165,23 +174,25 @@ class _Assistant(_Agent):
     async def _execute_tool_call(
         cls, tool_call: FunctionCall, workbench: Any, handoff_tools: Any, **rest: Any
     ) -> Any:
-        turn, own = Turn.current(), super()._execute_tool_call
+        invocation, own = Invocation.current(), super()._execute_tool_call
 
         async def execute(call: FunctionCall, workbenches: Any) -> Any:
             return (await own(call, workbenches, handoff_tools, **rest))[1]
 
-        def adopt(runner: Any) -> None:
-            _adopt(runner, turn.adapter)
+        def guard_in_place(runner: Any) -> None:
+            _guard_in_place(runner, invocation.adapter)
 
         task = asyncio.create_task(
-            call_tool(turn.adapter, tool_call, workbench, handoff_tools, execute, adopt)
+            call_tool(
+                invocation.adapter, tool_call, workbench, handoff_tools, execute, guard_in_place
+            )
         )
-        turn.tool_tasks.add(task)
-        task.add_done_callback(turn.tool_tasks.discard)
+        invocation.tool_tasks.add(task)
+        task.add_done_callback(invocation.tool_tasks.discard)
         try:
             return tool_call, await task
         except (Exception, asyncio.CancelledError) as error:  # raised here, it would hang the agent
-            turn.fail(error)
+            invocation.fail(error)
             return tool_call, result_for(tool_call, "Error: the run was stopped.", is_error=True)
 
     @classmethod
@@ -203,21 +214,21 @@ class _Assistant(_Agent):
         return super()._summarize_tool_use(handoffs={}, **rest)
 
 
-async def _checked(turn: Turn, task: Any) -> Any:
-    if task is None or turn.is_inner:
+async def _checked(invocation: Invocation, task: Any) -> Any:
+    if task is None or invocation.is_inner:
         return task
     if isinstance(task, str):
-        return await turn.adapter.check_input(task)
-    if turn.outer is None:
+        return await invocation.adapter.check_input(task)
+    if invocation.outer is None:
         given = task if isinstance(task, Sequence) else [task]
-        turn.users.update(each.source for each in given if isinstance(each, BaseChatMessage))
+        invocation.users.update(each.source for each in given if isinstance(each, BaseChatMessage))
     if isinstance(task, BaseChatMessage):
-        return await checked_input(turn.adapter, task)
+        return await checked_input(invocation.adapter, task)
     if not isinstance(task, Sequence):
         return task
     return [
-        await checked_input(turn.adapter, message)
-        if turn.outer is None or message.source in turn.users
+        await checked_input(invocation.adapter, message)
+        if invocation.outer is None or message.source in invocation.users
         else message
         for message in task
     ]

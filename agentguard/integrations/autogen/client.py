@@ -8,7 +8,7 @@ from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 from agentguard import ConfigError, GuardError
 from agentguard.integrations import Adapter, FrameworkReply, Message
 from agentguard.integrations.autogen import messages as translate
-from agentguard.integrations.autogen.turns import Turn
+from agentguard.integrations.autogen.invocations import Invocation
 
 Create = Callable[[list[LLMMessage]], Awaitable[CreateResult]]
 
@@ -37,7 +37,7 @@ class GuardedClient:
     async def _stream(
         self, emit: Callable[[Any], None], messages: Sequence[LLMMessage], options: dict[str, Any]
     ) -> None:
-        adapter = Turn.current().adapter
+        adapter = Invocation.current().adapter
         preview = adapter.preview()
         shows_checked = bool(adapter.output_checks) and self._is_answer(options)
 
@@ -69,22 +69,22 @@ class GuardedClient:
             result = await create(Message.to_native(history, translate.message_of))
             return translate.reply_of(result, self._model)
 
-        turn, history = Turn.current(), list(translate.history_of(messages))
+        invocation, history = Invocation.current(), list(translate.history_of(messages))
         try:
-            return await turn.adapter.ask(
+            return await invocation.adapter.ask(
                 send, history, model=self._model, answers=self._is_answer(options)
             )
         except (GuardError, ConfigError) as error:
-            turn.fail(error)  # the caller may be a team's manager
+            invocation.fail(error)  # the caller may be a team's manager
             raise
 
     async def _result(self, reply: FrameworkReply) -> CreateResult:
         result = translate.result_of(reply)
         if result.thought and not reply.tool_calls:
-            thought = await Turn.current().adapter.screen(result.thought)
+            thought = await Invocation.current().adapter.screen(result.thought)
             return result.model_copy(update={"thought": thought})
         return result
 
     def _is_answer(self, options: dict[str, Any]) -> bool:
         """A structured answer is judged once it is parsed."""
-        return self._answers and Turn.current().faces_user and not options.get("json_output")
+        return self._answers and Invocation.current().faces_user and not options.get("json_output")

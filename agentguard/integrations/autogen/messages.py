@@ -83,18 +83,19 @@ def result_of(reply: FrameworkReply) -> CreateResult:
 async def checked_input(adapter: Adapter, message: Any) -> Any:
     if not isinstance(message, BaseChatMessage):
         return message  # AutoGen says what is wrong with it
-    content = getattr(message, "content", None)
+    content: Any = getattr(message, "content", None)
     if isinstance(message, MultiModalMessage):
         if not (text := _text(message.content)) and content:
             return message
         images = [part for part in message.content if not isinstance(part, str)]
         checked = await adapter.check_input(text)
-        return message if checked == text else _saying(message, [checked, *images])
+        return message if checked == text else _with_content(message, [checked, *images])
     is_structured = isinstance(message, StructuredMessage)
-    text = message.content.model_dump_json() if is_structured else message.to_model_text()  # type: ignore[attr-defined]
+    text = content.model_dump_json() if is_structured else message.to_model_text()
     if (checked := await adapter.check_input(text)) == text:
         return message
-    return _saying(message, content.model_validate_json(checked) if is_structured else checked)  # type: ignore[union-attr]
+    content = content.model_validate_json(checked) if is_structured else checked
+    return _with_content(message, content)
 
 
 async def checked_output(adapter: Adapter, message: BaseChatMessage, *, is_answer: bool) -> Any:
@@ -102,10 +103,10 @@ async def checked_output(adapter: Adapter, message: BaseChatMessage, *, is_answe
         return message
     is_answer = is_answer and not isinstance(message, HandoffMessage)
     checked = await (adapter.check_output if is_answer else adapter.screen)(content)
-    return message if checked == content else _saying(message, checked)
+    return message if checked == content else _with_content(message, checked)
 
 
-def _saying(message: BaseChatMessage, content: Any) -> BaseChatMessage:
+def _with_content(message: BaseChatMessage, content: Any) -> BaseChatMessage:
     return message.model_copy(update={"content": content})
 
 

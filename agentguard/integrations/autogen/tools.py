@@ -17,7 +17,7 @@ from pydantic import ValidationError
 
 from agentguard import Refuse
 from agentguard.integrations import Adapter, ToolAttempt
-from agentguard.integrations.autogen.turns import Turn
+from agentguard.integrations.autogen.invocations import Invocation
 
 Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
 """AutoGen's own way to run a call."""
@@ -29,7 +29,7 @@ async def call_tool(
     workbenches: Sequence[Workbench],
     handoff_tools: Sequence[BaseTool[Any, Any]],
     execute: Execute,
-    adopt: Callable[[Any], None],
+    guard_in_place: Callable[[Any], None],
 ) -> FunctionExecutionResult:
     offered: dict[str, tuple[ToolSchema, Workbench | None]] = {
         tool.name: (tool.schema, None) for tool in handoff_tools
@@ -44,14 +44,14 @@ async def call_tool(
     schema, workbench = offered[call.name]
     tool = _tool_in(workbench, call.name)
     if isinstance(tool, TaskRunnerTool):
-        adopt(tool._task_runner)
+        guard_in_place(tool._task_runner)
     function = tool._func if isinstance(tool, FunctionTool) else None
     latest: tuple[FunctionExecutionResult | None, Any] = None, None
 
     async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         nonlocal latest
         errors: list[Exception] = []
-        with Turn(adapter, is_tool=True).entered():
+        with Invocation(adapter, is_tool=True).entered():
             watched = _watched(workbench, tool, errors) if tool else workbench
             shown = await execute(
                 replace(call, arguments=json.dumps(arguments)), [watched] if watched else []
@@ -63,8 +63,8 @@ async def call_tool(
         latest = shown, attempt.outcome(shown.content, failed=bool(shown.is_error))
         return latest[1]
 
-    hosted = adapter.tool(call.name, schema.get("parameters", {}), function)
-    result = await adapter.call_tool(hosted, call.arguments, invoke)
+    guarded = adapter.tool(call.name, schema.get("parameters", {}), function)
+    result = await adapter.call_tool(guarded, call.arguments, invoke)
     shown, returned = latest
     if shown is not None and Adapter.is_unchanged(result, returned):
         return shown
@@ -85,21 +85,21 @@ def _tool_in(workbench: Workbench | None, name: str) -> BaseTool[Any, Any] | Non
 
 
 def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) -> Any:
-    """A copy for one attempt, which gives up the value or the error that it would make text of."""
+    """A copy for one attempt. It reports the value or error that AutoGen would turn into text."""
 
     def keep(error: Exception) -> str:
         errors.append(error)
         return ""
 
-    twin = copy.copy(workbench)
-    twin._format_errors = keep
+    copied = copy.copy(workbench)
+    copied._format_errors = keep
     if isinstance(tool, FunctionTool):
         watched, function = copy.copy(tool), ToolAttempt.watch(tool._func)
         if not inspect.iscoroutinefunction(function):  # AutoGen's threads get no context
             function = functools.partial(copy_context().run, function)
         watched._func = function
-        twin._tools = [watched if each is tool else each for each in workbench._tools]
-    return twin
+        copied._tools = [watched if each is tool else each for each in workbench._tools]
+    return copied
 
 
 def _refuses_arguments(tool: Any, error: Exception) -> bool:

@@ -9,10 +9,10 @@ from crewai.utilities.agent_utils import is_inside_event_loop
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
-from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
+from agentguard.integrations.crewai.kickoffs import Kickoff, in_kickoff, new_kickoff
+from agentguard.integrations.crewai.mixins import adapter_of, adapter_or_none, mix_in
 from agentguard.integrations.crewai.models import guarded_model
-from agentguard.integrations.crewai.tools import guard_tools, hearing_of_unknown_tools
-from agentguard.integrations.crewai.turns import Turn, in_turn, new_turn
+from agentguard.integrations.crewai.tools import guard_tools, reporting_unknown_tools
 
 if TYPE_CHECKING:
     _Agent = Agent
@@ -46,9 +46,9 @@ class GuardedCrew(_Crew):
     ) -> Any:
         if self.stream and not _restores(from_checkpoint):  # it comes back here to do the work
             return super().kickoff(inputs, input_files, from_checkpoint)
-        with _kickoff(self, from_checkpoint) as turn:
+        with _guarded_kickoff(self, from_checkpoint) as kickoff:
             _guard_members(self)
-            inputs = Adapter.run_sync(_checked(turn, inputs, is_async=False))
+            inputs = Adapter.run_sync(_checked(kickoff, inputs, is_async=False))
             return super().kickoff(inputs, input_files, from_checkpoint)
 
     async def akickoff(
@@ -56,13 +56,13 @@ class GuardedCrew(_Crew):
     ) -> Any:
         if self.stream and not _restores(from_checkpoint):
             return await super().akickoff(inputs, input_files, from_checkpoint)
-        with _kickoff(self, from_checkpoint) as turn:
+        with _guarded_kickoff(self, from_checkpoint) as kickoff:
             _guard_members(self)
-            inputs = await _checked(turn, inputs, is_async=True)
+            inputs = await _checked(kickoff, inputs, is_async=True)
             return await super().akickoff(inputs, input_files, from_checkpoint)
 
     def copy(self) -> Any:  # type: ignore[override]
-        return mix_in(super().copy(), GuardedCrew, bridge_of(self))
+        return mix_in(super().copy(), GuardedCrew, adapter_of(self))
 
     def _create_manager_agent(self) -> None:
         super()._create_manager_agent()
@@ -83,9 +83,9 @@ class GuardedAgent(_Agent):
         rest = response_format, input_files, from_checkpoint, artifact
         if is_inside_event_loop():
             return self.kickoff_async(messages, *rest)
-        with _kickoff(self, from_checkpoint) as turn:
+        with _guarded_kickoff(self, from_checkpoint) as kickoff:
             return super().kickoff(
-                Adapter.run_sync(_checked_messages(turn, messages, is_async=False)), *rest
+                Adapter.run_sync(_checked_messages(kickoff, messages, is_async=False)), *rest
             )
 
     async def kickoff_async(
@@ -97,35 +97,35 @@ class GuardedAgent(_Agent):
         artifact: Any = None,
     ) -> Any:
         rest = response_format, input_files, from_checkpoint, artifact
-        with _kickoff(self, from_checkpoint) as turn:
-            checked = await _checked_messages(turn, messages, is_async=True)
+        with _guarded_kickoff(self, from_checkpoint) as kickoff:
+            checked = await _checked_messages(kickoff, messages, is_async=True)
             return await super().kickoff_async(checked, *rest)
 
     def execute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
-        with _kickoff(self) as turn:
-            Adapter.run_sync(_check_task(turn, task, is_async=False))
+        with _guarded_kickoff(self) as kickoff:
+            Adapter.run_sync(_check_task(kickoff, task, is_async=False))
             return super().execute_task(task, context, tools)
 
     async def aexecute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
-        with _kickoff(self) as turn:
-            await _check_task(turn, task, is_async=True)
+        with _guarded_kickoff(self) as kickoff:
+            await _check_task(kickoff, task, is_async=True)
             return await super().aexecute_task(task, context, tools)
 
     def copy(self) -> Self:  # type: ignore[override]
-        return mix_in(super().copy(), GuardedAgent, bridge_of(self))
+        return mix_in(super().copy(), GuardedAgent, adapter_of(self))
 
     def create_agent_executor(self, tools: Any = None, task: Any = None) -> None:
         super().create_agent_executor(tools, task)
-        if adapter := bridge_on(self):  # a copy makes one while it is being built
+        if adapter := adapter_or_none(self):  # a copy makes one while it is being built
             _guard_executor(self, self.agent_executor, adapter)
 
     def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
         prepared = super()._prepare_kickoff(*args, **kwargs)
-        _guard_executor(self, prepared[0], bridge_of(self))
+        _guard_executor(self, prepared[0], adapter_of(self))
         return prepared
 
     def _check_execution_error(self, e: Exception, task: Any) -> None:
-        with in_turn(bridge_of(self)):  # which raises the guard's own error, if it had one
+        with in_kickoff(adapter_of(self)):  # which raises the guard's own error, if it had one
             super()._check_execution_error(e, task)
 
     def _finalize_task_execution(self, task: Any, result: Any) -> Any:
@@ -141,14 +141,14 @@ class GuardedAgent(_Agent):
 def _guard_members(crew: Crew) -> None:
     for agent in (*crew.agents, crew.manager_agent, *(task.agent for task in crew.tasks)):
         if agent is not None:
-            _guard_agent(agent, bridge_of(crew))
+            _guard_agent(agent, adapter_of(crew))
 
 
 def _guard_agent(agent: Any, adapter: Adapter) -> None:
     if not isinstance(agent, Agent):
         given = type(agent).__name__
         raise ConfigError(f"An agent under the guard must be a crewai.Agent, not {given}")
-    if bridge_on(agent) not in (None, adapter):
+    if adapter_or_none(agent) not in (None, adapter):
         raise ConfigError(
             f"The agent {agent.role!r} has a guard already. Give each crew its own agents."
         )
@@ -165,36 +165,38 @@ def _restores(checkpoint: Any) -> bool:
 
 
 @contextmanager
-def _kickoff(owner: Any, checkpoint: Any = None) -> Iterator[Turn]:
+def _guarded_kickoff(owner: Any, checkpoint: Any = None) -> Iterator[Kickoff]:
     if _restores(checkpoint):
         raise ConfigError(
             "What is restored from a checkpoint has no guard. Restore it with from_checkpoint(), "
             "guard that, and kick it off."
         )
-    with new_turn(bridge_of(owner)) as turn, hearing_of_unknown_tools():
-        yield turn
+    with new_kickoff(adapter_of(owner)) as kickoff, reporting_unknown_tools():
+        yield kickoff
 
 
-async def _checked(turn: Turn, given: Any, *, is_async: bool) -> Any:
+async def _checked(kickoff: Kickoff, given: Any, *, is_async: bool) -> Any:
     """Each text in ``given``. An input that is left empty is not a blank request."""
     if isinstance(given, dict):
-        return {key: await _checked(turn, each, is_async=is_async) for key, each in given.items()}
+        return {
+            key: await _checked(kickoff, each, is_async=is_async) for key, each in given.items()
+        }
     if isinstance(given, list):
-        return [await _checked(turn, each, is_async=is_async) for each in given]
+        return [await _checked(kickoff, each, is_async=is_async) for each in given]
     if not (isinstance(given, str) and given.strip()):
         return given
-    turn.has_input = True
-    return await turn.adapter.check_input(given, is_async=is_async)
+    kickoff.has_input = True
+    return await kickoff.adapter.check_input(given, is_async=is_async)
 
 
-async def _checked_messages(turn: Turn, messages: Any, *, is_async: bool) -> Any:
+async def _checked_messages(kickoff: Kickoff, messages: Any, *, is_async: bool) -> Any:
     async def checked(content: Any) -> Any:
         if isinstance(content, list):
             return [
                 block | {"text": await checked(block["text"])} if "text" in block else block
                 for block in content
             ]
-        return await turn.adapter.check_input(content, is_async=is_async)
+        return await kickoff.adapter.check_input(content, is_async=is_async)
 
     if isinstance(messages, str):
         return await checked(messages)
@@ -206,16 +208,16 @@ async def _checked_messages(turn: Turn, messages: Any, *, is_async: bool) -> Any
     ]
 
 
-async def _check_task(turn: Turn, task: Any, *, is_async: bool) -> None:
+async def _check_task(kickoff: Kickoff, task: Any, *, is_async: bool) -> None:
     """Where a kickoff has no inputs, the user's words can only be in the task."""
-    if not turn.has_input:
-        task.description = await _checked(turn, task.description, is_async=is_async)
+    if not kickoff.has_input:
+        task.description = await _checked(kickoff, task.description, is_async=is_async)
 
 
 def _answer(agent: Agent, value: Any) -> Any:
-    with in_turn(bridge_of(agent)) as turn:
-        turn.adapter.raise_if_ended()
-        if not turn.is_delegated:
-            value = Adapter.run_sync(turn.adapter.check_output(value, is_async=False))
-        turn.end_reply(None if turn.is_delegated else value)
+    with in_kickoff(adapter_of(agent)) as kickoff:
+        kickoff.adapter.raise_if_ended()
+        if not kickoff.is_delegated:
+            value = Adapter.run_sync(kickoff.adapter.check_output(value, is_async=False))
+        kickoff.end_reply(None if kickoff.is_delegated else value)
         return value

@@ -8,7 +8,7 @@ from agentguard.integrations import Adapter
 
 T = TypeVar("T")
 
-_BRIDGE = "_agentguard_bridge"
+_ADAPTER = "_agentguard_adapter"
 
 
 def mix_in(target: T, mixin: type, adapter: Adapter, **state: Any) -> T:
@@ -17,18 +17,18 @@ def mix_in(target: T, mixin: type, adapter: Adapter, **state: Any) -> T:
     if not isinstance(target, mixin):
         base: type = type(target)
         object.__setattr__(target, "__class__", _subclass(mixin, base))
-    private = {**(model.__pydantic_private__ or {}), **state, _BRIDGE: adapter}
+    private = {**(model.__pydantic_private__ or {}), **state, _ADAPTER: adapter}
     object.__setattr__(target, "__pydantic_private__", private)
     return target
 
 
-def bridge_on(target: Any) -> Adapter | None:
-    adapter: Adapter | None = (getattr(target, "__pydantic_private__", None) or {}).get(_BRIDGE)
+def adapter_or_none(target: Any) -> Adapter | None:
+    adapter: Adapter | None = (getattr(target, "__pydantic_private__", None) or {}).get(_ADAPTER)
     return adapter
 
 
-def bridge_of(target: Any) -> Adapter:
-    if (adapter := bridge_on(target)) is None:
+def adapter_of(target: Any) -> Adapter:
+    if (adapter := adapter_or_none(target)) is None:
         raise ConfigError(f"This {type(target).__name__} was rebuilt, and must be guarded again")
     return adapter
 

@@ -12,25 +12,25 @@ from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
 
 from agentguard.integrations import Adapter, FrameworkReply, Message
-from agentguard.integrations.crewai.mixins import bridge_of, bridge_on, mix_in
-from agentguard.integrations.crewai.turns import in_turn
+from agentguard.integrations.crewai.kickoffs import in_kickoff
+from agentguard.integrations.crewai.mixins import adapter_of, adapter_or_none, mix_in
 
 if TYPE_CHECKING:
     _Model = BaseLLM
 else:
     _Model = object
 
-_ATTEMPT: ContextVar["Attempt | None"] = ContextVar("agentguard.crewai.attempt", default=None)
+_ATTEMPT: ContextVar["ModelAttempt | None"] = ContextVar("agentguard.crewai.attempt", default=None)
 
 
 def guarded_model(model: Any, adapter: Adapter) -> Any:
     """A copy, since agents that are not guarded may share the model."""
-    if not isinstance(model, BaseLLM) or bridge_on(model) is adapter:
+    if not isinstance(model, BaseLLM) or adapter_or_none(model) is adapter:
         return model
     return mix_in(copy.copy(model), GuardedModel, adapter)
 
 
-class Attempt:
+class ModelAttempt:
     """What a provider tells only CrewAI's event bus: usage, why it stopped, and streamed text."""
 
     def __init__(self, adapter: Adapter) -> None:
@@ -89,7 +89,7 @@ class GuardedModel(_Model):
     def _emit_stream_chunk_event(self, chunk: str, *args: Any, **facts: Any) -> None:
         emit = super()._emit_stream_chunk_event
         attempt = _ATTEMPT.get()
-        if attempt is None or facts.get("tool_call") or not bridge_of(self).output_checks:
+        if attempt is None or facts.get("tool_call") or not adapter_of(self).output_checks:
             emit(chunk, *args, **facts)
             return
         attempt.streamed.append(chunk)
@@ -103,10 +103,10 @@ async def _ask(
 ) -> Any:
     if _ATTEMPT.get() is not None:  # a provider that calls itself again, or acall by way of call
         return await call(messages)
-    adapter, attempts = bridge_of(model), []
+    adapter, attempts = adapter_of(model), []
 
     async def send(history: list[Any]) -> FrameworkReply:
-        attempts.append(attempt := Attempt(adapter))
+        attempts.append(attempt := ModelAttempt(adapter))
         token = _ATTEMPT.set(attempt)
         try:
             response = await call(Message.to_native(history, _message))
@@ -115,15 +115,19 @@ async def _ask(
         return _reply_of(response, attempt, model)
 
     history = [_message("user", messages)] if isinstance(messages, str) else messages
-    with in_turn(adapter) as turn:
-        turn.end_reply(None)
+    with in_kickoff(adapter) as kickoff:
+        kickoff.end_reply(None)
         reply = await adapter.ask(
-            send, list(map(_said, history)), model=model.model, answers=False, is_async=is_async
+            send,
+            list(map(_guard_message, history)),
+            model=model.model,
+            answers=False,
+            is_async=is_async,
         )
         if attempts:
-            turn.finish_stream = partial(attempts[-1].finish_stream, reply.text)
+            kickoff.finish_stream = partial(attempts[-1].finish_stream, reply.text)
         if reply.tool_calls:
-            turn.end_reply(None)
+            kickoff.end_reply(None)
         return _response_of(reply)
 
 
@@ -131,7 +135,7 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": text}
 
 
-def _said(message: Any) -> Message:
+def _guard_message(message: Any) -> Message:
     calls = filter(None, map(extract_tool_call_info, message.get("tool_calls") or ()))
     return Message(message, message["role"], message.get("content"), [call[1:] for call in calls])
 
@@ -142,7 +146,7 @@ def _calls(response: Any) -> list[tuple[str, str, Any]]:
     return list(filter(None, map(extract_tool_call_info, response)))
 
 
-def _reply_of(response: Any, attempt: Attempt, model: BaseLLM) -> FrameworkReply:
+def _reply_of(response: Any, attempt: ModelAttempt, model: BaseLLM) -> FrameworkReply:
     reply = attempt.reply
     reply.native, reply.model, reply.provider = response, model.model, model.provider
     for _, name, arguments in _calls(response):

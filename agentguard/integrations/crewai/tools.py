@@ -15,29 +15,29 @@ from pydantic_core import to_jsonable_python
 
 from agentguard import Refuse
 from agentguard.integrations import Adapter, ErrorText, ToolAttempt
+from agentguard.integrations.crewai.kickoffs import KICKOFF, in_kickoff
 from agentguard.integrations.crewai.mixins import mix_in
-from agentguard.integrations.crewai.turns import TURN, in_turn
 
 
-class Told(str):
+class _Formatted(str):
     """Text for the model as it stands, which the tool's own formatter must not be given."""
 
 
 def guard_tools(executor: Any, adapter: Adapter) -> None:
     """Every tool of a task is here: the agent's, the task's, MCP's and those for delegation."""
-    executor.original_tools = [_twin(tool, adapter) for tool in executor.original_tools]
+    executor.original_tools = [_proxy_for(tool, adapter) for tool in executor.original_tools]
     executor.tools = parse_tools(executor.original_tools)
-    if (turn := TURN.get()) is not None:
-        turn.tool_names = [sanitize_tool_name(tool.name) for tool in executor.tools]
+    if (kickoff := KICKOFF.get()) is not None:
+        kickoff.tool_names = [sanitize_tool_name(tool.name) for tool in executor.tools]
 
 
-def _twin(tool: BaseTool, adapter: Adapter) -> BaseTool:
-    twin = mix_in(copy.copy(tool), Twin, adapter, _guarded=GuardedTool(adapter, tool))
-    twin.cache_function = _never  # a cached result would be handed out with no check
-    return twin
+def _proxy_for(tool: BaseTool, adapter: Adapter) -> BaseTool:
+    proxy = mix_in(copy.copy(tool), ToolProxy, adapter, _guarded=GuardedTool(adapter, tool))
+    proxy.cache_function = _never  # a cached result would be handed out with no check
+    return proxy
 
 
-class Twin:
+class ToolProxy:
     """Stands in for a tool, whose class and settings CrewAI reads."""
 
     __slots__ = ()
@@ -56,7 +56,7 @@ class GuardedTool:
         self._adapter, self._tool = adapter, tool
         schema = tool.args_schema.model_json_schema()
         function = getattr(tool, "func", None) or tool._run
-        self._hosted = adapter.tool(sanitize_tool_name(tool.name), schema, function)
+        self._framework_tool = adapter.tool(sanitize_tool_name(tool.name), schema, function)
 
     def run(self, written: dict[str, Any]) -> Any:
         returned: list[Any] = []
@@ -70,19 +70,19 @@ class GuardedTool:
             returned.append(value)
             return value
 
-        with in_turn(self._adapter):
+        with in_kickoff(self._adapter):
             data = to_jsonable_python(written)  # CrewAI has typed a call that was written as text
             result = Adapter.run_sync(
-                self._adapter.call_tool(self._hosted, data, invoke, is_async=False)
+                self._adapter.call_tool(self._framework_tool, data, invoke, is_async=False)
             )
         if not result.ok or isinstance(result.value, ErrorText):
             return ToolFailure(message=result.content)
         if returned and Adapter.is_unchanged(result, returned[-1]):
             return returned[-1]
-        return Told(result.content)
+        return _Formatted(result.content)
 
     def format(self, result: Any) -> str:
-        if isinstance(result, Told):
+        if isinstance(result, _Formatted):
             return str(result)
         return format_native_tool_output_for_agent(self._tool, result)
 
@@ -100,7 +100,7 @@ class GuardedTool:
 
 
 @contextmanager
-def hearing_of_unknown_tools() -> Iterator[None]:
+def reporting_unknown_tools() -> Iterator[None]:
     """Only a hook is told of these. If CrewAI swallows its error, there is still nothing to run."""
     hooks = {point: list(get_scoped_hooks(point)) for point in InterceptionPoint}
     if _unknown_tool not in (after := hooks[InterceptionPoint.POST_TOOL_CALL]):
@@ -110,12 +110,12 @@ def hearing_of_unknown_tools() -> Iterator[None]:
 
 
 def _unknown_tool(context: Any) -> str | None:
-    turn = TURN.get()
-    if context.tool is not None or turn is None:
+    kickoff = KICKOFF.get()
+    if context.tool is not None or kickoff is None:
         return None
-    with turn.step():
-        asked = turn.adapter.unknown_tool(
-            context.tool_name, context.tool_input, turn.tool_names, is_async=False
+    with kickoff.step():
+        asked = kickoff.adapter.unknown_tool(
+            context.tool_name, context.tool_input, kickoff.tool_names, is_async=False
         )
         return Adapter.run_sync(asked).content
 

@@ -18,7 +18,7 @@ _STOPPED = "Error: the run was stopped at this call, which may or may not have t
 _CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
 
 
-def said(message: BaseMessage) -> Message:
+def guard_message(message: BaseMessage) -> Message:
     role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
     calls = message.tool_calls if isinstance(message, AIMessage) else ()
     return Message(message, role, message.content, [(call["name"], call["args"]) for call in calls])
@@ -73,7 +73,7 @@ def with_text(message: M, text: str) -> M:
 
 def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> FrameworkReply:
     """``raw_arguments`` are by call id. LangChain completes streamed JSON that was cut short."""
-    message = _models(response)
+    message = _ai_message(response)
     about = message.response_metadata
     usage: Mapping[str, Any] = message.usage_metadata or {}
     details = usage.get("input_token_details") or {}
@@ -115,8 +115,8 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
     response: ModelResponse[Any] = reply.native or ModelResponse([AIMessage("")])
     if not reply.changed:
         return response
-    message = _models(response)
-    mended = message if reply.text == message.text else with_text(message, reply.text)
+    message = _ai_message(response)
+    rewritten = message if reply.text == message.text else with_text(message, reply.text)
     ids = [call["id"] for call in _calls(message)]
     calls = [
         {
@@ -127,13 +127,13 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
         }
         for index, call in enumerate(reply.tool_calls)
     ]
-    mended = _with_calls(mended, calls)
-    result = [mended if each is message else each for each in response.result]
+    rewritten = _with_calls(rewritten, calls)
+    result = [rewritten if each is message else each for each in response.result]
     return ModelResponse(result, response.structured_response)
 
 
-def restating(message: BaseMessage, value: Any) -> BaseMessage:
-    """A message of a structured response, which must not go on saying what a check took out."""
+def with_structured_value(message: BaseMessage, value: Any) -> BaseMessage:
+    """A copy that holds the checked ``value``, so that the history loses what a check removed."""
     if not (isinstance(message, AIMessage) and message.tool_calls):
         return with_text(message, Adapter.as_text(value))
     if len(message.tool_calls) > 1:
@@ -142,10 +142,10 @@ def restating(message: BaseMessage, value: Any) -> BaseMessage:
 
 
 def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
-    """A provider's own copy of a call is sent back in the history too, so it is mended alike."""
+    """A provider's own copy of a call is sent back in the history too, so it gets the repair."""
     by_id = {call["id"]: call["args"] for call in calls if isinstance(call["args"], dict)}
 
-    def mended(block: Any) -> Any:
+    def rewritten(block: Any) -> Any:
         key = None if isinstance(block, str) else _CALL_BLOCKS.get(block.get("type"))
         if key is None or (id_ := block.get("call_id") or block.get("id")) not in by_id:
             return block
@@ -155,7 +155,7 @@ def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
     content = message.content
     return message.model_copy(
         update={
-            "content": content if isinstance(content, str) else list(map(mended, content)),
+            "content": content if isinstance(content, str) else list(map(rewritten, content)),
             "additional_kwargs": extras,
             "tool_calls": [call for call in calls if call["id"] in by_id],
             "invalid_tool_calls": [c for c in message.invalid_tool_calls if c["id"] not in by_id],
@@ -170,7 +170,7 @@ def _decoded(arguments: Any) -> Any:
         return arguments
 
 
-def _models(response: ModelResponse[Any]) -> AIMessage:
+def _ai_message(response: ModelResponse[Any]) -> AIMessage:
     return next(message for message in response.result if isinstance(message, AIMessage))
 
 

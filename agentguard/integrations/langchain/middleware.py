@@ -13,8 +13,8 @@ from agentguard import Guard, GuardError
 from agentguard.integrations import Adapter, AdapterOptions, FrameworkReply, Message
 from agentguard.integrations.langchain import messages as translate
 from agentguard.integrations.langchain.invocations import Invocations
-from agentguard.integrations.langchain.relay import Relay
-from agentguard.integrations.langchain.tools import Tools
+from agentguard.integrations.langchain.streams import StreamFilter
+from agentguard.integrations.langchain.tools import ToolCalls
 
 Handler = Callable[[Any], Any]
 
@@ -31,7 +31,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         self._invocations = Invocations(self._adapter)
         self._name = f"GuardMiddleware[{guard.name}]".replace("|", "_").replace(":", "_")
         self._faces_user = True
-        self._tools = Tools(self._adapter, self._for_subagents)
+        self._tools = ToolCalls(self._adapter, self._for_subagents)
 
     @property
     def name(self) -> str:
@@ -91,20 +91,20 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         return message if checked == text else translate.with_text(message, checked)
 
     async def _ask(self, request: Any, handler: Handler, *, is_async: bool) -> ModelResponse[Any]:
-        adapter, relay = self._adapter, Relay(self._adapter)
+        adapter, stream_filter = self._adapter, StreamFilter(self._adapter)
 
         async def send(messages: list[Any]) -> FrameworkReply:
             sent = Message.to_native(messages, translate.message_of)
             sent = sent[len(system) :] if adapter.reads_history else [*request.messages, *sent]
-            with relay.listening():
+            with stream_filter.listening():
                 response = await handler(request.override(messages=sent) if messages else request)
-            return translate.reply_of(response, relay.raw_arguments)
+            return translate.reply_of(response, stream_filter.raw_arguments)
 
         system = [] if request.system_message is None else [request.system_message]
         read = (*system, *request.messages) if adapter.reads_history else ()
-        history = [translate.said(message) for message in read]
+        history = [translate.guard_message(message) for message in read]
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
-        with self._invocations.of(request.runtime).visit(), relay:
+        with self._invocations.of(request.runtime).visit(), stream_filter:
             reply = await adapter.ask(
                 send,
                 history,
@@ -117,14 +117,18 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
                 response = await self._checked_structure(response, is_async)
             elif request.response_format is not None and self._faces_user and not reply.tool_calls:
                 await adapter.check_output(reply.text, is_async=is_async)
-            relay.finish(reply, next(m for m in response.result if isinstance(m, AIMessage)))
+            stream_filter.finish(
+                reply, next(m for m in response.result if isinstance(m, AIMessage))
+            )
         return response
 
     async def _checked_structure(self, response: Any, is_async: bool) -> ModelResponse[Any]:
         value = await self._adapter.check_output(response.structured_response, is_async=is_async)
         if value == response.structured_response:
             return ModelResponse(response.result, value)
-        return ModelResponse([translate.restating(m, value) for m in response.result], value)
+        return ModelResponse(
+            [translate.with_structured_value(m, value) for m in response.result], value
+        )
 
     async def _call(self, request: ToolCallRequest, handler: Handler, *, is_async: bool) -> Any:
         invocation = self._invocations.of(request.runtime)

@@ -26,8 +26,8 @@ from agentguard.integrations.langchain.invocations import Invocation
 Work = Callable[[Any], Awaitable[Any]]
 
 
-class Node:
-    """One that runs a single call."""
+class SingleCallNode:
+    """Each answer is to the only call, so nothing has to be remembered."""
 
     def __init__(self, *, can_pause: bool) -> None:
         self._can_pause = can_pause
@@ -39,7 +39,7 @@ class Node:
         return _verdict(interrupt(_question(request)))
 
 
-class SharedNode(Node):
+class MultiCallNode(SingleCallNode):
     def __init__(self, invocation: Invocation, configurable: dict[str, Any], calls: int) -> None:
         self._nodes = invocation.nodes
         self._task = configurable["__pregel_task_id"]
@@ -117,13 +117,15 @@ class SharedNode(Node):
             return json.dumps([self._asked, kind, b64encode(outputs).decode()])
 
 
-async def node_of(invocation: Invocation, request: ToolCallRequest, is_async: bool) -> Node:
+async def node_of(
+    invocation: Invocation, request: ToolCallRequest, is_async: bool
+) -> SingleCallNode:
     config = request.runtime.config
     if not invocation.has_checkpointer or (calls := _calls_in_node(request)) == 1:
-        return Node(can_pause=invocation.has_checkpointer)
+        return SingleCallNode(can_pause=invocation.has_checkpointer)
     configurable = config["configurable"]
-    node: SharedNode = invocation.nodes.setdefault(
-        configurable["__pregel_task_id"], SharedNode(invocation, configurable, calls)
+    node: MultiCallNode = invocation.nodes.setdefault(
+        configurable["__pregel_task_id"], MultiCallNode(invocation, configurable, calls)
     )
     await node.recall(is_async)
     return node

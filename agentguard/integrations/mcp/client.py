@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from agentguard import ConfigError, Guard, Run
 from agentguard.integrations import Adapter, ErrorText, FrameworkTool, ToolAttempt
-from agentguard.integrations.mcp.results import InputNeeded, Output, failure, refusal
+from agentguard.integrations.mcp.results import InputNeeded, ResultFormat, failure, refusal
 
 C = TypeVar("C", bound=Client)
 
@@ -62,9 +62,9 @@ class MalformedReply(Exception):
     """The server's answer is not a tool's result."""
 
 
-class Listed(NamedTuple):
-    hosted: FrameworkTool
-    output: Output
+class ListedTool(NamedTuple):
+    framework_tool: FrameworkTool
+    result_format: ResultFormat
 
 
 class GuardedCalls:
@@ -73,7 +73,7 @@ class GuardedCalls:
     def __init__(self, guard: Guard) -> None:
         self._adapter = Adapter(guard)
         self._declared: dict[str, types.Tool] = {}
-        self._prepared: dict[str, Listed] = {}
+        self._prepared: dict[str, ListedTool] = {}
 
     async def __call__(self, message: MCPMessage[ClientSession], call_next: SendNext) -> Any:
         if message.method == "tools/list":
@@ -99,11 +99,16 @@ class GuardedCalls:
         name, written = message.params.get("name", ""), message.params.get("arguments") or {}
         outage = None if name in self._declared else await self._list(message.context, name)
         if name in self._declared:
-            hosted, output = self._prepared.get(name) or self._prepare(self._declared[name])
+            framework_tool, result_format = self._prepared.get(name) or self._prepare(
+                self._declared[name]
+            )
         elif outage is None:
             return refusal(await self._adapter.unknown_tool(name, written, self._declared))
         else:
-            hosted, output = self._adapter.tool(name, _ANY_ARGUMENTS), Output(None)
+            framework_tool, result_format = (
+                self._adapter.tool(name, _ANY_ARGUMENTS),
+                ResultFormat(None),
+            )
         reply: Any = None
         result: types.CallToolResult | None = None
         value: Any = None
@@ -129,26 +134,26 @@ class GuardedCalls:
                 return value
             received = _read(answer)
             checked = _held_to_schema(received, attempt)
-            value = output.value_of(checked)
+            value = result_format.value_of(checked)
             if not received.is_error:
                 reply, result = answer if checked is received else checked, checked
             elif not self._adapter.enforces("tool.error"):
                 reply = answer
             return value
 
-        verdict = await self._adapter.call_tool(hosted, written, invoke)
+        verdict = await self._adapter.call_tool(framework_tool, written, invoke)
         if reply is not None and Adapter.is_unchanged(verdict, value):
             return reply
         if not verdict.ok:
             return refusal(verdict)
-        restated = output.restated(verdict, result)
+        rewritten = result_format.rewritten(verdict, result)
         try:
             if outage is None:
-                await message.context.validate_tool_result(name, restated)
+                await message.context.validate_tool_result(name, rewritten)
         except RuntimeError:
             said = f"Error: what stands in for the result of {name} does not fit its output schema"
             return failure(f"{said}: {verdict.content}", verdict.violation)
-        return restated
+        return rewritten
 
     async def _list(self, session: ClientSession, name: str) -> Exception | None:
         """Read the server's tools as far as ``name``. Returns what kept it from that."""
@@ -175,9 +180,13 @@ class GuardedCalls:
         self._declared |= {tool.name: tool for tool in listing.tools}
         self._prepared = {}
 
-    def _prepare(self, tool: types.Tool) -> Listed:
-        hosted = self._adapter.tool(tool.name, tool.input_schema, result_schema=tool.output_schema)
-        self._prepared[tool.name] = listed = Listed(hosted, Output(tool.output_schema))
+    def _prepare(self, tool: types.Tool) -> ListedTool:
+        framework_tool = self._adapter.tool(
+            tool.name, tool.input_schema, result_schema=tool.output_schema
+        )
+        self._prepared[tool.name] = listed = ListedTool(
+            framework_tool, ResultFormat(tool.output_schema)
+        )
         return listed
 
 

@@ -21,7 +21,7 @@ class InputNeeded(MCPError):
         self.result = result
 
 
-class Output:
+class ResultFormat:
     """What a tool declares of its results."""
 
     def __init__(self, schema: Mapping[str, Any] | None) -> None:
@@ -37,11 +37,11 @@ class Output:
         if data is None:
             return text
         inner = data["result"] if self._is_wrapped and _has_keys(data, {"result"}) else data
-        if not texts or _restates(texts, inner) or _restates(texts, data):
+        if not texts or _repeats(texts, inner) or _repeats(texts, data):
             return inner
         return {"text": text, "structured_content": data}
 
-    def restated(
+    def rewritten(
         self, verdict: ToolResult, original: types.CallToolResult | None
     ) -> types.CallToolResult:
         """A result that the guard changed, added to or supplied."""
@@ -51,10 +51,10 @@ class Output:
             data = Adapter.as_data(verdict.value["structured_content"])
         elif self._is_declared or result.structured_content is not None:
             data = Adapter.as_data({"result": verdict.value} if self._is_wrapped else verdict.value)
-        return saying(verdict.content, result).model_copy(update={"structured_content": data})
+        return with_text(verdict.content, result).model_copy(update={"structured_content": data})
 
 
-def saying(text: str, result: types.CallToolResult) -> types.CallToolResult:
+def with_text(text: str, result: types.CallToolResult) -> types.CallToolResult:
     """A copy in which ``text`` stands for all of the text. Images and their like stay."""
     media = [block for block in result.content if _is_media(block)]
     return result.model_copy(update={"content": [types.TextContent(text=text), *media]})
@@ -91,13 +91,13 @@ def _has_keys(value: Any, keys: set[str]) -> bool:
     return isinstance(value, dict) and value.keys() == keys
 
 
-def _restates(texts: list[str], data: Any) -> bool:
-    if len(texts) == 1 and _spells(texts[0], data):
+def _repeats(texts: list[str], data: Any) -> bool:
+    if len(texts) == 1 and _encodes(texts[0], data):
         return True
-    return isinstance(data, list) and len(data) == len(texts) and all(map(_spells, texts, data))
+    return isinstance(data, list) and len(data) == len(texts) and all(map(_encodes, texts, data))
 
 
-def _spells(text: str, data: Any) -> bool:
+def _encodes(text: str, data: Any) -> bool:
     try:
         return bool(text == data or json.loads(text) == data)
     except (ValueError, RecursionError):

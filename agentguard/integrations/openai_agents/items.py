@@ -64,22 +64,24 @@ def reply_of(output: list[Any], usage: Any, native: Any) -> FrameworkReply:
 
 
 def output_of(reply: FrameworkReply, output: list[Any]) -> list[Any]:
-    """``output``, saying what the judged ``reply`` says."""
-    calls, mended = iter(reply.tool_calls), []
+    """``output``, with the text and the calls of the checked ``reply``."""
+    calls, rewritten = iter(reply.tool_calls), []
     text = None if reply.text == reply_of(output, None, None).text else reply.text
-    unsaid = text
+    unplaced = text
     for item in output:
         if item.type == "function_call" and (call := next(calls, None)):
-            mended.append(item.model_copy(update={"arguments": _as_text(call.arguments)}))
+            rewritten.append(item.model_copy(update={"arguments": _as_text(call.arguments)}))
         elif item.type == "message" and text is not None:
-            mended.append(item.model_copy(update={"content": _content(unsaid or "")}))
-            unsaid = None
+            rewritten.append(item.model_copy(update={"content": _content(unplaced or "")}))
+            unplaced = None
         elif item.type != "function_call":
-            mended.append(item)
-    if unsaid:
+            rewritten.append(item)
+    if unplaced:
         message = {"id": "msg_guard", "role": "assistant", "status": "completed", "type": "message"}
-        mended.append(ResponseOutputMessage.model_validate(message | {"content": _content(unsaid)}))
-    return mended + [
+        rewritten.append(
+            ResponseOutputMessage.model_validate(message | {"content": _content(unplaced)})
+        )
+    return rewritten + [
         ResponseFunctionToolCall(
             type="function_call",
             call_id=f"call_{uuid.uuid4().hex}",

@@ -5,10 +5,18 @@ import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from agents import Model, ModelBehaviorError, ModelProvider, ModelResponse, Usage
+from agents import (
+    Model,
+    ModelBehaviorError,
+    ModelProvider,
+    ModelResponse,
+    OpenAIChatCompletionsModel,
+    Usage,
+)
 from agents.models._response_terminal import (
     response_error_event_failure_error,
     response_terminal_failure_error,
@@ -22,14 +30,13 @@ from openai.types.responses import (
 
 from agentguard.integrations import Adapter, FrameworkReply, Message
 from agentguard.integrations.openai_agents import items
-from agentguard.integrations.openai_agents.cutoffs import CutOff
 from agentguard.integrations.openai_agents.invocations import current_invocation
 
 Attempt = Callable[[Model, dict[str, Any]], Awaitable[FrameworkReply]]
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
 _CUT_OFF = ("max_output_tokens", "finish_reason='length'")
-_WORDLESS = ("response.created", "response.output_item.added", "response.content_part.added")
+_WITHOUT_TEXT = ("response.created", "response.output_item.added", "response.content_part.added")
 
 
 class GuardedProvider(ModelProvider):
@@ -71,18 +78,18 @@ class GuardedModel(Model):
 
         reply = await self._ask(asked, attempt)
         response: ModelResponse = reply.native or ModelResponse([], Usage(), None)
-        return replace(response, output=_noted(items.output_of(reply, response.output)))
+        return replace(response, output=_remember_calls(items.output_of(reply, response.output)))
 
     def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         asked = _by_name(args, kwargs)
 
         async def work(emit: Callable[[Any], None]) -> None:
-            relay = _Relay(current_invocation().adapter, emit)
+            stream_filter = _StreamFilter(current_invocation().adapter, emit)
 
             async def attempt(model: Model, sent: dict[str, Any]) -> FrameworkReply:
-                return await relay.hear(model.stream_response(**sent))
+                return await stream_filter.read(model.stream_response(**sent))
 
-            relay.finish(await self._ask(asked, attempt))
+            stream_filter.finish(await self._ask(asked, attempt))
 
         return Adapter.stream(work)
 
@@ -94,7 +101,7 @@ class GuardedModel(Model):
         async def send(messages: list[Any]) -> FrameworkReply:
             sent, cut_off = (
                 list(chain(*Message.to_native(messages, items.items_of))),
-                CutOff(self.wrapped),
+                _CutOffDetector(self.wrapped),
             )
             try:
                 reply = await attempt(cut_off.model, asked | {"input": sent})
@@ -125,7 +132,7 @@ class GuardedModel(Model):
         return reply
 
 
-class _Relay:
+class _StreamFilter:
     """For one model call, with its retries. With output checks, only checked text goes out."""
 
     def __init__(self, adapter: Adapter, emit: Callable[[Any], None]) -> None:
@@ -135,7 +142,7 @@ class _Relay:
             type="response.output_text.delta", delta="", output_index=0, content_index=0
         )
 
-    async def hear(self, stream: Any) -> FrameworkReply:
+    async def read(self, stream: Any) -> FrameworkReply:
         self._preview, done, last = self._adapter.preview(), [], None
         async with aclosing(stream):
             async for event in stream:
@@ -147,11 +154,11 @@ class _Relay:
                     raise response_terminal_failure_error(event.type, event.response)
                 elif event.type in ("error", "response.error"):
                     raise response_error_event_failure_error(event.type, event)
-                elif not self._adapter.output_checks or event.type in _WORDLESS:
+                elif not self._adapter.output_checks or event.type in _WITHOUT_TEXT:
                     self._emit(event)
                 elif event.type == "response.output_text.delta":
                     self._delta = event
-                    self._say(self._preview.push(event.delta))
+                    self._emit_text(self._preview.push(event.delta))
         if last is None:
             raise ModelBehaviorError("The model's stream ended before its response was complete")
         last.response.output = last.response.output or done
@@ -161,9 +168,9 @@ class _Relay:
         last = reply.native or ResponseCompletedEvent.model_construct(
             type="response.completed", response=Response.model_construct(id="", output=[])
         )
-        output = _noted(items.output_of(reply, last.response.output))
+        output = _remember_calls(items.output_of(reply, last.response.output))
         if self._adapter.output_checks or reply.native is None:
-            self._say(self._preview.rest(reply))
+            self._emit_text(self._preview.rest(reply))
             for index, item in enumerate(output):
                 self._emit(
                     ResponseOutputItemDoneEvent.model_construct(
@@ -173,7 +180,7 @@ class _Relay:
         last.response.output = output
         self._emit(last)
 
-    def _say(self, text: str) -> None:
+    def _emit_text(self, text: str) -> None:
         if text:
             self._emit(self._delta.model_copy(update={"delta": text, "logprobs": []}))
 
@@ -189,7 +196,7 @@ async def _checked_structure(adapter: Adapter, schema: Any, text: str) -> str:
     return json.dumps({"response": data} if getattr(schema, "_is_wrapped", False) else data)
 
 
-def _noted(output: list[Any]) -> list[Any]:
+def _remember_calls(output: list[Any]) -> list[Any]:
     calls = (item for item in output if items.field_of(item, "type") == "function_call")
     current_invocation().written = {call.call_id: call.arguments for call in calls}
     return output
@@ -197,3 +204,49 @@ def _noted(output: list[Any]) -> list[Any]:
 
 def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(_PARAMETERS, args, strict=False)) | kwargs
+
+
+class _CutOffDetector:
+    """Notices a Chat Completions reply that was cut off, which the SDK hides if there is text.
+
+    It is for one attempt, which must be made with ``model``.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self.model, self.happened = model, False
+        if isinstance(model, OpenAIChatCompletionsModel):
+            kind: type = type(model)
+            self.model = object.__new__(_observing(kind))
+            self.model.__dict__, self.model._cut_off = vars(model), self
+
+    def observe(self, completion: Any) -> None:
+        choices = completion.choices or ()
+        self.happened |= any(not c.index and c.finish_reason == "length" for c in choices)
+
+
+@lru_cache(maxsize=64)
+def _observing(kind: Any) -> type:
+    class Observing(kind):  # type: ignore[misc]
+        __slots__ = ("_cut_off",)  # the ``__dict__`` is the original's, which other runs share
+
+        async def _fetch_response(self, *args: Any, **kwargs: Any) -> Any:
+            fetched = await super()._fetch_response(*args, **kwargs)
+            if isinstance(fetched, tuple):
+                return fetched[0], _ObservedStream(fetched[1], self._cut_off)
+            self._cut_off.observe(fetched)
+            return fetched
+
+    return Observing
+
+
+class _ObservedStream:
+    def __init__(self, stream: Any, cut_off: _CutOffDetector) -> None:
+        self._stream, self._cut_off = stream, cut_off
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for chunk in self._stream:
+            self._cut_off.observe(chunk)
+            yield chunk

@@ -11,10 +11,9 @@ from agents.run_config import RunOptions
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions, Request
-from agentguard.integrations.openai_agents.configs import guarded_config
+from agentguard.integrations.openai_agents.agent_proxies import AgentProxies, guarded_config
 from agentguard.integrations.openai_agents.invocations import Invocation, unwrapping
 from agentguard.integrations.openai_agents.items import users_text, with_users_text
-from agentguard.integrations.openai_agents.twins import Twins
 
 C = TypeVar("C")
 Input = str | list[TResponseInputItem] | RunState[C]
@@ -28,17 +27,17 @@ class GuardedRunner:
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         self._adapter = Adapter(guard, **options)
-        self._twins = Twins(self._adapter)
+        self._proxies = AgentProxies(self._adapter)
         self._provider = RunConfig().model_provider  # the SDK closes only one that it made
 
     def guarded(self, agent: Agent[C]) -> Agent[C]:
         """``agent`` as this runner runs it. Give it to ``RunState.from_string``."""
-        return self._twins.agent(agent)
+        return self._proxies.agent(agent)
 
     async def run(
         self, starting_agent: Agent[C], input: Input[C], **options: Unpack[RunOptions[C]]
     ) -> RunResult:
-        with self._whole(input, options) as (invocation, settings):
+        with self._invocation(input, options) as (invocation, settings):
             checked = await self._checked(input, is_async=True)
             result = await Runner.run(self.guarded(starting_agent), checked, **settings)
             await self._finish(invocation, result, is_async=True)
@@ -47,7 +46,7 @@ class GuardedRunner:
     def run_sync(
         self, starting_agent: Agent[C], input: Input[C], **options: Unpack[RunOptions[C]]
     ) -> RunResult:
-        with self._whole(input, options) as (invocation, settings):
+        with self._invocation(input, options) as (invocation, settings):
             checked = Adapter.run_sync(self._checked(input, is_async=False))
             result = Runner.run_sync(self.guarded(starting_agent), checked, **settings)
             Adapter.run_sync(self._finish(invocation, result, is_async=False))
@@ -86,7 +85,7 @@ class GuardedRunner:
         return result
 
     @contextmanager
-    def _whole(self, given: Any, options: Any) -> Iterator[tuple[Invocation, dict[str, Any]]]:
+    def _invocation(self, given: Any, options: Any) -> Iterator[tuple[Invocation, dict[str, Any]]]:
         request, invocation, settings = self._begin(given, options)
         with request, invocation.current():
             try:
@@ -100,7 +99,7 @@ class GuardedRunner:
             fields: dict[str, Any] = {"model_provider": self._provider, **config}
             config = RunConfig(**fields)
         if isinstance(given, RunState):
-            if not self._twins.owns(given._current_agent):
+            if not self._proxies.owns(given._current_agent):
                 raise ConfigError(
                     "This state's agents would run unguarded. Resume with the GuardedRunner that "
                     "paused, or load it with RunState.from_string(runner.guarded(agent), text)."

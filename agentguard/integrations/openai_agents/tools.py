@@ -35,8 +35,8 @@ class GuardedTool:
     def __init__(self, adapter: Adapter, tool: FunctionTool) -> None:
         self._adapter, self._own_approval = adapter, tool.needs_approval
         function = getattr(tool, "__wrapped__", None)
-        self._hosted = adapter.tool(tool.name, _schema(tool, function), function)
-        self._wording = resolve_function_tool_failure_error_function(tool)
+        self._framework_tool = adapter.tool(tool.name, _schema(tool, function), function)
+        self._format_error = resolve_function_tool_failure_error_function(tool)
         self._raising = set_function_tool_failure_error_function(copy.copy(tool), None)
         self._raising.timeout_seconds = None
         self.shown = copy.copy(tool)
@@ -45,16 +45,16 @@ class GuardedTool:
 
     def refreshed(self) -> FunctionTool:
         """A policy may be set at any time."""
-        may_pause = self._adapter.may_pause(self._hosted)
+        may_pause = self._adapter.may_pause(self._framework_tool)
         asks = may_pause and self._own_approval is not True
         self.shown.needs_approval = self._needs_approval if asks else self._own_approval
         return self.shown
 
     async def denial(self, written: Any) -> str | None:
         """Record that a person said no, if the guard may have been the one to ask."""
-        if not self._adapter.may_pause(self._hosted):
+        if not self._adapter.may_pause(self._framework_tool):
             return None
-        return (await self._adapter.deny_tool(self._hosted, written)).content
+        return (await self._adapter.deny_tool(self._framework_tool, written)).content
 
     async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         """The SDK asks first and invokes later, so the call is taken as far as its body."""
@@ -63,34 +63,40 @@ class GuardedTool:
             return True
         invocation = current_invocation()
         if call_id not in invocation.held:
-            invocation.held[call_id] = _Call(self, invocation.written.get(call_id, arguments))
+            invocation.held[call_id] = _PendingCall(
+                self, invocation.written.get(call_id, arguments)
+            )
         if waits := await invocation.held[call_id].waits():
             invocation.held.pop(call_id, None)
         return bool(waits)
 
     async def _invoke(self, context: ToolContext[Any], written: str) -> Any:
-        call: _Call | None = current_invocation().held.pop(context.tool_call_id, None)
-        call = call or _Call(self, written, is_approved=_is_approved(context))
+        call: _PendingCall | None = current_invocation().held.pop(context.tool_call_id, None)
+        call = call or _PendingCall(self, written, is_approved=_is_approved(context))
         try:
             result = await call.run(context)
         except Exception as error:
             if (
                 error is not call.error
                 or not Adapter.is_control_flow(error)
-                or self._wording is None
+                or self._format_error is None
             ):
                 raise
-            # The guard let it through, but the SDK would have told the model: a subagent's limit.
-            return await _resolved(self._wording(context, error))
+            # Such as a subagent's turn limit, which the SDK alone would have told the model of.
+            return await _resolved(self._format_error(context, error))
         if result is None or Adapter.is_unchanged(result, call.returned):
             return call.returned
-        if result.ok or call.error is None or self._wording in (None, default_tool_error_function):
+        if (
+            result.ok
+            or call.error is None
+            or self._format_error in (None, default_tool_error_function)
+        ):
             return result.content
-        assert self._wording is not None
-        return f"{await _resolved(self._wording(context, call.error))}\n{result.content}"
+        assert self._format_error is not None
+        return f"{await _resolved(self._format_error(context, call.error))}\n{result.content}"
 
 
-class _Call:
+class _PendingCall:
     def __init__(self, tool: GuardedTool, written: Any, *, is_approved: bool | None = None) -> None:
         self._tool, self._is_approved = tool, is_approved
         self.returned: Any = object()
@@ -118,7 +124,7 @@ class _Call:
         tool = self._tool
         with suppress(_Waiting):
             return await tool._adapter.call_tool(
-                tool._hosted, written, self._attempt, pause=self._pause
+                tool._framework_tool, written, self._attempt, pause=self._pause
             )
         return None
 

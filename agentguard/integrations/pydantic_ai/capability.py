@@ -14,8 +14,7 @@ from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
 from agentguard.integrations.pydantic_ai.messages import users_text, with_users_text
 from agentguard.integrations.pydantic_ai.models import GuardedModel
-from agentguard.integrations.pydantic_ai.reach import may_say_nothing
-from agentguard.integrations.pydantic_ai.tools import Tools
+from agentguard.integrations.pydantic_ai.tools import ToolCalls, output_schema
 
 
 class GuardCapability(AbstractCapability[Any]):
@@ -28,9 +27,9 @@ class GuardCapability(AbstractCapability[Any]):
         self._begin()
 
     def _begin(self) -> None:
-        self._tools, self._has_asked = Tools(self._adapter), False
+        self._tools, self._has_asked = ToolCalls(self._adapter), False
         self._checked_prompt: Any = None
-        self._may_say_nothing = False
+        self._allows_none = False
         self._judged: tuple[Any, Any] | None = None
         """The latest output and the verdict on it. A stream offers the same one several times."""
 
@@ -58,7 +57,7 @@ class GuardCapability(AbstractCapability[Any]):
         return result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
-        self._may_say_nothing = may_say_nothing(ctx)
+        self._allows_none = bool(output_schema(ctx).allows_none)
         if isinstance(node, UserPromptNode) and node.user_prompt is not None:
             node.user_prompt = await self._checked(node.user_prompt)
             self._checked_prompt = node.user_prompt
@@ -82,7 +81,7 @@ class GuardCapability(AbstractCapability[Any]):
         return messages
 
     def get_wrapper_model(self, model: Model) -> Model:
-        return GuardedModel(model, self._adapter, self._note_answer, lambda: self._may_say_nothing)
+        return GuardedModel(model, self._adapter, self._note_answer, lambda: self._allows_none)
 
     async def wrap_tool_validate(
         self,

@@ -24,7 +24,7 @@ _ROLES = {"system-prompt": "system", "tool-return": "tool"}
 
 def history_of(messages: list[ModelMessage]) -> list[Message]:
     """A request holds parts of several roles, which the window keeps or drops one by one."""
-    return [said for message in messages for said in _said(message)]
+    return [each for message in messages for each in _guard_messages(message)]
 
 
 def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[ModelMessage]:
@@ -85,22 +85,22 @@ def response_of(reply: FrameworkReply) -> ModelResponse:
     calls = iter(reply.tool_calls)
     parts: list[Any] = []
     reworded = reply.text != _text(response)
-    unsaid = reply.text if reworded else ""
+    unplaced = reply.text if reworded else ""
     for part in response.parts:
         if isinstance(part, ToolCallPart):
             if call := next(calls, None):
                 parts.append(replace(part, args=call.arguments))
         elif not (isinstance(part, TextPart) and reworded):
             parts.append(part)
-        elif unsaid:
-            parts.append(replace(part, content=unsaid, provider_details=None))
-            unsaid = ""
-    parts += [TextPart(unsaid)] if unsaid else []
+        elif unplaced:
+            parts.append(replace(part, content=unplaced, provider_details=None))
+            unplaced = ""
+    parts += [TextPart(unplaced)] if unplaced else []
     parts += [ToolCallPart(call.name, call.arguments) for call in calls]
     return replace(response, parts=parts)
 
 
-def _said(message: ModelMessage) -> Iterator[Message]:
+def _guard_messages(message: ModelMessage) -> Iterator[Message]:
     if isinstance(message, ModelResponse):
         calls = [(call.tool_name, call.args) for call in message.tool_calls]
         yield Message((message, None), "assistant", _text(message), calls)

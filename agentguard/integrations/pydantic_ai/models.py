@@ -31,11 +31,11 @@ class GuardedModel(WrapperModel):
         model: Model,
         adapter: Adapter,
         on_answer: Callable[[str], None],
-        may_say_nothing: Callable[[], bool],
+        allows_none: Callable[[], bool],
     ) -> None:
         super().__init__(model)
         self._adapter, self._on_answer = adapter, on_answer
-        self._may_say_nothing = may_say_nothing
+        self._allows_none = allows_none
 
     async def request(
         self,
@@ -61,28 +61,28 @@ class GuardedModel(WrapperModel):
         async def attempt(sent: list[ModelMessage]) -> ModelResponse:
             opening = self.wrapped.request_stream(sent, model_settings, parameters, run_context)
             async with opening as stream:
-                await relay.hear(stream)
+                await filtered.read(stream)
             return stream.get()
 
         async def work(emit: Callable[[Any], None]) -> None:
-            relay.emit, relay.task = emit, asyncio.current_task()
+            filtered.emit, filtered.task = emit, asyncio.current_task()
             try:
-                relay.finish(await self._ask(messages, parameters, attempt))
+                filtered.finish(await self._ask(messages, parameters, attempt))
             except asyncio.CancelledError:
-                if not relay.cancelled:
+                if not filtered.cancelled:
                     raise
 
-        relay = _Relay(self._adapter, self.model_name, parameters, Adapter.stream(work))
-        async with aclosing(relay.events):
-            await anext(relay.events)  # a request that fails does so here, as it does unguarded
-            yield relay
+        filtered = _FilteredStream(self._adapter, self.model_name, parameters, Adapter.stream(work))
+        async with aclosing(filtered.events):
+            await anext(filtered.events)  # a request that fails does so here, as it does unguarded
+            yield filtered
 
     async def _ask(
         self, messages: list[ModelMessage], parameters: ModelRequestParameters, attempt: Attempt
     ) -> FrameworkReply:
         async def send(history: list[Any]) -> FrameworkReply:
             reply = translate.reply_of(await attempt(translate.messages_of(history, messages)))
-            if not reply.text and self._may_say_nothing():  # which is the output ``None``
+            if not reply.text and self._allows_none():  # which is the output ``None``
                 reply.has_other_output = True
             return reply
 
@@ -99,7 +99,7 @@ class GuardedModel(WrapperModel):
         return reply
 
 
-class _Relay(StreamedResponse):
+class _FilteredStream(StreamedResponse):
     """For one model call, with its retries. With output checks, only checked text goes out."""
 
     emit: Callable[[Any], None]
@@ -117,7 +117,7 @@ class _Relay(StreamedResponse):
         self._source: StreamedResponse | ModelResponse = ModelResponse([], model_name=model_name)
         self._preview, self._has_text = adapter.preview(), False
 
-    async def hear(self, stream: StreamedResponse) -> None:
+    async def read(self, stream: StreamedResponse) -> None:
         self._source, self._preview, self._has_text = stream, self._adapter.preview(), False
         self.model_request_parameters = stream.model_request_parameters
         self.emit(None)
@@ -125,7 +125,7 @@ class _Relay(StreamedResponse):
             if not isinstance(event, PartStartEvent | PartDeltaEvent):
                 continue
             if self._adapter.output_checks:
-                self._say(self._preview.push(_text_in(event)))
+                self._emit_text(self._preview.push(_text_in(event)))
             else:
                 self.emit(event)
 
@@ -133,12 +133,12 @@ class _Relay(StreamedResponse):
         self._source = response = translate.response_of(reply)
         self.emit(None)
         if self._adapter.output_checks or reply.native is None:
-            self._say(self._preview.rest(reply))
+            self._emit_text(self._preview.rest(reply))
             others = (part for part in response.parts if not isinstance(part, TextPart))
             for index, part in enumerate(others, start=self._has_text):
                 self.emit(PartStartEvent(index=index, part=part))
 
-    def _say(self, text: str) -> None:
+    def _emit_text(self, text: str) -> None:
         if text and self._has_text:
             self.emit(PartDeltaEvent(index=0, delta=TextPartDelta(text)))
         elif text:

@@ -12,7 +12,6 @@ from pydantic_ai.tools import ToolDefinition
 
 from agentguard import ApprovalRequest, Refuse
 from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
-from agentguard.integrations.pydantic_ai.reach import can_pause
 
 _UNKNOWN = "Unknown tool name"
 
@@ -23,7 +22,7 @@ class Validation(NamedTuple):
     passed: bool
 
 
-class _Carried(ModelRetry):
+class _WrappedSignal(ModelRetry):
     """What Pydantic AI made of a tool's ``ModelRetry`` or ``ToolFailed``: still control flow."""
 
     def __init__(self, signal: Exception) -> None:
@@ -31,7 +30,7 @@ class _Carried(ModelRetry):
         self.signal = signal
 
 
-class Tools:
+class ToolCalls:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._validations: dict[str, Validation] = {}
@@ -65,21 +64,21 @@ class Tools:
             try:
                 latest = await handler(given)
             except (ToolRetryError, ToolFailedError, ToolRetriesExceeded) as signal:
-                raise _Carried(signal) from None
-            return _inside(latest)
+                raise _WrappedSignal(signal) from None
+            return _return_value(latest)
 
         def pause(request: ApprovalRequest) -> bool:
             if not ctx.tool_call_approved:
                 raise ApprovalRequired(metadata=Adapter.as_data(asdict(request)))
             return True
 
-        hosted = self._hosted(ctx, definition)
-        waits = pause if ctx.tool_call_approved or can_pause(ctx) else None
+        tool = self._framework_tool(ctx, definition)
+        waits = pause if ctx.tool_call_approved or _can_pause(ctx) else None
         try:
-            result = await self._adapter.call_tool(hosted, validation.written, invoke, pause=waits)
-        except _Carried as carried:
-            raise carried.signal from carried.signal.__cause__
-        if Adapter.is_unchanged(result, _inside(latest)):
+            result = await self._adapter.call_tool(tool, validation.written, invoke, pause=waits)
+        except _WrappedSignal as wrapped:
+            raise wrapped.signal from wrapped.signal.__cause__
+        if Adapter.is_unchanged(result, _return_value(latest)):
             return latest
         if not result.ok:
             raise ToolFailed(result.content)
@@ -102,14 +101,14 @@ class Tools:
             hint = str(part.content) if "load_capability" in str(part.content) else None
             return replace(part, content=hint or result.content)
         if part.outcome == "denied" and call.tool_name in tools:
-            hosted = self._hosted(ctx, tools[call.tool_name].tool_def)
-            if self._adapter.may_pause(hosted):
-                result = await self._adapter.deny_tool(hosted, written)
+            tool = self._framework_tool(ctx, tools[call.tool_name].tool_def)
+            if self._adapter.may_pause(tool):
+                result = await self._adapter.deny_tool(tool, written)
                 if part.content == ToolDenied().message:
                     return replace(part, content=result.content)
         return part
 
-    def _hosted(self, ctx: RunContext[Any], definition: ToolDefinition) -> FrameworkTool:
+    def _framework_tool(self, ctx: RunContext[Any], definition: ToolDefinition) -> FrameworkTool:
         tool: Any = _tools(ctx).get(definition.name)
         while hasattr(tool, "source_tool"):
             tool = tool.source_tool
@@ -136,9 +135,22 @@ def _is_same(arguments: dict[str, Any], written: Any) -> bool:
         return False
 
 
-def _inside(returned: Any) -> Any:
+def _return_value(returned: Any) -> Any:
     return returned.return_value if isinstance(returned, ToolReturn) else returned
 
 
 def _tools(ctx: RunContext[Any]) -> dict[str, Any]:
     return (ctx.tool_manager and ctx.tool_manager.tools) or {}
+
+
+def _can_pause(ctx: RunContext[Any]) -> bool:
+    """Whether a deferred call has somewhere to go: the run's output, or a capability's handler."""
+    root = ctx.root_capability
+    has_handler = root is not None and root._handles_deferred_tool_calls(ctx)
+    return has_handler or bool(output_schema(ctx).allows_deferred_tools)
+
+
+def output_schema(ctx: RunContext[Any]) -> Any:
+    """Not the agent's, since a run may be given an ``output_type`` of its own."""
+    submitter: Any = ctx._output_submitter
+    return submitter.ctx.deps.output_schema

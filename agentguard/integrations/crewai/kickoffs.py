@@ -9,13 +9,13 @@ from typing import Any
 from agentguard import Call, ConfigError, GuardError, current_call
 from agentguard.integrations import Adapter
 
-TURN: ContextVar["Turn | None"] = ContextVar("agentguard.crewai.turn", default=None)
+KICKOFF: ContextVar["Kickoff | None"] = ContextVar("agentguard.crewai.kickoff", default=None)
 
 
 @dataclass
-class Turn:
+class Kickoff:
     adapter: Adapter
-    outer: "Turn | None"
+    outer: "Kickoff | None"
     caller: Call | None
     is_delegated: bool = False
     """A coworker's task is no user's input, and its report is no answer."""
@@ -48,28 +48,32 @@ class Turn:
 
 
 @contextmanager
-def new_turn(adapter: Adapter) -> Iterator[Turn]:
-    outer = TURN.get()
-    turn = Turn(adapter, outer if outer and outer.adapter is adapter else None, current_call())
-    if turn.outer is not None:
-        turn.is_delegated = turn.outer.is_delegated or turn.caller is not turn.outer.caller
-        turn.has_input = turn.outer.has_input or turn.is_delegated
-    token = TURN.set(turn)
+def new_kickoff(adapter: Adapter) -> Iterator[Kickoff]:
+    outer = KICKOFF.get()
+    kickoff = Kickoff(
+        adapter, outer if outer and outer.adapter is adapter else None, current_call()
+    )
+    if kickoff.outer is not None:
+        kickoff.is_delegated = (
+            kickoff.outer.is_delegated or kickoff.caller is not kickoff.outer.caller
+        )
+        kickoff.has_input = kickoff.outer.has_input or kickoff.is_delegated
+    token = KICKOFF.set(kickoff)
     try:
-        with adapter.request(), turn.step():
-            yield turn
+        with adapter.request(), kickoff.step():
+            yield kickoff
     finally:
-        TURN.reset(token)
+        KICKOFF.reset(token)
 
 
 @contextmanager
-def in_turn(adapter: Adapter) -> Iterator[Turn]:
+def in_kickoff(adapter: Adapter) -> Iterator[Kickoff]:
     """For a model call or a tool call, which the application may also make by itself."""
-    turn = TURN.get()
-    if turn is None or turn.adapter is not adapter:
-        with new_turn(adapter) as own:
+    kickoff = KICKOFF.get()
+    if kickoff is None or kickoff.adapter is not adapter:
+        with new_kickoff(adapter) as own:
             yield own
             own.end_reply(None)
     else:
-        with turn.step():
-            yield turn
+        with kickoff.step():
+            yield kickoff

@@ -1,4 +1,4 @@
-"""One invocation of an agent or a team, and the way out for an error that AutoGen would swallow."""
+"""One invocation of an agent or a team. It keeps and raises errors that AutoGen swallows."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Iterator
@@ -9,13 +9,13 @@ from typing import Any
 from agentguard import ConfigError, GuardError
 from agentguard.integrations import Adapter
 
-TURN: ContextVar["Turn | None"] = ContextVar("agentguard.autogen", default=None)
+INVOCATION: ContextVar["Invocation | None"] = ContextVar("agentguard.autogen", default=None)
 _END = object()
 
 
-class Turn:
+class Invocation:
     def __init__(self, adapter: Adapter, *, is_tool: bool = False) -> None:
-        outer = TURN.get()
+        outer = INVOCATION.get()
         self.adapter = adapter
         self.outer = outer if outer is not None and not outer.is_over else None
         self.is_inner: bool = self.outer is not None and self.outer.adapter is adapter
@@ -26,24 +26,24 @@ class Turn:
         self.users: set[str] = {"user"} if self.outer is None else self.outer.users
         """The sources whose messages are a person's."""
         self.is_over: bool = False
-        self.judge: object = None
-        """The agent whose response this turn puts through the output layer."""
+        self.answering_agent: object = None
+        """The agent whose response this invocation puts through the output layer."""
         self.failure: BaseException | None = None
         self.tool_tasks: set[asyncio.Task[Any]] = set()
 
     @staticmethod
-    def current() -> "Turn":
-        if (turn := TURN.get()) is None:
+    def current() -> "Invocation":
+        if (invocation := INVOCATION.get()) is None:
             raise ConfigError("A guarded AutoGen agent was reached outside its own run")
-        return turn
+        return invocation
 
     @contextmanager
     def entered(self) -> Iterator[None]:
-        token = TURN.set(self)
+        token = INVOCATION.set(self)
         try:
             yield
         finally:
-            TURN.reset(token)
+            INVOCATION.reset(token)
 
     def fail(self, error: BaseException) -> None:
         if self.failure is None:
@@ -65,29 +65,31 @@ class Turn:
         return event
 
 
-async def in_turn(
-    adapter: Adapter, session_id: str | None, start: Callable[[Turn], AsyncGenerator[Any, None]]
+async def run_invocation(
+    adapter: Adapter,
+    session_id: str | None,
+    start: Callable[[Invocation], AsyncGenerator[Any, None]],
 ) -> AsyncGenerator[Any, None]:
-    """The events of ``start(turn)``. The run is current while they are made, and not between."""
-    turn, request = Turn(adapter), adapter.request(session_id)
-    events, error = start(turn), None
+    """The events of ``start``. The run is current while each is made, and not between them."""
+    invocation, request = Invocation(adapter), adapter.request(session_id)
+    events, error = start(invocation), None
     try:
         while True:
-            with request.visit(), turn.entered():
-                event = await turn.step(events)
+            with request.visit(), invocation.entered():
+                event = await invocation.step(events)
             if event is _END:
                 return
             yield event
     except (Exception, asyncio.CancelledError) as raised:
         error = raised
-        if turn.outer is not None and isinstance(raised, GuardError | ConfigError):
-            turn.outer.fail(raised)
+        if invocation.outer is not None and isinstance(raised, GuardError | ConfigError):
+            invocation.outer.fail(raised)
         raise
     finally:
-        for task in turn.tool_tasks:  # AutoGen would leave them running
+        for task in invocation.tool_tasks:  # AutoGen would leave them running
             task.cancel()
         try:
             await events.aclose()
         finally:
-            turn.is_over = True
+            invocation.is_over = True
             request.close(error)

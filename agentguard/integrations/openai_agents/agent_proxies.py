@@ -1,4 +1,4 @@
-"""Guarded twins of agents. The SDK has no hook around a model or a tool, but it asks the agent."""
+"""The SDK has no hook around a model or a tool, so it runs a proxy that gives guarded ones."""
 
 import copy
 import functools
@@ -9,18 +9,17 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import agents
-from agents import Agent, FunctionTool, Handoff, Model, RunConfig
+from agents import Agent, FunctionTool, Handoff, Model, RunConfig, ToolErrorFormatterArgs
 from agents.run_internal.guardrails import agent_tool_input_guardrails
 
 from agentguard import ConfigError
 from agentguard.integrations import Adapter
-from agentguard.integrations.openai_agents.configs import guarded_config
 from agentguard.integrations.openai_agents.invocations import (
     INVOCATION,
     Invocation,
     current_invocation,
 )
-from agentguard.integrations.openai_agents.models import GuardedModel
+from agentguard.integrations.openai_agents.models import GuardedModel, GuardedProvider
 from agentguard.integrations.openai_agents.tools import GuardedTool
 
 T = TypeVar("T")
@@ -33,20 +32,22 @@ _RUN_LOCALLY = (
 )
 
 
-class Twin(Agent[Any]):
+class AgentProxy(Agent[Any]):
     """Shares its original's ``__dict__``, so that a change to either is a change to both."""
 
-    _twins: "Twins"
+    _proxies: "AgentProxies"
 
     def _shared(name: Any, read: Any) -> Any:
         return property(
-            lambda self: read(self._twins, vars(self)[name]),
+            lambda self: read(self._proxies, vars(self)[name]),
             lambda self, value: vars(self).update({name: value}),
         )
 
     model = _shared("model", lambda _, m: GuardedModel(m) if isinstance(m, Model) else m)
-    tools = _shared("tools", lambda twins, tools: _View(tools, twins.tool))
-    handoffs = _shared("handoffs", lambda twins, handoffs: _View(handoffs, twins.handoff))
+    tools = _shared("tools", lambda proxies, tools: _GuardedList(tools, proxies.tool))
+    handoffs = _shared(
+        "handoffs", lambda proxies, handoffs: _GuardedList(handoffs, proxies.handoff)
+    )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Agent) and vars(self) is vars(other)
@@ -59,27 +60,27 @@ class Twin(Agent[Any]):
                     f"{self.name}'s {type(tool).__name__} would run unguarded: the adapter covers "
                     "function tools. Wrap what it does in one."
                 )
-        tools = list(map(self._twins.tool, tools))  # an MCP server's are made for each turn
+        tools = list(map(self._proxies.tool, tools))  # an MCP server's are made for each turn
         if invocation := INVOCATION.get(None):  # there is none while a saved state is loaded
             invocation.tools = {t.name: t._guarded for t in tools if hasattr(t, "_guarded")}
         return tools
 
 
-class Twins:
+class AgentProxies:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
         self._classes: dict[type, type] = {}
         self._made: dict[int, Any] = {}
 
     def owns(self, agent: Any) -> bool:
-        return getattr(agent, "_twins", None) is self
+        return getattr(agent, "_proxies", None) is self
 
     def agent(self, agent: Agent[Any]) -> Agent[Any]:
         if self.owns(agent):
             return agent
-        if isinstance(agent, Twin):
+        if isinstance(agent, AgentProxy):
             raise ConfigError(f"{agent.name} belongs to another GuardedRunner. Pass the original.")
-        return self._once(agent, self._twin)
+        return self._once(agent, self._proxy_for)
 
     def tool(self, tool: Any) -> Any:
         if not isinstance(tool, FunctionTool):
@@ -102,13 +103,13 @@ class Twins:
         made: T = self._made[key]
         return made
 
-    def _twin(self, agent: Agent[Any]) -> Agent[Any]:
+    def _proxy_for(self, agent: Agent[Any]) -> Agent[Any]:
         kind = type(agent)
         if kind not in self._classes:
-            self._classes[kind] = type(kind.__name__, (Twin, kind), {"_twins": self})
-        twin: Agent[Any] = object.__new__(self._classes[kind])
-        twin.__dict__ = vars(agent)
-        return twin
+            self._classes[kind] = type(kind.__name__, (AgentProxy, kind), {"_proxies": self})
+        proxy: Agent[Any] = object.__new__(self._classes[kind])
+        proxy.__dict__ = vars(agent)
+        return proxy
 
     def _guarded_tool(self, tool: FunctionTool) -> GuardedTool:
         if tool._is_agent_tool:
@@ -129,7 +130,7 @@ class Twins:
 
     def _with_guarded_agent(self, tool: FunctionTool) -> FunctionTool:
         """``as_tool`` keeps its agent and its configuration in a closure."""
-        tool, twin = copy.copy(tool), self.agent(tool._agent_instance)
+        tool, proxy = copy.copy(tool), self.agent(tool._agent_instance)
         invoker: Any = tool.on_invoke_tool
         resolve: Any = tool._resolve_agent_tool_run_config
         impl = inspect.unwrap(getattr(invoker, "_invoke_tool_impl", invoker))
@@ -138,7 +139,7 @@ class Twins:
             config = resolve(parent)
             return parent if parent and config is parent else guarded_config(config)
 
-        rebound = _rebound(impl, self=twin, resolve_run_config=resolve_run_config)
+        rebound = _rebound(impl, self=proxy, resolve_run_config=resolve_run_config)
         run = agent_tool_input_guardrails()(rebound)
 
         @functools.wraps(impl)
@@ -151,11 +152,11 @@ class Twins:
             finally:
                 nested.release()
 
-        invoker._invoke_tool_impl, tool._agent_instance = run_nested, twin
+        invoker._invoke_tool_impl, tool._agent_instance = run_nested, proxy
         return tool
 
 
-class _View(list[Any]):
+class _GuardedList(list[Any]):
     """A list's members in their guarded forms. A change to it is made to the list as well."""
 
     def __init__(self, source: list[Any], guarded: Callable[[Any], Any]) -> None:
@@ -177,8 +178,8 @@ class _View(list[Any]):
         del self[self.index(member) if member in self else self._source.index(member)]
 
 
-def _forget(twins: "weakref.ref[Twins]", key: int) -> None:
-    if (alive := twins()) is not None:
+def _forget(proxies: "weakref.ref[AgentProxies]", key: int) -> None:
+    if (alive := proxies()) is not None:
         alive._made.pop(key, None)
 
 
@@ -194,3 +195,35 @@ def _rebound(function: Any, /, **variables: Any) -> Any:
         for name, cell in zip(names, function.__closure__, strict=True)
     )
     return types.FunctionType(function.__code__, function.__globals__, closure=cells)
+
+
+def guarded_config(given: RunConfig | None) -> RunConfig:
+    """A ``RunConfig`` finds models by name, and words the error for a call that reaches no tool."""
+    config = copy.copy(given) if given else RunConfig()
+    own_formatter = config.tool_error_formatter
+
+    async def format_error(about: ToolErrorFormatterArgs[Any]) -> str | None:
+        told = await _error_text(about)
+        own = own_formatter(about) if own_formatter else None
+        return (await own if inspect.isawaitable(own) else own) or told
+
+    config.tool_error_formatter = format_error
+    config.tool_not_found_behavior = "return_error_to_model"
+    config.model_provider = GuardedProvider(config.model_provider)
+    if config.model is not None and not isinstance(config.model, str):
+        config.model = GuardedModel(config.model)
+    return config
+
+
+async def _error_text(about: ToolErrorFormatterArgs[Any]) -> str | None:
+    """The SDK swallows an error here. One that ends the run is raised again by the next model."""
+    invocation = current_invocation()
+    written = invocation.written.get(about.call_id)
+    if about.kind == "tool_not_found":
+        known = invocation.offered
+        return (await invocation.adapter.unknown_tool(about.tool_name, written, known)).content
+    tool = invocation.tools.get(about.tool_name.rpartition(".")[2])
+    if about.kind != "approval_rejected" or tool is None or written is None:
+        return None
+    told: str | None = await tool.denial(written)
+    return told

@@ -1,4 +1,4 @@
-"""Standing between a model's tokens and whoever streams the graph."""
+"""Holds a model's tokens back from whoever streams the graph, until the checks pass them."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,12 +15,12 @@ from agentguard.integrations import Adapter, FrameworkReply
 _NOTHING = nullcontext()
 
 
-class Relay:
-    """For one model call, with its retries. With output checks, listeners hear only from this."""
+class StreamFilter:
+    """For one model call, with its retries. With output checks, only checked text goes out."""
 
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
-        self._listener: _Listener | None = None
+        self._listener: _TokenListener | None = None
 
     @property
     def raw_arguments(self) -> dict[Any, str]:
@@ -40,7 +40,7 @@ class Relay:
         manager, held = manager.copy(), streaming if self._adapter.output_checks else []
         for handler in held:
             manager.remove_handler(handler)
-        self._listener = _Listener(self._adapter, held)
+        self._listener = _TokenListener(self._adapter, held)
         manager.add_handler(self._listener)
         token = var_child_runnable_config.set(config | {"callbacks": manager})
         try:
@@ -63,8 +63,8 @@ class Relay:
             self._listener.abandon(error)
 
 
-class _Listener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore[type-arg]
-    """One attempt. It replays the model's run, as far as it is safe, to the ``held`` handlers."""
+class _TokenListener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore[type-arg]
+    """One attempt. It repeats the model's events to the ``held`` handlers, with checked text."""
 
     run_inline = True
 

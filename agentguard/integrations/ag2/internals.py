@@ -1,4 +1,4 @@
-"""What AG2 does not tell a middleware, read from the chain that the middleware is a link of."""
+"""What AG2 does not tell a middleware, read from the chain of handlers behind it."""
 
 import inspect
 from collections.abc import Callable, Iterator
