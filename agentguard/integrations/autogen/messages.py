@@ -21,9 +21,7 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from agentguard.adapter.adapter import Adapter
-from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.providers.usage import Tokens
+from agentguard.integrations import Adapter, FrameworkReply, Message
 
 
 def history_of(messages: Sequence[LLMMessage]) -> Iterator[Message]:
@@ -54,9 +52,9 @@ def reply_of(result: CreateResult, model: str | None) -> FrameworkReply:
         content if isinstance(content, str) else result.thought or "",
         finish=result.finish_reason,
         model=model,
-        tokens=Tokens(result.usage.prompt_tokens, result.usage.completion_tokens),
         native=result,
     )
+    reply.set_usage(result.usage.prompt_tokens, result.usage.completion_tokens)
     for call in () if isinstance(content, str) else content:
         reply.add_call(call.name, call.arguments)
     return reply
@@ -85,18 +83,19 @@ def result_of(reply: FrameworkReply) -> CreateResult:
 async def checked_input(adapter: Adapter, message: Any) -> Any:
     if not isinstance(message, BaseChatMessage):
         return message  # AutoGen says what is wrong with it
-    content = getattr(message, "content", None)
+    content: Any = getattr(message, "content", None)
     if isinstance(message, MultiModalMessage):
         if not (text := _text(message.content)) and content:
             return message
         images = [part for part in message.content if not isinstance(part, str)]
         checked = await adapter.check_input(text)
-        return message if checked == text else _saying(message, [checked, *images])
+        return message if checked == text else _with_content(message, [checked, *images])
     is_structured = isinstance(message, StructuredMessage)
-    text = message.content.model_dump_json() if is_structured else message.to_model_text()  # type: ignore[attr-defined]
+    text = content.model_dump_json() if is_structured else message.to_model_text()
     if (checked := await adapter.check_input(text)) == text:
         return message
-    return _saying(message, content.model_validate_json(checked) if is_structured else checked)  # type: ignore[union-attr]
+    content = content.model_validate_json(checked) if is_structured else checked
+    return _with_content(message, content)
 
 
 async def checked_output(adapter: Adapter, message: BaseChatMessage, *, is_answer: bool) -> Any:
@@ -104,10 +103,10 @@ async def checked_output(adapter: Adapter, message: BaseChatMessage, *, is_answe
         return message
     is_answer = is_answer and not isinstance(message, HandoffMessage)
     checked = await (adapter.check_output if is_answer else adapter.screen)(content)
-    return message if checked == content else _saying(message, checked)
+    return message if checked == content else _with_content(message, checked)
 
 
-def _saying(message: BaseChatMessage, content: Any) -> BaseChatMessage:
+def _with_content(message: BaseChatMessage, content: Any) -> BaseChatMessage:
     return message.model_copy(update={"content": content})
 
 

@@ -15,10 +15,9 @@ from autogen_core.models import FunctionExecutionResult
 from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, ToolSchema, Workbench
 from pydantic import ValidationError
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.handoff import Handoff, watch
-from agentguard.errors import Refuse
-from agentguard.integrations.autogen.turns import Turn
+from agentguard import Refuse
+from agentguard.integrations import Adapter, ToolAttempt
+from agentguard.integrations.autogen.invocations import Invocation
 
 Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
 """AutoGen's own way to run a call."""
@@ -30,7 +29,7 @@ async def call_tool(
     workbenches: Sequence[Workbench],
     handoff_tools: Sequence[BaseTool[Any, Any]],
     execute: Execute,
-    adopt: Callable[[Any], None],
+    guard_in_place: Callable[[Any], None],
 ) -> FunctionExecutionResult:
     offered: dict[str, tuple[ToolSchema, Workbench | None]] = {
         tool.name: (tool.schema, None) for tool in handoff_tools
@@ -45,29 +44,29 @@ async def call_tool(
     schema, workbench = offered[call.name]
     tool = _tool_in(workbench, call.name)
     if isinstance(tool, TaskRunnerTool):
-        adopt(tool._task_runner)
+        guard_in_place(tool._task_runner)
     function = tool._func if isinstance(tool, FunctionTool) else None
     latest: tuple[FunctionExecutionResult | None, Any] = None, None
 
-    async def invoke(arguments: dict[str, Any], handoff: Handoff) -> Any:
+    async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         nonlocal latest
         errors: list[Exception] = []
-        with Turn(adapter, is_tool=True).entered():
+        with Invocation(adapter, is_tool=True).entered():
             watched = _watched(workbench, tool, errors) if tool else workbench
             shown = await execute(
                 replace(call, arguments=json.dumps(arguments)), [watched] if watched else []
             )
-        if errors and not handoff.entered and _refuses_arguments(tool, errors[0]):
+        if errors and not attempt.entered and _refuses_arguments(tool, errors[0]):
             raise Refuse(str(errors[0]))
         if errors:
             raise errors[0]
-        latest = shown, handoff.outcome(shown.content, failed=bool(shown.is_error))
+        latest = shown, attempt.outcome(shown.content, failed=bool(shown.is_error))
         return latest[1]
 
-    hosted = adapter.tool(call.name, schema.get("parameters", {}), function)
-    result = await adapter.call_tool(hosted, call.arguments, invoke)
+    guarded = adapter.tool(call.name, schema.get("parameters", {}), function)
+    result = await adapter.call_tool(guarded, call.arguments, invoke)
     shown, returned = latest
-    if shown is not None and stands_as_returned(result, returned):
+    if shown is not None and Adapter.is_unchanged(result, returned):
         return shown
     return result_for(call, result.content, is_error=not result.ok)
 
@@ -86,21 +85,21 @@ def _tool_in(workbench: Workbench | None, name: str) -> BaseTool[Any, Any] | Non
 
 
 def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) -> Any:
-    """A copy for one attempt, which gives up the value or the error that it would make text of."""
+    """A copy for one attempt. It reports the value or error that AutoGen would turn into text."""
 
     def keep(error: Exception) -> str:
         errors.append(error)
         return ""
 
-    twin = copy.copy(workbench)
-    twin._format_errors = keep
+    copied = copy.copy(workbench)
+    copied._format_errors = keep
     if isinstance(tool, FunctionTool):
-        watched, function = copy.copy(tool), watch(tool._func)
+        watched, function = copy.copy(tool), ToolAttempt.watch(tool._func)
         if not inspect.iscoroutinefunction(function):  # AutoGen's threads get no context
             function = functools.partial(copy_context().run, function)
         watched._func = function
-        twin._tools = [watched if each is tool else each for each in workbench._tools]
-    return twin
+        copied._tools = [watched if each is tool else each for each in workbench._tools]
+    return copied
 
 
 def _refuses_arguments(tool: Any, error: Exception) -> bool:

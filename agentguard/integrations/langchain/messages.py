@@ -7,10 +7,7 @@ from typing import Any, TypeVar
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentguard.adapter.replies import FrameworkReply, Message
-from agentguard.providers.fields import get
-from agentguard.providers.usage import Tokens
-from agentguard.values.rendering import jsonable, render
+from agentguard.integrations import Adapter, FrameworkReply, Message
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -21,7 +18,7 @@ _STOPPED = "Error: the run was stopped at this call, which may or may not have t
 _CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
 
 
-def said(message: BaseMessage) -> Message:
+def guard_message(message: BaseMessage) -> Message:
     role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
     calls = message.tool_calls if isinstance(message, AIMessage) else ()
     return Message(message, role, message.content, [(call["name"], call["args"]) for call in calls])
@@ -76,11 +73,13 @@ def with_text(message: M, text: str) -> M:
 
 def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> FrameworkReply:
     """``raw_arguments`` are by call id. LangChain completes streamed JSON that was cut short."""
-    message = _models(response)
-    about, usage = message.response_metadata, message.usage_metadata
-    details = get(usage, "input_token_details") or {}
+    message = _ai_message(response)
+    about = message.response_metadata
+    usage: Mapping[str, Any] = message.usage_metadata or {}
+    details = usage.get("input_token_details") or {}
+    incomplete = about.get("incomplete_details")
     finish = (
-        get(about.get("incomplete_details"), "reason")
+        (incomplete.get("reason") if isinstance(incomplete, Mapping) else None)
         or about.get("finish_reason")
         or about.get("stop_reason")
         or about.get("stopReason")
@@ -91,16 +90,16 @@ def reply_of(response: ModelResponse[Any], raw_arguments: Mapping[Any, str]) -> 
         finish=str(finish).lower(),
         provider=about.get("model_provider"),
         model=about.get("model_name") or about.get("model"),
-        tokens=Tokens(
-            get(usage, "input_tokens") or 0,
-            get(usage, "output_tokens") or 0,
-            details.get("cache_read") or 0,
-            details.get("cache_creation") or 0,
-        ),
         native=response,
     )
+    reply.set_usage(
+        usage.get("input_tokens") or 0,
+        usage.get("output_tokens") or 0,
+        details.get("cache_read") or 0,
+        details.get("cache_creation") or 0,
+    )
     reply.has_other_output = bool(message.additional_kwargs.get("audio")) or any(
-        get(block, "type") not in _NOT_AN_ANSWER for block in _blocks(message)
+        block.get("type") not in _NOT_AN_ANSWER for block in _blocks(message)
     )
     if about.get("normalized_finish_reason") == "length":
         reply.finish = "length"
@@ -116,8 +115,8 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
     response: ModelResponse[Any] = reply.native or ModelResponse([AIMessage("")])
     if not reply.changed:
         return response
-    message = _models(response)
-    mended = message if reply.text == message.text else with_text(message, reply.text)
+    message = _ai_message(response)
+    rewritten = message if reply.text == message.text else with_text(message, reply.text)
     ids = [call["id"] for call in _calls(message)]
     calls = [
         {
@@ -128,26 +127,26 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
         }
         for index, call in enumerate(reply.tool_calls)
     ]
-    mended = _with_calls(mended, calls)
-    result = [mended if each is message else each for each in response.result]
+    rewritten = _with_calls(rewritten, calls)
+    result = [rewritten if each is message else each for each in response.result]
     return ModelResponse(result, response.structured_response)
 
 
-def restating(message: BaseMessage, value: Any) -> BaseMessage:
-    """A message of a structured response, which must not go on saying what a check took out."""
+def with_structured_value(message: BaseMessage, value: Any) -> BaseMessage:
+    """A copy that holds the checked ``value``, so that the history loses what a check removed."""
     if not (isinstance(message, AIMessage) and message.tool_calls):
-        return with_text(message, render(value, 2**62))
+        return with_text(message, Adapter.as_text(value))
     if len(message.tool_calls) > 1:
         return message
-    return _with_calls(message, [{**message.tool_calls[0], "args": jsonable(value)}])
+    return _with_calls(message, [{**message.tool_calls[0], "args": Adapter.as_data(value)}])
 
 
 def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
-    """A provider's own copy of a call is sent back in the history too, so it is mended alike."""
+    """A provider's own copy of a call is sent back in the history too, so it gets the repair."""
     by_id = {call["id"]: call["args"] for call in calls if isinstance(call["args"], dict)}
 
-    def mended(block: Any) -> Any:
-        key = _CALL_BLOCKS.get(get(block, "type"))
+    def rewritten(block: Any) -> Any:
+        key = None if isinstance(block, str) else _CALL_BLOCKS.get(block.get("type"))
         if key is None or (id_ := block.get("call_id") or block.get("id")) not in by_id:
             return block
         return {**block, key: json.dumps(by_id[id_]) if key == "arguments" else by_id[id_]}
@@ -156,7 +155,7 @@ def _with_calls(message: AIMessage, calls: list[Any]) -> AIMessage:
     content = message.content
     return message.model_copy(
         update={
-            "content": content if isinstance(content, str) else list(map(mended, content)),
+            "content": content if isinstance(content, str) else list(map(rewritten, content)),
             "additional_kwargs": extras,
             "tool_calls": [call for call in calls if call["id"] in by_id],
             "invalid_tool_calls": [c for c in message.invalid_tool_calls if c["id"] not in by_id],
@@ -171,7 +170,7 @@ def _decoded(arguments: Any) -> Any:
         return arguments
 
 
-def _models(response: ModelResponse[Any]) -> AIMessage:
+def _ai_message(response: ModelResponse[Any]) -> AIMessage:
     return next(message for message in response.result if isinstance(message, AIMessage))
 
 

@@ -1,7 +1,6 @@
 """A function tool behind the tool layer."""
 
 import asyncio
-import concurrent.futures
 import copy
 import inspect
 import json
@@ -18,19 +17,16 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 
-from agentguard.adapter.adapter import Adapter, stands_as_returned
-from agentguard.engine.handoff import Handoff
-from agentguard.errors import Refuse
+from agentguard import Refuse, ToolResult
+from agentguard.integrations import Adapter, ControlFlow, ToolAttempt
 from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
-from agentguard.runtime.signals import is_control_flow, lineage
-from agentguard.toolset import ToolResult
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
 _MCP_ERRORS = {("mcp", "MCPError"), ("mcp", "McpError")}
 
 
-class _Waiting(concurrent.futures.CancelledError):
-    """The SDK has no signal for a pause. This one is control flow to the guard."""
+class _Waiting(ControlFlow):
+    """The SDK has no signal of its own for a pause."""
 
 
 class GuardedTool:
@@ -39,8 +35,8 @@ class GuardedTool:
     def __init__(self, adapter: Adapter, tool: FunctionTool) -> None:
         self._adapter, self._own_approval = adapter, tool.needs_approval
         function = getattr(tool, "__wrapped__", None)
-        self._hosted = adapter.tool(tool.name, _schema(tool, function), function)
-        self._wording = resolve_function_tool_failure_error_function(tool)
+        self._framework_tool = adapter.tool(tool.name, _schema(tool, function), function)
+        self._format_error = resolve_function_tool_failure_error_function(tool)
         self._raising = set_function_tool_failure_error_function(copy.copy(tool), None)
         self._raising.timeout_seconds = None
         self.shown = copy.copy(tool)
@@ -49,16 +45,16 @@ class GuardedTool:
 
     def refreshed(self) -> FunctionTool:
         """A policy may be set at any time."""
-        may_pause = self._adapter.may_pause(self._hosted)
+        may_pause = self._adapter.may_pause(self._framework_tool)
         asks = may_pause and self._own_approval is not True
         self.shown.needs_approval = self._needs_approval if asks else self._own_approval
         return self.shown
 
     async def denial(self, written: Any) -> str | None:
         """Record that a person said no, if the guard may have been the one to ask."""
-        if not self._adapter.may_pause(self._hosted):
+        if not self._adapter.may_pause(self._framework_tool):
             return None
-        return (await self._adapter.deny_tool(self._hosted, written)).content
+        return (await self._adapter.deny_tool(self._framework_tool, written)).content
 
     async def _needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
         """The SDK asks first and invokes later, so the call is taken as far as its body."""
@@ -67,30 +63,40 @@ class GuardedTool:
             return True
         invocation = current_invocation()
         if call_id not in invocation.held:
-            invocation.held[call_id] = _Call(self, invocation.written.get(call_id, arguments))
+            invocation.held[call_id] = _PendingCall(
+                self, invocation.written.get(call_id, arguments)
+            )
         if waits := await invocation.held[call_id].waits():
             invocation.held.pop(call_id, None)
         return bool(waits)
 
     async def _invoke(self, context: ToolContext[Any], written: str) -> Any:
-        call: _Call | None = current_invocation().held.pop(context.tool_call_id, None)
-        call = call or _Call(self, written, is_approved=_is_approved(context))
+        call: _PendingCall | None = current_invocation().held.pop(context.tool_call_id, None)
+        call = call or _PendingCall(self, written, is_approved=_is_approved(context))
         try:
             result = await call.run(context)
         except Exception as error:
-            if error is not call.error or not is_control_flow(error) or self._wording is None:
+            if (
+                error is not call.error
+                or not Adapter.is_control_flow(error)
+                or self._format_error is None
+            ):
                 raise
-            # The guard let it through, but the SDK would have told the model: a subagent's limit.
-            return await _resolved(self._wording(context, error))
-        if result is None or stands_as_returned(result, call.returned):
+            # Such as a subagent's turn limit, which the SDK alone would have told the model of.
+            return await _resolved(self._format_error(context, error))
+        if result is None or Adapter.is_unchanged(result, call.returned):
             return call.returned
-        if result.ok or call.error is None or self._wording in (None, default_tool_error_function):
+        if (
+            result.ok
+            or call.error is None
+            or self._format_error in (None, default_tool_error_function)
+        ):
             return result.content
-        assert self._wording is not None
-        return f"{await _resolved(self._wording(context, call.error))}\n{result.content}"
+        assert self._format_error is not None
+        return f"{await _resolved(self._format_error(context, call.error))}\n{result.content}"
 
 
-class _Call:
+class _PendingCall:
     def __init__(self, tool: GuardedTool, written: Any, *, is_approved: bool | None = None) -> None:
         self._tool, self._is_approved = tool, is_approved
         self.returned: Any = object()
@@ -118,7 +124,7 @@ class _Call:
         tool = self._tool
         with suppress(_Waiting):
             return await tool._adapter.call_tool(
-                tool._hosted, written, self._attempt, pause=self._pause
+                tool._framework_tool, written, self._attempt, pause=self._pause
             )
         return None
 
@@ -127,7 +133,7 @@ class _Call:
             raise _Waiting
         return bool(self._is_approved)
 
-    async def _attempt(self, arguments: dict[str, Any], handoff: Handoff) -> Any:
+    async def _attempt(self, arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
         if not self._at_body.done():
             self._at_body.set_result(None)
         if (context := await asyncio.shield(self._context)) is None:
@@ -144,13 +150,18 @@ class _Call:
             if isinstance(error, ModelBehaviorError) and str(error).startswith(_BAD_ARGUMENTS):
                 raise Refuse("its arguments are not valid") from error
             self.error = error
-            kind: type = type(error)
-            if _MCP_ERRORS & lineage(kind):  # control flow, which no breaker would count
+            if _is_mcp_error(error):  # control flow, which no breaker would count
                 raise ConnectionError(str(error)) from error
             raise
         if _has_paused(context):  # it is entered again on resuming, and only that has a result
             raise _Waiting
         return self.returned
+
+
+def _is_mcp_error(error: Exception) -> bool:
+    """By name, since the ``mcp`` package may not be installed."""
+    kinds = type(error).__mro__
+    return any((kind.__module__.partition(".")[0], kind.__name__) in _MCP_ERRORS for kind in kinds)
 
 
 def _has_paused(context: ToolContext[Any]) -> bool:

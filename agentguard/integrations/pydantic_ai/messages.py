@@ -17,15 +17,14 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from agentguard.adapter.replies import FrameworkReply, Message, to_native
-from agentguard.providers.usage import Tokens
+from agentguard.integrations import FrameworkReply, Message
 
 _ROLES = {"system-prompt": "system", "tool-return": "tool"}
 
 
 def history_of(messages: list[ModelMessage]) -> list[Message]:
     """A request holds parts of several roles, which the window keeps or drops one by one."""
-    return [said for message in messages for said in _said(message)]
+    return [each for message in messages for each in _guard_messages(message)]
 
 
 def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[ModelMessage]:
@@ -38,7 +37,7 @@ def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[Model
         return ModelRequest([part], instructions=latest.instructions), None
 
     kept: dict[int, tuple[Any, list[Any]]] = {}
-    for message, part in to_native(history, added):
+    for message, part in Message.to_native(history, added):
         kept.setdefault(id(message), (message, []))[1].extend([] if part is None else [part])
     return [
         replace(message, parts=parts) if 0 < len(parts) < len(message.parts) else message
@@ -69,13 +68,10 @@ def reply_of(response: ModelResponse) -> FrameworkReply:
         or not all(isinstance(part, known) for part in response.parts),
         provider=response.provider_name,
         model=response.model_name,
-        tokens=Tokens(
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-        ),
         native=response,
+    )
+    reply.set_usage(
+        usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens
     )
     for call in response.tool_calls:
         reply.add_call(call.tool_name, call.args or {})
@@ -89,22 +85,22 @@ def response_of(reply: FrameworkReply) -> ModelResponse:
     calls = iter(reply.tool_calls)
     parts: list[Any] = []
     reworded = reply.text != _text(response)
-    unsaid = reply.text if reworded else ""
+    unplaced = reply.text if reworded else ""
     for part in response.parts:
         if isinstance(part, ToolCallPart):
             if call := next(calls, None):
                 parts.append(replace(part, args=call.arguments))
         elif not (isinstance(part, TextPart) and reworded):
             parts.append(part)
-        elif unsaid:
-            parts.append(replace(part, content=unsaid, provider_details=None))
-            unsaid = ""
-    parts += [TextPart(unsaid)] if unsaid else []
+        elif unplaced:
+            parts.append(replace(part, content=unplaced, provider_details=None))
+            unplaced = ""
+    parts += [TextPart(unplaced)] if unplaced else []
     parts += [ToolCallPart(call.name, call.arguments) for call in calls]
     return replace(response, parts=parts)
 
 
-def _said(message: ModelMessage) -> Iterator[Message]:
+def _guard_messages(message: ModelMessage) -> Iterator[Message]:
     if isinstance(message, ModelResponse):
         calls = [(call.tool_name, call.args) for call in message.tool_calls]
         yield Message((message, None), "assistant", _text(message), calls)
