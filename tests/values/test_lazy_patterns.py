@@ -1,9 +1,9 @@
 import gc
 import re
+from importlib import import_module
 
 import pytest
 
-import agentguard as ag
 from agentguard.values.patterns import LazyPattern
 
 
@@ -21,7 +21,8 @@ def test_it_takes_flags_and_positions_as_a_compiled_pattern_does():
 
 
 def test_every_pattern_of_the_package_compiles():
-    assert ag.parse and ag.checks
+    for name in ("checks", "parsing.contract", "audit.redaction", "values.files", "values.tokens"):
+        import_module(f"agentguard.{name}")
     patterns = [each for each in gc.get_objects() if type(each) is LazyPattern]
     ours = [each for each in patterns if each.pattern != "("]
     assert len(ours) > 100
