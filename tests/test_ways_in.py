@@ -11,7 +11,7 @@ from helpers import seen, serving
 from pydantic import AfterValidator, BaseModel
 
 import agentguard as ag
-from agentguard.adapter.adapter import Adapter
+from agentguard.integrations import Adapter
 from agentguard.service import create_app
 from agentguard.testing import FakeClock
 
@@ -157,7 +157,7 @@ def adapter(calls):
     schemas, adapter = {tool["name"]: tool["input_schema"] for tool in described}, Adapter(guard)
 
     def make(call):
-        async def invoke(arguments, handoff):
+        async def invoke(arguments, attempt):
             return tools[call.name](**arguments)
 
         tool = adapter.tool(call.name, schemas[call.name], tools[call.name])

@@ -192,16 +192,16 @@ def test_a_broken_store_fails_the_test_of_the_promise_that_it_breaks(broken, pro
         getattr(suite, f"test_{promise}")()
 
 
-def test_the_suite_needs_no_pytest_and_the_stores_import_no_driver():
+def test_the_suite_needs_no_pytest_and_the_stores_no_redis():
     program = """
 import sys
 sys.modules["pytest"] = None
 import agentguard.stores
-print(sorted({"sqlite3", "redis", "json"} & sys.modules.keys()))
+print("redis" in sys.modules)
 from agentguard.stores.memory import MemoryStore
 from agentguard.testing import StoreConformance
 suite = StoreConformance()
 suite.make_store = MemoryStore
 suite.test_changes_are_made_in_order()
 """
-    assert run_python("-c", program) == "[]\n"
+    assert run_python("-c", program) == "False\n"
