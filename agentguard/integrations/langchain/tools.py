@@ -90,12 +90,13 @@ class ToolCalls:
 
     def _prepare(self, tool: BaseTool) -> _PreparedTool:
         covered = with_guarded_subagents(tool, self._for_subagents)
+        # LangChain caches this on first use. Read here, each call's copy inherits the value.
+        getattr(covered, "_injected_args_keys", None)
         framework_tool = self._adapter.tool(
             tool.name, _schema(tool), *_functions(covered).values(), envelope=_has_artifact(tool)
         )
-        self._prepared[id(tool)] = prepared = _PreparedTool(
-            framework_tool, None if covered is tool else covered
-        )
+        prepared = _PreparedTool(framework_tool, None if covered is tool else covered)
+        self._prepared[id(tool)] = prepared
         weakref.finalize(tool, self._prepared.pop, id(tool), None)
         return prepared
 
@@ -109,7 +110,7 @@ def _functions(tool: BaseTool) -> dict[str, Any]:
 def _watched(tool: BaseTool) -> BaseTool:
     """A copy that reports its function's own result, which LangChain would turn into text.
 
-    A tool class's methods stay bound to the original, which so keeps its state.
+    A tool class's methods stay bound to the original, so that it keeps its state.
     """
     copied = tool.model_copy()
     vars(copied).update(
