@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunConfig, ToolErrorFormatterArgs
-from agents.run_internal.guardrails import agent_tool_input_guardrails
+from agents.run_internal import guardrails
 
 from agentguard import ConfigError
 from agentguard.integrations import Adapter
@@ -139,8 +139,10 @@ class AgentProxies:
             config = resolve(parent)
             return parent if parent and config is parent else guarded_config(config)
 
-        rebound = _rebound(impl, self=proxy, resolve_run_config=resolve_run_config)
-        run = agent_tool_input_guardrails()(rebound)
+        run = _rebound(impl, self=proxy, resolve_run_config=resolve_run_config)
+        # Before 0.30 the SDK has this decorator around the function, and unwrapping took it off.
+        if decorator := getattr(guardrails, "agent_tool_input_guardrails", None):
+            run = decorator()(run)
 
         @functools.wraps(impl)
         async def run_nested(context: Any, written: str) -> Any:
