@@ -1,9 +1,7 @@
-"""What the pipeline knows of a call: how it came in, and how far it has got.
-
-Defaults live on the classes: most calls set only a few, and pay for no others.
-"""
+"""What the pipeline knows of a call: how it came in, and how far it has got."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from agentguard.engine.run import StepOutcome
@@ -12,14 +10,15 @@ from agentguard.errors import GuardError
 from agentguard.violation import Action, Violation
 
 
+@dataclass(slots=True)
 class Origin:
     """Set by the way in, so that no rule has to know which way that was."""
 
     target: Any = None
     """The ``GuardedFunction``."""
-    from_model = False
+    from_model: bool = False
     """Whether a model wrote the call, and will be shown the result."""
-    is_unknown = False
+    is_unknown: bool = False
     """Whether the model made the tool's name up."""
     raw: Any = None
     """The model's ``RawArguments``, if they were not a plain object."""
@@ -27,7 +26,7 @@ class Origin:
     """The arguments as they came, where validation may make them differ from call to call."""
     converted: Any = None
     """The arguments that have been through their validators already, as ``Converted``."""
-    positional = 0
+    positional: int = 0
     """How many of the arguments the caller passed by position."""
     injected: dict[str, Any] | None = None
     function: Callable[..., Any] | None = None
@@ -36,12 +35,13 @@ class Origin:
     """The guarded function whose own wrapper must let this call straight through."""
     pause: Callable[[Any], Any] | None = None
     """A framework's own way to wait for approval."""
-    has_converted_results = False
+    has_converted_results: bool = False
     """Whether a result has been through its validators in another process already."""
     stream_refusal: str | None = None
     """Why this call may not turn into a stream."""
 
 
+@dataclass(slots=True)
 class Progress:
     """The facts that several rules go by. What only one rule needs is in ``call.state``."""
 
@@ -49,20 +49,20 @@ class Progress:
     key: str | None = None
     """The idempotency key, once there is one."""
     approved_by: str | None = None
-    has_waited = False
+    has_waited: bool = False
     """Whether it has waited for a person or a duplicate since it was prepared."""
     stand_in: Callable[[Any], Any] | None = None
     """What an executor is to run in place of the function and its fallbacks."""
-    started = False
+    started: bool = False
     """Whether the function's body was entered."""
-    returned = False
-    is_pending = False
+    returned: bool = False
+    is_pending: bool = False
     """Whether it is allowed, and its result is still to be reported."""
-    wrote = False
-    writes_inside = 0
-    streams = False
-    holds_run = False
-    emitted = False
+    wrote: bool = False
+    writes_inside: int = 0
+    streams: bool = False
+    holds_run: bool = False
+    emitted: bool = False
     """Whether the consumer of a stream has been handed an item."""
     outcome: StepOutcome | None = None
 
@@ -78,7 +78,7 @@ class Progress:
 
     rendered: tuple[Any, str] | None = None
     """A result, and the text that stands for it."""
-    shortened = False
+    shortened: bool = False
     size: int | None = None
     """Characters in the request or the result, where they were counted anyway."""
     notes: tuple[str, ...] = ()
@@ -100,6 +100,6 @@ class Generation:
     model: str | None = None
     provider: str | None = None
     tokens: tuple[int, int] = (0, 0)
-    reported_prompt = 0
+    reported_prompt: int = 0
     counted_reply: object = None
     text: str | None = None
