@@ -14,7 +14,7 @@ import agentguard as ag
 
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 TESTS = Path(__file__).parent.parent / "tests"
-sys.path.insert(0, str(TESTS))
+sys.path.insert(0, str(TESTS / "support"))
 
 import json_repair  # noqa: E402
 from langchain_core.output_parsers import PydanticOutputParser  # noqa: E402

@@ -9,7 +9,7 @@ from timing import microseconds, verdict
 
 import agentguard as ag
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 
 from redis_server import RedisServer
 

@@ -267,6 +267,7 @@ class _Request:
 
     def find_out(self) -> list[Outcome] | None:
         with self._in_flight:
+            self._client._require_no_stall()  # the wait for this lock may have been a time-out
             return self._find_out()
 
 

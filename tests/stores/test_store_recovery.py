@@ -1,5 +1,6 @@
 """No update is lost without a word or applied twice, however a request is interrupted."""
 
+import asyncio
 import itertools
 import sys
 import threading
@@ -172,3 +173,27 @@ def test_a_backlog_that_is_interrupted_on_its_way_is_logged(no_thread, caplog):
     with pytest.raises(KeyboardInterrupt):
         client.transact(TOTAL)
     assert "agentguard.store_lost updates=1 (KeyboardInterrupt)" in caplog.text
+
+
+def test_waiting_out_anothers_time_out_is_not_followed_by_one_of_ones_own(no_thread):
+    is_sent, may_fail = threading.Event(), threading.Event()
+
+    def hang():
+        is_sent.set()
+        may_fail.wait()
+        raise time_out()
+
+    client = StoreClient(store := Faulty(), ag.Clock())
+    store.fail, client.shared = hang, True
+
+    async def cancelled_in_flight():
+        task = asyncio.create_task(client.atransact(ONE_MORE, resend(ONE_MORE)))
+        await asyncio.to_thread(is_sent.wait)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+    asyncio.run(cancelled_in_flight())
+    threading.Timer(0.1, may_fail.set).start()
+    with pytest.raises(ag.StoreError):
+        client.transact(TOTAL)
+    assert len(store.threads) == 1
