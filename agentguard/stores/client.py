@@ -214,8 +214,7 @@ class StoreClient:
                 try:
                     if self._stall:
                         self._send([[Get("health")]])
-                    with self._sending_backlog:
-                        self._send_backlog()
+                    self._catch_up()
                     deadline = time.monotonic() + _GIVE_UP_SECONDS
                 except Exception as error:
                     if time.monotonic() > deadline or not threading.main_thread().is_alive():

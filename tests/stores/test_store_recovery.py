@@ -197,3 +197,23 @@ def test_waiting_out_anothers_time_out_is_not_followed_by_one_of_ones_own(no_thr
     with pytest.raises(ag.StoreError):
         client.transact(TOTAL)
     assert len(store.threads) == 1
+
+
+def test_the_thread_holds_no_caller_up_while_it_waits_for_a_stalled_store(no_thread):
+    client, were_held = StoreClient(store := Faulty(), ag.Clock()), []
+    serving = threading.Thread(target=client._serve)
+
+    def time_out_once():
+        were_held.append(client._sending_backlog._lock.locked())
+        if len(were_held) == 1:
+            serving.start()
+            time.sleep(0.1)  # for the thread to queue behind this caller
+            raise time_out()
+
+    store.fail = time_out_once
+    client.post(ONE_MORE)
+    with pytest.raises(ag.StoreError):
+        client.transact(TOTAL)
+    serving.join()
+    assert were_held == [True, False, True]
+    assert client.transact(TOTAL)[0].found == ["1"]
