@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypedDict, Unpack, cast
 
-from agentguard.adapter.replies import FrameworkReply, Message
+from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
 from agentguard.adapter.requests import PauseRecord, Request, open_run_of
 from agentguard.adapter.streams import Preview, emitted
 from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke, main_function
@@ -38,7 +38,7 @@ from agentguard.toolset import ToolResult, tool_result
 from agentguard.values.rendering import jsonable, render
 
 Send = Callable[[list[Any]], Awaitable[FrameworkReply]]
-"""Asks the model once, with messages for ``Message.to_native``."""
+"""Asks the model once, with messages for ``FrameworkMessage.to_native``."""
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -140,7 +140,7 @@ class Adapter:
     async def ask(
         self,
         send: Send,
-        history: Sequence[Message],
+        history: Sequence[FrameworkMessage],
         *,
         model: str | None = None,
         answers: bool = True,

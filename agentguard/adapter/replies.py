@@ -10,7 +10,7 @@ from agentguard.providers.replies import Reply, RequestedCall, read_reply
 from agentguard.providers.usage import Tokens
 
 
-class Message(dict[str, Any]):
+class FrameworkMessage(dict[str, Any]):
     """One message of a framework's history as an OpenAI chat message, which the window can weigh.
 
     ``calls`` are the name and arguments of each tool call in it. Give one of these for each tool
@@ -33,7 +33,7 @@ class Message(dict[str, Any]):
         """
         natives: list[Any] = []
         for message in messages:
-            if not isinstance(message, Message):
+            if not isinstance(message, FrameworkMessage):
                 natives.append(make(message["role"], message["content"]))
             elif not natives or natives[-1] is not message.native:
                 natives.append(message.native)

@@ -4,7 +4,7 @@ Each built-in adapter is a module that needs the extra of its name. This one nee
 """
 
 from agentguard.adapter.adapter import Adapter, AdapterOptions
-from agentguard.adapter.replies import FrameworkReply, Message
+from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
 from agentguard.adapter.requests import PauseRecord, Request
 from agentguard.adapter.streams import Preview
 from agentguard.adapter.tools import ControlFlow, FrameworkTool, ToolAttempt
@@ -16,9 +16,9 @@ __all__ = [
     "AdapterOptions",
     "ControlFlow",
     "ErrorText",
+    "FrameworkMessage",
     "FrameworkReply",
     "FrameworkTool",
-    "Message",
     "PauseRecord",
     "Preview",
     "Request",

@@ -18,7 +18,7 @@ from ag2.events import (
     ToolResultsEvent,
 )
 
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 
 E = TypeVar("E")
 
@@ -38,12 +38,12 @@ def value_of(parts: list[Input]) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Message]:
+def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[FrameworkMessage]:
     """Each ``native`` is a list: a message, behind the other events that led up to it.
 
     Some of those, such as a provider's reasoning, must be sent or trimmed together with it.
     """
-    yield Message([], "system", "\n".join(prompt))
+    yield FrameworkMessage([], "system", "\n".join(prompt))
     group: list[BaseEvent] = []
     last: list[BaseEvent] = []
     for event in events:
@@ -55,7 +55,7 @@ def history_of(prompt: list[str], events: Iterable[BaseEvent]) -> Iterator[Messa
 
 
 def events_of(messages: list[Any]) -> list[BaseEvent]:
-    return [event for group in Message.to_native(messages, _group_of) for event in group]
+    return [event for group in FrameworkMessage.to_native(messages, _group_of) for event in group]
 
 
 def reply_of(response: ModelResponse) -> FrameworkReply:
@@ -95,16 +95,16 @@ def with_arguments(call: ToolCallEvent, arguments: Any) -> ToolCallEvent:
     return changed(call, arguments=text, serialized_arguments=None)
 
 
-def _messages_for(group: list[BaseEvent], event: BaseEvent) -> list[Message]:
+def _messages_for(group: list[BaseEvent], event: BaseEvent) -> list[FrameworkMessage]:
     if isinstance(event, ModelRequest):
-        return [Message(group, "user", _text(event.parts))]
+        return [FrameworkMessage(group, "user", _text(event.parts))]
     if isinstance(event, ToolResultsEvent):
-        return [Message(group, "tool", _text(each.result.parts)) for each in event.results]
+        return [FrameworkMessage(group, "tool", _text(each.result.parts)) for each in event.results]
     if isinstance(event, ModelResponse):
         calls = [(call.name, call.arguments) for call in event.tool_calls.calls]
-        return [Message(group, "assistant", event.content, calls)]
+        return [FrameworkMessage(group, "assistant", event.content, calls)]
     summary = getattr(event, "summary", None)
-    return [Message(group, "user", summary)] if isinstance(summary, str) else []
+    return [FrameworkMessage(group, "user", summary)] if isinstance(summary, str) else []
 
 
 def _text(parts: list[Input]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 
 from agentguard import ConfigError, GuardError
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 from agentguard.integrations.autogen import messages as translate
 from agentguard.integrations.autogen.invocations import Invocation
 
@@ -66,7 +66,7 @@ class GuardedClient:
         self, create: Create, messages: Sequence[LLMMessage], options: dict[str, Any]
     ) -> FrameworkReply:
         async def send(history: list[Any]) -> FrameworkReply:
-            result = await create(Message.to_native(history, translate.message_of))
+            result = await create(FrameworkMessage.to_native(history, translate.message_of))
             return translate.reply_of(result, self._model)
 
         invocation, history = Invocation.current(), list(translate.history_of(messages))

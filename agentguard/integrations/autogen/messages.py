@@ -21,22 +21,24 @@ from autogen_core.models import (
     UserMessage,
 )
 
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 
 
-def history_of(messages: Sequence[LLMMessage]) -> Iterator[Message]:
+def history_of(messages: Sequence[LLMMessage]) -> Iterator[FrameworkMessage]:
     for message in messages:
         if isinstance(message, FunctionExecutionResultMessage):
-            yield from (Message(message, "tool", result.content) for result in message.content)
+            yield from (
+                FrameworkMessage(message, "tool", result.content) for result in message.content
+            )
         elif isinstance(message, SystemMessage):
-            yield Message(message, "system", message.content)
+            yield FrameworkMessage(message, "system", message.content)
         elif isinstance(message, UserMessage):
-            yield Message(message, "user", _text(message.content))
+            yield FrameworkMessage(message, "user", _text(message.content))
         elif isinstance(message.content, str):
-            yield Message(message, "assistant", message.content)
+            yield FrameworkMessage(message, "assistant", message.content)
         else:
             calls = [(call.name, call.arguments) for call in message.content]
-            yield Message(message, "assistant", message.thought, calls)
+            yield FrameworkMessage(message, "assistant", message.thought, calls)
 
 
 def message_of(role: str, text: str) -> LLMMessage:

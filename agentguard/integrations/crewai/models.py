@@ -11,7 +11,7 @@ from crewai.llms.base_llm import BaseLLM, llm_call_context
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
 
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 from agentguard.integrations.crewai.kickoffs import in_kickoff
 from agentguard.integrations.crewai.mixins import adapter_of, adapter_or_none, mix_in
 
@@ -109,7 +109,7 @@ async def _ask(
         attempts.append(attempt := ModelAttempt(adapter))
         token = _ATTEMPT.set(attempt)
         try:
-            response = await call(Message.to_native(history, _message))
+            response = await call(FrameworkMessage.to_native(history, _message))
         finally:
             _ATTEMPT.reset(token)
         return _reply_of(response, attempt, model)
@@ -135,9 +135,11 @@ def _message(role: str, text: str) -> dict[str, str]:
     return {"role": role, "content": text}
 
 
-def _guard_message(message: Any) -> Message:
+def _guard_message(message: Any) -> FrameworkMessage:
     calls = filter(None, map(extract_tool_call_info, message.get("tool_calls") or ()))
-    return Message(message, message["role"], message.get("content"), [call[1:] for call in calls])
+    return FrameworkMessage(
+        message, message["role"], message.get("content"), [call[1:] for call in calls]
+    )
 
 
 def _calls(response: Any) -> list[tuple[str, str, Any]]:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -18,10 +18,12 @@ _STOPPED = "Error: the run was stopped at this call, which may or may not have t
 _CALL_BLOCKS = {"tool_use": "input", "tool_call": "args", "function_call": "arguments"}
 
 
-def guard_message(message: BaseMessage) -> Message:
+def guard_message(message: BaseMessage) -> FrameworkMessage:
     role = _ROLES.get(message.type) or getattr(message, "role", "assistant")
     calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    return Message(message, role, message.content, [(call["name"], call["args"]) for call in calls])
+    return FrameworkMessage(
+        message, role, message.content, [(call["name"], call["args"]) for call in calls]
+    )
 
 
 def message_of(role: str, text: str) -> BaseMessage:

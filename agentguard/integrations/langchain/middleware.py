@@ -10,7 +10,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
 from agentguard import Guard, GuardError
-from agentguard.integrations import Adapter, AdapterOptions, FrameworkReply, Message
+from agentguard.integrations import Adapter, AdapterOptions, FrameworkMessage, FrameworkReply
 from agentguard.integrations.langchain import messages as translate
 from agentguard.integrations.langchain.invocations import Invocations
 from agentguard.integrations.langchain.streams import StreamFilter
@@ -94,7 +94,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         adapter, stream_filter = self._adapter, StreamFilter(self._adapter)
 
         async def send(messages: list[Any]) -> FrameworkReply:
-            sent = Message.to_native(messages, translate.message_of)
+            sent = FrameworkMessage.to_native(messages, translate.message_of)
             sent = sent[len(system) :] if adapter.reads_history else [*request.messages, *sent]
             with stream_filter.listening():
                 response = await handler(request.override(messages=sent) if messages else request)

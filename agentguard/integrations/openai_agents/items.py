@@ -13,7 +13,7 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from agentguard.integrations import FrameworkReply, Message
+from agentguard.integrations import FrameworkMessage, FrameworkReply
 
 
 def field_of(item: Any, name: str) -> Any:
@@ -21,15 +21,17 @@ def field_of(item: Any, name: str) -> Any:
     return item.get(name) if isinstance(item, Mapping) else getattr(item, name, None)
 
 
-def history_of(instructions: str | None, items: list[Any]) -> list[Message]:
+def history_of(instructions: str | None, items: list[Any]) -> list[FrameworkMessage]:
     """Each ``native`` is a list: a reply's reasoning, text and calls stay or go together."""
-    history = [Message([], "system", instructions)] if instructions else []
+    history = [FrameworkMessage([], "system", instructions)] if instructions else []
     for role, group in _groups(items):
         calls = [
             (i["name"], i["arguments"]) for i in group if field_of(i, "type") == "function_call"
         ]
         contents = [field_of(item, "content") or field_of(item, "output") for item in group]
-        history.append(Message(group, role, next(filter(None, reversed(contents)), ""), calls))
+        history.append(
+            FrameworkMessage(group, role, next(filter(None, reversed(contents)), ""), calls)
+        )
     return history
 
 

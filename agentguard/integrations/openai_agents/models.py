@@ -28,7 +28,7 @@ from openai.types.responses import (
     ResponseTextDeltaEvent,
 )
 
-from agentguard.integrations import Adapter, FrameworkReply, Message
+from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 from agentguard.integrations.openai_agents import items
 from agentguard.integrations.openai_agents.invocations import current_invocation
 
@@ -100,7 +100,7 @@ class GuardedModel(Model):
 
         async def send(messages: list[Any]) -> FrameworkReply:
             sent, cut_off = (
-                list(chain(*Message.to_native(messages, items.items_of))),
+                list(chain(*FrameworkMessage.to_native(messages, items.items_of))),
                 _CutOffDetector(self.wrapped),
             )
             try:

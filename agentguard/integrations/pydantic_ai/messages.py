@@ -17,12 +17,12 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from agentguard.integrations import FrameworkReply, Message
+from agentguard.integrations import FrameworkMessage, FrameworkReply
 
 _ROLES = {"system-prompt": "system", "tool-return": "tool"}
 
 
-def history_of(messages: list[ModelMessage]) -> list[Message]:
+def history_of(messages: list[ModelMessage]) -> list[FrameworkMessage]:
     """A request holds parts of several roles, which the window keeps or drops one by one."""
     return [each for message in messages for each in _guard_messages(message)]
 
@@ -37,7 +37,7 @@ def messages_of(history: list[Any], originals: list[ModelMessage]) -> list[Model
         return ModelRequest([part], instructions=latest.instructions), None
 
     kept: dict[int, tuple[Any, list[Any]]] = {}
-    for message, part in Message.to_native(history, added):
+    for message, part in FrameworkMessage.to_native(history, added):
         kept.setdefault(id(message), (message, []))[1].extend([] if part is None else [part])
     return [
         replace(message, parts=parts) if 0 < len(parts) < len(message.parts) else message
@@ -100,13 +100,13 @@ def response_of(reply: FrameworkReply) -> ModelResponse:
     return replace(response, parts=parts)
 
 
-def _guard_messages(message: ModelMessage) -> Iterator[Message]:
+def _guard_messages(message: ModelMessage) -> Iterator[FrameworkMessage]:
     if isinstance(message, ModelResponse):
         calls = [(call.tool_name, call.args) for call in message.tool_calls]
-        yield Message((message, None), "assistant", _text(message), calls)
+        yield FrameworkMessage((message, None), "assistant", _text(message), calls)
         return
     if not message.parts:
-        yield Message((message, None), "system", message.instructions or "")
+        yield FrameworkMessage((message, None), "system", message.instructions or "")
     for part in message.parts:
         if isinstance(part, ToolReturnPart):
             content = part.model_response_str()
@@ -114,7 +114,7 @@ def _guard_messages(message: ModelMessage) -> Iterator[Message]:
             content = users_text(part.content) or ""
         else:
             content = str(getattr(part, "content", ""))
-        yield Message((message, part), _ROLES.get(part.part_kind, "user"), content)
+        yield FrameworkMessage((message, part), _ROLES.get(part.part_kind, "user"), content)
 
 
 def _text(response: ModelResponse) -> str:
