@@ -4,6 +4,7 @@
 
     GuardError              the guard refused or gave up; has .violation and .feedback
     ├── ContractError       a value does not fit its contract
+    │   └── ReplyFailed     the provider broke its reply off
     ├── PolicyError         a check said no
     ├── SecurityError       a security check said no, which ends the run
     ├── ApprovalRequired    the call waits for a person; has .request
@@ -57,6 +58,13 @@ class ContractError(GuardError):
     """A value does not fit its contract, and no repair has exactly one reading."""
 
     default_rule = "contract.broken"
+
+
+class ReplyFailed(ContractError):
+    """The provider broke a reply off. It is retried as the provider's own errors are."""
+
+    body: Any = None
+    """The ``code``, ``type`` and ``message`` that the provider gave."""
 
 
 class PolicyError(GuardError):

@@ -27,6 +27,8 @@ from agentguard.layers.tool_options import ToolOptions, ToolPolicies, matches, v
 from agentguard.layers.wrappers import Decorator, TypedDecision, decorate
 from agentguard.options import as_tuple, callables, names, require_amount, require_type
 from agentguard.principal import Principal
+from agentguard.providers import Provider
+from agentguard.providers.registry import Providers
 from agentguard.replay import replay
 from agentguard.rules.actions.answering import Approvals
 from agentguard.rules.actions.approval import ApprovalSettings
@@ -67,6 +69,7 @@ class Guard(Approvals):
         budget: Limits for each run. With none, a run gets 500 model calls and 1,000 tool calls.
         loops: The loop guard's thresholds, or ``False`` to turn it off.
         window: Fits each decision's ``messages`` to the model's context.
+        providers: Read a model API that is not built in. They are asked first.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
         on_violation: Called with each violation. If it raises, the call goes on.
         store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"``,
@@ -94,6 +97,7 @@ class Guard(Approvals):
         budget: Budget | Sequence[Budget] | None = None,
         loops: Loops | bool = True,
         window: Window | None = None,
+        providers: Sequence[Provider] = (),
         middleware: Sequence[Middleware] = (),
         on_violation: Callable[[Violation], object] | None = None,
         store: str | Store | None = None,
@@ -155,6 +159,7 @@ class Guard(Approvals):
             middleware=tuple(map(users_middleware, stages)),
             allowance=allowance,
             meters=meters,
+            providers=Providers(providers),
             settings={
                 Prices: Prices(prices),
                 Loops: as_loops(loops),

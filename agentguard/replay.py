@@ -20,7 +20,7 @@ from agentguard.errors import ContractError
 from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.layers.unknown_tool import UnknownTool, printable_name
-from agentguard.providers.replies import tokens_of
+from agentguard.providers.chat import tokens_of
 from agentguard.providers.transcripts import (
     RecordedCall,
     RecordedTurn,

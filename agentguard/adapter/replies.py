@@ -1,12 +1,12 @@
 """A framework's messages and replies, in the forms that the decision layer reads."""
 
-import copy
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from agentguard.errors import ConfigError
-from agentguard.providers.replies import Reply, RequestedCall, read_reply
+from agentguard.providers.registry import BUILT_IN
+from agentguard.providers.replies import Reply, RequestedCall
 from agentguard.providers.usage import Tokens
 
 
@@ -52,7 +52,7 @@ class FrameworkReply(Reply):
     @classmethod
     def from_provider(cls, response: Any) -> Self:
         """Read text, or a provider's response as ``guard.decision`` does. It sets no ``native``."""
-        if (reply := read_reply(response)) is None:
+        if (reply := BUILT_IN.read_reply(response)) is None:
             raise ConfigError(
                 "A model's reply, or what a middleware gives in its place, must be text or a "
                 f"response, not {type(response).__name__}"
@@ -67,10 +67,11 @@ class FrameworkReply(Reply):
 
     def add_call(self, name: str, arguments: Any) -> None:
         """``arguments`` is the raw text wherever the framework still has it."""
-        self.tool_calls.append(RequestedCall(name, {"arguments": arguments}, "arguments"))
+        self.tool_calls.append(RequestedCall(name, arguments))
+
+    def copy(self) -> Self:
+        """Only a repair copies a reply."""
+        return replace(Reply.copy(self), changed=True)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Only a repair copies a reply. The framework's objects may hold locks."""
-        copied = copy.copy(self)
-        copied.tool_calls, copied.changed = copy.deepcopy(self.tool_calls, memo), True
-        return copied
+        return self.copy()  # the framework's objects may hold locks

@@ -12,7 +12,7 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.spans import SpanCheck
 from agentguard.engine.streaming import is_stream
 from agentguard.engine.watchers import AttemptRecorder
-from agentguard.providers.replies import Reply, as_completion, read_reply, reasoning_of
+from agentguard.providers.replies import Reply, as_completion, reasoning_of
 from agentguard.runtime.failures import is_failure, status_of
 from agentguard.values.rendering import measured
 
@@ -22,7 +22,7 @@ LONGEST_VALUE = 500_000
 class Content(AttemptRecorder):
     def __init__(self, call: Call) -> None:
         self.size = 0
-        self._asked = call.arguments
+        self._asked, self.providers = call.arguments, call.config.providers
         self.data: dict[str, Any] = {}
 
     async def began(self, call: Call) -> None:
@@ -104,9 +104,9 @@ def _name_of(kind: type) -> str:
 
 def stored(content: Content, layer: str, checks: Iterable[SpanCheck]) -> str:
     data = content.data
-    reply = read_reply(raw := data.get("attempts", [{}])[-1].get("result"))
+    reply = content.providers.read_reply(raw := data.get("attempts", [{}])[-1].get("result"))
     if layer == "decision" and reply is not None:
         planned = [{"tool": call.name, "arguments": call.arguments} for call in reply.tool_calls]
-        reasoning = reasoning_of(data["attempts"][-1].get("raw") or raw)
+        reasoning = reasoning_of(data["attempts"][-1].get("raw") or raw) or reply.reasoning
         data = data | {"reasoning": reasoning, "text": reply.text, "planned": planned}
     return json.dumps(redacted(data, checks), ensure_ascii=False, default=str)

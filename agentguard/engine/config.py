@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from agentguard.clock import Clock
 from agentguard.engine.watchers import Observer, Recorder
+from agentguard.providers.registry import Providers
 from agentguard.stores.client import StoreClient
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class GuardConfig:
     allowance: Allowance
     meters: tuple[Any, ...]
     """The guard's budgets that ``allowance`` cannot express."""
+    providers: Providers
     settings: dict[type, Any]
     """The guard's options that belong to one rule, by their type."""
     new_run: Callable[..., Any]

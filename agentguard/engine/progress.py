@@ -7,6 +7,7 @@ from typing import Any
 from agentguard.engine.run import StepOutcome
 from agentguard.engine.watchers import AttemptRecorder
 from agentguard.errors import GuardError
+from agentguard.providers.replies import Reply
 from agentguard.violation import Action, Violation
 
 
@@ -102,4 +103,9 @@ class Generation:
     tokens: tuple[int, int] = (0, 0)
     reported_prompt: int = 0
     counted_reply: object = None
+    is_passed_on = False
+    """Whether a guarded decision inside this one has counted and judged the reply already."""
+    response: object = None
+    reply: Reply | None = None
+    """The latest ``response``, as it was read."""
     text: str | None = None

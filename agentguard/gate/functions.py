@@ -13,7 +13,8 @@ from agentguard.gate.exchanges import MAX_REPLY_CHARS, Exchange, Prompt
 from agentguard.gate.importing import with_place
 from agentguard.gate.suite import ReplyPaths
 from agentguard.gate.users_code import Late, UsersCode
-from agentguard.providers.events import StreamedReply, read_event
+from agentguard.providers.events import StreamedReply
+from agentguard.providers.registry import BUILT_IN
 from agentguard.testing.footprint import Footprint, footprint
 from agentguard.testing.mode import SOURCE, InTestMode
 from agentguard.testing.trial import Trial
@@ -87,10 +88,10 @@ def _status(error: GuardError) -> str:
 
 def _answer(reply: Any) -> Any:
     """A stream is joined, and a typed answer is read as its JSON."""
-    if isinstance(reply, list) and all(isinstance(i, str) or read_event(i) for i in reply):
+    if isinstance(reply, list) and all(isinstance(i, str) or BUILT_IN.read_event(i) for i in reply):
         streamed = StreamedReply(keep=True)
         for item in reply:
-            streamed.add(item, read_event(item))
+            streamed.add(item, BUILT_IN.read_event(item))
         whole = streamed.whole()
         return {"content": whole.text, "tool_calls": whole.tool_calls or None}
     if isinstance(reply, BaseModel) and not (

@@ -17,8 +17,9 @@ from agentguard.options import require_known
 from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.type_contract import contract_for
 from agentguard.rules.budgets.allowance import RunBudget
+from agentguard.rules.budgets.usage import count_usage, count_usage_on
+from agentguard.rules.contracts.endings import failure_of
 from agentguard.rules.contracts.reask import ReplyContract
-from agentguard.rules.contracts.replies import count_usage
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
@@ -83,7 +84,8 @@ class DecisionFunction(GuardedFunction):
                 return await body.source(call, response, deadline).pump(flow, announce=True)
             if not is_stream(response):
                 return response
-            await body.source(call, response, deadline).pump(gathered := GatheredReply(call))
+            gathered = GatheredReply(call, self.returns)
+            await body.source(call, response, deadline).pump(gathered)
             count_usage(call, gathered.other)
             return gathered.streamed.whole() if gathered.other is None else gathered.other
 
@@ -92,6 +94,13 @@ class DecisionFunction(GuardedFunction):
 
 async def _count_usage(call: Call, proceed: Proceed) -> Any:
     # Inside the deadline, so that a reply which comes too late is still paid for.
-    response = await proceed(call)
-    count_usage(call, response)
+    try:
+        response = await proceed(call)
+    except Exception as error:
+        count_usage_on(call, error)
+        raise
+    reply = count_usage(call, response)
+    # Here, beneath retry and the breaker, since this failure is the provider's.
+    if reply is not None and reply.ending == "failed" and call.config.enforces("decision.failed"):
+        raise failure_of(call, reply)
     return response

@@ -1,17 +1,26 @@
 """What stands between a model's or an answer's stream and its consumer."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import Check
 from agentguard.engine.progress import Generation
 from agentguard.engine.sources import Flow
-from agentguard.providers.events import StreamedReply, read_event
+from agentguard.parsing.contract import Contract
+from agentguard.providers.events import Event, StreamedReply
+from agentguard.rules.budgets.usage import count_reply
 from agentguard.rules.contracts.answers import check_not_empty
-from agentguard.rules.contracts.replies import count_tokens, refuse_empty, refuse_truncated
+from agentguard.rules.contracts.endings import (
+    failure_of,
+    judge_sudden_end,
+    refuse_bad_ending,
+    refuse_empty,
+)
 from agentguard.rules.contracts.results import Results
 from agentguard.rules.contracts.stream_checks import CheckedStream
+from agentguard.rules.contracts.unreadable import note_if_unreadable
 from agentguard.rules.loops.calls import Loops
 from agentguard.rules.loops.text import Repetition
 from agentguard.values.tokens import estimate_text, estimate_tokens
@@ -25,9 +34,12 @@ class TextFlow(Flow):
         self._repetition = Repetition(call) if call.config.setting(Loops) else None
 
     async def feed(self, item: Any) -> Iterable[Any]:
-        event = read_event(item)
+        return await self._checked.push(item, self.read(item))
+
+    def read(self, item: Any) -> Event | None:
+        event = self.call.config.providers.read_event(item)
         self.wrote(self.streamed.add(item, event))
-        return await self._checked.push(item, event)
+        return event
 
     def wrote(self, text: str) -> None:
         if self._repetition is not None:
@@ -47,11 +59,21 @@ class ReplyFlow(TextFlow):
     _written = 0
     _uncounted = ""
 
+    def read(self, item: Any) -> Event | None:
+        event, parent = super().read(item), self.call.parent
+        if event is not None and parent is not None and parent.layer == "decision":
+            parent.state_of(Generation).counted_reply = self
+        return event
+
     async def feed(self, item: Any) -> Iterable[Any]:
-        was_whole = not self.streamed.reply.truncated
-        ready = await super().feed(item)
-        if was_whole and self.streamed.reply.truncated:
-            refuse_truncated(self.call)  # before the event that would have a half call run
+        finish, event = self.streamed.reply.finish, self.read(item)
+        if self.streamed.reply.finish != finish:  # before the event that would have a call run
+            self._note_if_passed_on()
+            reply, is_empty = self.streamed.whole(), not self.streamed.has_content
+            refuse_bad_ending(self.call, reply, is_typed=False, is_empty=is_empty)
+        ready = await self._checked.push(item, event)
+        if event is None and not isinstance(item, str):
+            note_if_unreadable(self.call, item)
         return ready
 
     def wrote(self, text: str) -> None:
@@ -61,13 +83,21 @@ class ReplyFlow(TextFlow):
             self._written, self._uncounted = self._written + estimate_text(self._uncounted), ""
 
     async def end(self) -> Iterable[Any]:
-        if not self.streamed.has_content and self.streamed.reply.finish in (
-            None,
-            "stop",
-            "end_turn",
-        ):
+        ending = self.streamed.reply.ending
+        if not self.streamed.has_content and ending in (None, "whole"):
             refuse_empty(self.call)
+        else:
+            self._judge_if_sudden(None)
         return await super().end()
+
+    def _judge_if_sudden(self, contract: Contract | None) -> None:
+        if self.streamed.reply.provider is not None and self.streamed.reply.finish is None:
+            self._note_if_passed_on()
+            judge_sudden_end(self.call, self.streamed.whole(), contract)
+
+    def _note_if_passed_on(self) -> None:
+        generation = self.call.state_of(Generation)
+        generation.is_passed_on = isinstance(generation.counted_reply, ReplyFlow)
 
     def close(self) -> None:
         super().close()
@@ -75,8 +105,6 @@ class ReplyFlow(TextFlow):
         generation = call.state_of(Generation)
         if reply.provider is None:
             return
-        if call.parent is not None and call.parent.layer == "decision":
-            call.parent.state_of(Generation).counted_reply = self
         if isinstance(generation.counted_reply, ReplyFlow):  # by the guarded stream inside this one
             return
         tokens = reply.tokens
@@ -86,8 +114,7 @@ class ReplyFlow(TextFlow):
                 input=tokens.input or estimate_tokens(call.arguments),
                 output=max(tokens.output, written),
             )
-        generation.provider = reply.provider
-        count_tokens(call, reply.model, tokens)
+        count_reply(call, replace(reply, tokens=tokens))
         generation.reported_prompt = reply.tokens.input
 
 
@@ -97,16 +124,21 @@ class GatheredReply(ReplyFlow):
     other: Any = None
     """A whole response or value, if that is what came."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Call, contract: Contract) -> None:
         super().__init__(call, (), keep=True)
+        self._contract = contract
 
     async def feed(self, item: Any) -> Iterable[Any]:
-        self.wrote(self.streamed.add(item, event := read_event(item)))
-        if event is None and not isinstance(item, str):
+        if self.read(item) is None and not isinstance(item, str):
             self.other = item
         return ()
 
     async def end(self) -> Iterable[Any]:
+        reply = self.streamed.reply
+        if reply.ending == "failed" and self.call.config.enforces("decision.failed"):
+            raise failure_of(self.call, reply)
+        if self.streamed.has_content and self.other is None:
+            self._judge_if_sudden(self._contract)
         return ()
 
 

@@ -1,7 +1,15 @@
-"""Reading a provider's data the same way whether it is an SDK object or a dict."""
+"""Reading and writing a provider's data the same way whether it is an SDK object or a dict."""
 
-from collections.abc import Mapping
+import json
+import sys
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
+
+from pydantic import BaseModel, TypeAdapter
+
+_TEXT_BLOCKS = ("text", "output_text", "input_text")
 
 
 def get(holder: Any, name: str) -> Any:
@@ -9,7 +17,8 @@ def get(holder: Any, name: str) -> Any:
         return holder.get(name)
     if holder is None:
         return None
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+    kind: type = type(holder)
+    return _getter(kind)(holder, name, None)
 
 
 def put(holder: Any, name: str, value: Any) -> None:
@@ -19,9 +28,29 @@ def put(holder: Any, name: str, value: Any) -> None:
         setattr(holder, name, value)
 
 
+def built(holder: Any, name: str, data: Any) -> Any:
+    """JSON ``data`` in the classes that the SDK would have made for this field of ``holder``."""
+    kind: type = type(holder)
+    if isinstance(holder, dict):
+        return data
+    if isinstance(holder, BaseModel) and name in type(holder).model_fields:
+        return _field_adapter(kind, name).validate_python(data)
+    return json.loads(json.dumps(data), object_hook=lambda fields: SimpleNamespace(**fields))
+
+
+def built_like(item: Any, class_name: str, data: dict[str, Any]) -> Any:
+    """An event of another class than ``item``, which the SDK that made ``item`` has beside it."""
+    if isinstance(item, dict):
+        return data
+    package = sys.modules.get(type(item).__module__.rpartition(".")[0])
+    if (kind := getattr(package, class_name, None)) is None:
+        raise NotImplementedError
+    return kind.model_validate(data)
+
+
 def items(holder: Any, name: str) -> list[Any]:
     value = get(holder, name)
-    return list(value) if isinstance(value, list | tuple) else []
+    return list(value) if value and isinstance(value, (list, tuple)) else []
 
 
 def count(holder: Any, name: str) -> int:
@@ -29,15 +58,62 @@ def count(holder: Any, name: str) -> int:
     return value if type(value) is int and value > 0 else 0
 
 
+def string(holder: Any, name: str) -> str:
+    value = get(holder, name)
+    return value if isinstance(value, str) else ""
+
+
 def text_of(content: Any) -> str:
     """The text of a message's content, which is a string or a list of blocks."""
-    if not isinstance(content, list | tuple):
-        return content if isinstance(content, str) else ""
-    texts = (block if isinstance(block, str) else _visible_text(block) for block in content)
-    return "".join(text for text in texts if isinstance(text, str))
+    if isinstance(content, str):
+        return content
+    blocks = content if isinstance(content, (list, tuple)) else ()
+    return "".join(b if isinstance(b, str) else string(b, "text") for b in blocks if is_text(b))
 
 
-def _visible_text(block: Any) -> Any:
-    return (
-        get(block, "text") if get(block, "type") in ("text", "output_text", "input_text") else None
-    )
+def is_text(block: Any) -> bool:
+    return isinstance(block, str) or get(block, "type") in _TEXT_BLOCKS
+
+
+def with_text(blocks: list[Any], text: str, is_text: Callable[[Any], bool] = is_text) -> list[Any]:
+    """``blocks``, with ``text`` written into the first that has text, and no other such."""
+    first = next((index for index, block in enumerate(blocks) if is_text(block)), len(blocks))
+    kept = blocks[first : first + 1] if text else []
+    if kept and isinstance(kept[0], str):
+        kept = [text]
+    elif kept:
+        put(kept[0], "text", text)
+    return [*blocks[:first], *kept, *(block for block in blocks[first:] if not is_text(block))]
+
+
+def as_json(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def as_data(arguments: Any) -> Any:
+    return json.loads(arguments) if isinstance(arguments, str) else arguments
+
+
+@lru_cache(maxsize=512)
+def _getter(kind: type) -> Callable[[Any, str, None], Any]:
+    if issubclass(kind, Mapping):
+        return kind.get
+    if getattr(kind, "__getattr__", None) is not vars(BaseModel)["__getattr__"]:
+        return getattr
+    on_class = frozenset(dir(kind))
+
+    def from_model(model: Any, name: str, default: None) -> Any:
+        """Asking a pydantic model for an attribute that it lacks is slow."""
+        if name in (fields := model.__dict__):
+            return fields[name]
+        if name in on_class:
+            return getattr(model, name, default)
+        return (getattr(model, "__pydantic_extra__", None) or fields).get(name)
+
+    return from_model
+
+
+@lru_cache(maxsize=64)
+def _field_adapter(kind: type[BaseModel], name: str) -> TypeAdapter[Any]:
+    annotation: Any = kind.model_fields[name].annotation
+    return TypeAdapter(annotation)

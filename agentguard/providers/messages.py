@@ -1,21 +1,31 @@
-"""Adding feedback to what a model is sent."""
+"""One item of a history, whichever API it is written for."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from agentguard.text import clip, encodable
-
-_LONGEST_QUOTE = 8_000
+from agentguard.providers.replies import RequestedCall
 
 
-def with_feedback(prompt: str | list[Any] | tuple[Any, ...], reply: str, feedback: str) -> Any:
-    """A copy of a prompt or message list that goes on with the failed reply and what was wrong.
+@dataclass(slots=True)
+class CallResult:
+    id: str | None
+    """That of its call, or ``None`` in a format without ids."""
+    content: Any
+    """Text, the API's blocks, or data."""
+    is_error: bool = False
+    name: str | None = None
+    native: Any = None
+    """The API's own message or block."""
 
-    The reply travels as text even if it was a tool call: providers answer 400 to a history with
-    broken arguments, or with a call that has no result.
-    """
-    reply = encodable(clip(reply.strip(), _LONGEST_QUOTE))
-    if isinstance(prompt, str):
-        quote = f"Your previous reply was:\n{reply}\n\n" if reply else ""
-        return f"{prompt}\n\n{quote}{feedback}"
-    said = [{"role": "assistant", "content": reply}] if reply else []
-    return [*prompt, *said, {"role": "user", "content": feedback}]
+
+@dataclass(slots=True)
+class Message:
+    role: str
+    """``system``, ``user`` or ``assistant``; or ``tool``, if it has results."""
+    text: str = ""
+    """The words of its author, without the results beside them."""
+    calls: Sequence[RequestedCall] = ()
+    results: Sequence[CallResult] = ()
+    continues: bool = False
+    """Whether it is one item of a reply that takes several, as in the Responses API."""

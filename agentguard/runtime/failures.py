@@ -1,7 +1,7 @@
 """What an exception says about its cause, read without importing the client that raised it."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from agentguard.errors import (
@@ -11,6 +11,7 @@ from agentguard.errors import (
     GuardError,
     GuardTimeoutError,
     Refuse,
+    ReplyFailed,
 )
 from agentguard.runtime.signals import is_control_flow, lineage
 
@@ -26,6 +27,10 @@ _TRANSIENT_CLASSES = {
     "aiohttp": {"ClientConnectionError", "ClientPayloadError"},
     "openai": {"APIConnectionError"},
     "anthropic": {"APIConnectionError"},
+    "botocore": {"ConnectionError", "HTTPClientError"},
+    "pydantic_ai": {
+        f"Model{each}Error" for each in ("Connection", "RateLimit", "Server", "Unavailable")
+    },
     "redis": {"ConnectionError", "TimeoutError"},
 }
 _TRANSIENT_ERRNOS = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTUNREACH, errno.EHOSTDOWN}
@@ -37,8 +42,41 @@ _TRANSIENT_CODES = {
     "server_error",
     "timeout_error",
 }
-_QUOTA_CODES = ("insufficient_quota", "credit_balance_exhausted", "billing_hard_limit_reached")
-_OVERFLOW_PHRASES = ("prompt is too long", "maximum context length", "exceeds the context window")
+_REQUEST_CODE_WORDS = ("invalid", "image", "policy", "mismatch")
+_QUOTA_CODES = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "billing_hard_limit_reached",
+    "Arrearage",  # Alibaba
+    "exceeded_current_quota_error",  # Moonshot
+)
+_QUOTA_PHRASES = ("insufficient balance", "余额不足", "已欠费")
+_OVERFLOW_PHRASES = (
+    "prompt is too long",  # Anthropic
+    "maximum context length",  # OpenAI, DeepSeek, Mistral, vLLM
+    "exceeds the context window",
+    "exceeds the available context size",  # llama.cpp
+    "range of input length should be",  # Alibaba
+    "exceeded model token limit",  # Moonshot
+    "input token length too long",
+    "prompt exceeds max length",  # Z.ai
+    "prompt 超长",
+)
+_KINDS_BY_CLASS = {
+    "quota": {
+        ("anthropic", "EnforcedSpendLimitReachedError"),
+        ("pydantic_ai", "ModelQuotaExceededError"),
+    },
+    "overflow": {
+        ("langchain_core", "ContextOverflowError"),
+        ("litellm", "ContextWindowExceededError"),
+        ("pydantic_ai", "ModelContextWindowExceededError"),
+    },
+    "request": {
+        ("openai", "LengthFinishReasonError"),
+        ("openai", "ContentFilterFinishReasonError"),
+    },
+}
 _PERMANENT_SERVER_STATUSES = {501, 505}
 _CALLER_MISTAKES = (
     ValueError,
@@ -51,6 +89,14 @@ _CALLER_MISTAKES = (
     NotADirectoryError,
     PermissionError,
 )
+
+
+ReadError = Callable[[BaseException], str | None]
+"""A guard's providers, for an error that only its own API can explain."""
+
+
+def _no_reading(error: BaseException) -> None:
+    return None
 
 
 def is_failure(error: BaseException) -> bool:
@@ -67,52 +113,76 @@ def is_healable(error: BaseException) -> bool:
     return is_failure(error) and not isinstance(error, Refuse)
 
 
-def is_transient(error: BaseException) -> bool:
+def is_transient(error: BaseException, read: ReadError = _no_reading) -> bool:
     """Whether the same call could succeed a moment later."""
-    if isinstance(error, GuardError):
+    if isinstance(error, GuardError) and not isinstance(error, ReplyFailed):
         return isinstance(error, GuardTimeoutError)
     if isinstance(error, ExceptionGroup):
-        return all(map(is_transient, error.exceptions))
-    if is_spent_quota(error) or _is_bad_certificate(error):
+        return all(is_transient(each, read) for each in error.exceptions)
+    if (
+        is_spent_quota(error, read)
+        or is_context_overflow(error, read)
+        or _is_bad_certificate(error)
+    ):
         return False
     if (advice := _header(error, "x-should-retry")) in ("true", "false"):
         return advice == "true"
+    if (kind := _kind(error, read)) is not None:
+        return kind == "transient"
     status = status_of(error)
     if status is not None and status >= 400:
         if status == 409:  # a lock time-out to the model providers, a real conflict elsewhere
-            return any(package in ("openai", "anthropic") for package, _ in _lineage(error))
+            return any(package in ("openai", "anthropic") for package, _ in _classes(error))
         return status in (408, 425, 429) or (
             status >= 500 and status not in _PERMANENT_SERVER_STATUSES
         )
+    if isinstance(error, ReplyFailed):
+        return not any(word in code for code in codes_of(error) for word in _REQUEST_CODE_WORDS)
     # An error in mid-stream has a status of 200 or none, and only its code tells.
-    return not _TRANSIENT_CODES.isdisjoint(codes_of(error)) or _is_network_fault(error)
+    return (
+        not _TRANSIENT_CODES.isdisjoint(codes_of(error))
+        or any(_peek(each, "is_retryable") is True for each in _causes(error))
+        or any(map(_is_network_fault, _causes(error)))
+    )
 
 
-def is_dependency_fault(error: BaseException) -> bool:
+def is_dependency_fault(error: BaseException, read: ReadError = _no_reading) -> bool:
     """Whether the failure speaks of the dependency's health, and not of this one request."""
     if isinstance(error, Refuse):
         return False
     if isinstance(error, GuardError):
         # A recorded error belongs to a guarded call inside this one, which has its own breaker.
-        return isinstance(error, GuardTimeoutError) or not error.recorded
-    if is_transient(error) or is_spent_quota(error):
+        is_own = not error.recorded
+        if not (is_own and isinstance(error, ReplyFailed)):
+            return is_own or isinstance(error, GuardTimeoutError)
+    if (status := status_of(error)) == 400:
+        return False
+    if is_transient(error, read) or is_spent_quota(error, read):
         return True
-    if (status := status_of(error)) is not None and status >= 400:
+    if status is not None and status >= 400:
         return status >= 500
+    if (
+        _kind(error, read)
+        or isinstance(error, ReplyFailed)
+        or _peek(error, "is_retryable") is False
+    ):
+        return False
     return ("json", "JSONDecodeError") in _lineage(error) or not isinstance(error, _CALLER_MISTAKES)
 
 
-def is_spent_quota(error: BaseException) -> bool:
-    return ("anthropic", "EnforcedSpendLimitReachedError") in _lineage(error) or any(
-        code in _QUOTA_CODES or "spend_limit" in code for code in codes_of(error)
-    )
-
-
-def is_context_overflow(error: BaseException) -> bool:
-    if "context_length_exceeded" in codes_of(error):
+def is_spent_quota(error: BaseException, read: ReadError = _no_reading) -> bool:
+    if _kind(error, read) == "quota":
         return True
-    said = str(error).lower() if status_of(error) in (400, 413) else ""
-    return any(phrase in said for phrase in _OVERFLOW_PHRASES)
+    if any(code in _QUOTA_CODES or "spend_limit" in code for code in codes_of(error)):
+        return True
+    # With another status, the balance may be that of a customer whom a tool was to charge.
+    return status_of(error) == 429 and _says(error, _QUOTA_PHRASES)
+
+
+def is_context_overflow(error: BaseException, read: ReadError = _no_reading) -> bool:
+    if _kind(error, read) == "overflow" or "context_length_exceeded" in codes_of(error):
+        return True
+    return status_of(error) in (400, 413, 422) and _says(error, _OVERFLOW_PHRASES)
 
 
 def retry_after(error: BaseException, now: float) -> float | None:
@@ -134,32 +204,76 @@ def retry_after(error: BaseException, now: float) -> float | None:
 
 
 def status_of(error: BaseException) -> int | None:
-    for holder in (error, _peek(error, "response")):
-        for name in ("status_code", "status"):
-            if isinstance(status := _peek(holder, name), int) and 100 <= status <= 599:
+    """That of the error, or if it wraps another and has none, of that one."""
+    for each in _causes(error):
+        response = _peek(each, "response")
+        found = [_peek(h, name) for h in (each, response) for name in ("status_code", "status")]
+        if any(package == "google" for package, _ in _lineage(each)):
+            found.insert(0, _peek(each, "code"))  # in mid-stream, the response's own is 200
+        elif isinstance(response, dict):  # botocore's
+            found.append(_field(response.get("ResponseMetadata"), "HTTPStatusCode"))
+        elif isinstance(each, ReplyFailed):
+            found.append(_field(each.body, "code"))
+        for status in found:
+            if isinstance(status, int) and 100 <= status <= 599:
                 return int(status)
     return None
 
 
 def codes_of(error: BaseException) -> Iterator[str]:
     """The error codes and types that a provider put in its reply."""
-    body = _peek(error, "body")
-    if body is None and status_of(error) == 429:
-        body = _json_body(_peek(error, "response"))
-    found = [_peek(error, "type")]
-    if not any(package == "aiohttp" for package, _ in _lineage(error)):  # it warns about .code
-        found.append(_peek(error, "code"))
-    for key in ("error", "details", None):
-        if isinstance(body, dict):
-            found += [body.get("code"), body.get("type"), body.get("error_code")]
-            body = body.get(key, body)
-    return (code for code in found if isinstance(code, str))
+    for each in _causes(error):
+        body, found = _body(each), [_peek(each, "type")]
+        if not any(package == "aiohttp" for package, _ in _lineage(each)):  # it warns about .code
+            found.append(_peek(each, "code"))
+        for key in ("error", "details", None):
+            if isinstance(body, dict):
+                found += [body.get("code"), body.get("type"), body.get("error_code")]
+                body = body.get(key, body)
+        yield from (code for code in found if isinstance(code, str))
 
 
 def describe(error: BaseException) -> str:
     """Name an exception without its text, which may hold anything."""
     status = status_of(error)
     return type(error).__name__ + (f" (HTTP {status})" if status and status >= 400 else "")
+
+
+def _causes(error: BaseException) -> list[BaseException]:
+    """The error, then what it was raised from. The guard's own errors speak for themselves."""
+    chain = [error]
+    while len(chain) < 8 and not isinstance(last := chain[-1], GuardError | Refuse):
+        if last.__cause__ is None:
+            break
+        chain.append(last.__cause__)
+    return chain
+
+
+def _kind(error: BaseException, read: ReadError) -> str | None:
+    """What a provider makes of it, or else what its class says."""
+    classes = _classes(error)
+    by_class = (kind for kind, known in _KINDS_BY_CLASS.items() if not classes.isdisjoint(known))
+    return next(filter(None, map(read, _causes(error))), None) or next(by_class, None)
+
+
+def _classes(error: BaseException) -> set[tuple[str, str]]:
+    return {name for each in _causes(error) for name in _lineage(each)}
+
+
+def _says(error: BaseException, phrases: tuple[str, ...]) -> bool:
+    said = " ".join(f"{each} {_body(each)}" for each in _causes(error)).lower()
+    return any(phrase in said for phrase in phrases)
+
+
+def _body(error: BaseException) -> Any:
+    body = _peek(error, "body")
+    if body is None and status_of(error) == 429:
+        return _json_body(_peek(error, "response"))
+    return body
+
+
+def _field(data: Any, name: str) -> Any:
+    return data.get(name) if isinstance(data, dict) else None
 
 
 def _is_network_fault(error: BaseException) -> bool:
@@ -188,9 +302,11 @@ def _is_bad_certificate(error: BaseException) -> bool:
 
 
 def _header(error: BaseException, name: str) -> str | None:
-    for holder in (_peek(error, "response"), error):
-        if (items := _peek(_peek(holder, "headers"), "items")) is not None:
-            for key, value in items():
+    for each in _causes(error):
+        response = _peek(each, "response")
+        of_botocore = _field(_field(response, "ResponseMetadata"), "HTTPHeaders")
+        for headers in (_peek(response, "headers"), _peek(each, "headers"), of_botocore):
+            for key, value in (_peek(headers, "items") or tuple)():
                 if str(key).lower() == name:
                     return str(value)
     return None

@@ -29,7 +29,6 @@ from agentguard.options import names, require_amount, require_choice, warn_user
 from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import MODEL
-from agentguard.providers.replies import read_reply
 from agentguard.rules.contracts.arguments import Arguments, Converted
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.workers import Workers
@@ -109,7 +108,7 @@ class RemotePolicy:
             raise
         text = None if call.progress.streams else call.state_of(Generation).text
         is_parsed = not call.progress.streams and (
-            isinstance(result, str) or read_reply(result) is None
+            isinstance(result, str) or call.config.providers.read_reply(result) is None
         )
         said = {"reply": text or None, "value": as_json(result) if is_parsed else None}
         said |= _CONVERTED if is_parsed and result != text else {}

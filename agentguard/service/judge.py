@@ -26,12 +26,13 @@ from agentguard.parsing.converted import as_json, restored
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import RESULT
 from agentguard.parsing.type_contract import contract_for
-from agentguard.providers.replies import read_reply
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
 from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.budgets.allowance import RunBudget
+from agentguard.rules.budgets.usage import count_reply, count_usage
 from agentguard.rules.contracts.arguments import Converted
-from agentguard.rules.contracts.replies import accept_reply, count_tokens, count_usage
+from agentguard.rules.contracts.replies import accept_reply
 from agentguard.rules.contracts.reporting import report_repairs
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
@@ -175,7 +176,8 @@ class Judge:
     def _decision(self, question: protocol.DecisionQuestion) -> Proceed:
         reply, usage, contract = question.reply, question.usage, None
         checks = self._checks("decision", question.name)
-        if (read := read_reply(reply)) and max(read.tokens) > protocol.MOST_TOKENS:
+        read = self._config.providers.read_reply(reply)
+        if read and max(read.tokens) > protocol.MOST_TOKENS:
             raise ConfigError(f"reply.usage: more than {protocol.MOST_TOKENS:,} tokens")
         if (target := self._named("decision", question.name)) and target.pipeline is None:
             target.build()
@@ -189,7 +191,8 @@ class Judge:
             if usage is None:
                 count_usage(call, question.reply)
             else:
-                count_tokens(call, question.model, Tokens(usage.input_tokens, usage.output_tokens))
+                tokens = Tokens(usage.input_tokens, usage.output_tokens)
+                count_reply(call, Reply(model=question.model, tokens=tokens))
             if reply is None:
                 return None
             value = await offloaded(call, reply, accept_reply, call, contract, reply)

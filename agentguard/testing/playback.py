@@ -11,7 +11,8 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from agentguard.engine.call import Call
-from agentguard.providers.replies import Reply, read_reply
+from agentguard.providers.registry import BUILT_IN
+from agentguard.providers.replies import Reply
 from agentguard.values.rendering import jsonable
 
 _MARKER = re.compile(r"\[[A-Z_]+\]")
@@ -80,7 +81,7 @@ class Recorded(BaseModel):
         if kind is None:
             return result
         if issubclass(kind, Reply):  # an adapter's
-            return result if read_reply(result) is not None else None
+            return result if BUILT_IN.read_reply(result) is not None else None
         if issubclass(kind, BaseModel) and kind.__module__.startswith(("openai.", "anthropic.")):
             return kind.model_construct(**result)  # as those SDKs build their own, unvalidated
         with suppress(ValidationError):

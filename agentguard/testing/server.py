@@ -7,8 +7,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 
-from agentguard.providers.events import StreamedReply, read_event
-from agentguard.providers.replies import tokens_of
+from agentguard.providers.chat import tokens_of
+from agentguard.providers.events import StreamedReply
+from agentguard.providers.registry import BUILT_IN
 from agentguard.providers.usage import Usage
 from agentguard.testing.formats import BY_PATH, Json, ScriptedTurn, error_body
 from agentguard.testing.recording import Raw, Recording
@@ -110,7 +111,9 @@ def _tokens_in(reply: Raw) -> tuple[int, int]:
             return tokens_of(json.loads(reply.body).get("usage"))[:2]
         for line in reply.body.split("\n"):
             if line.startswith("data:") and "{" in line:
-                streamed.add(event := json.loads(line.removeprefix("data:")), read_event(event))
+                streamed.add(
+                    event := json.loads(line.removeprefix("data:")), BUILT_IN.read_event(event)
+                )
     return streamed.reply.tokens[:2]
 
 

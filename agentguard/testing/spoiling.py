@@ -1,6 +1,5 @@
 """Spoiling a copy of a tool's result or a model's reply, as a faulty service would."""
 
-import copy
 import dataclasses
 import json
 from collections.abc import Callable
@@ -12,9 +11,9 @@ from pydantic import BaseModel
 
 from agentguard.engine.streaming import is_stream
 from agentguard.providers.fields import get, items, put
-from agentguard.providers.replies import Reply, read_reply
+from agentguard.providers.registry import BUILT_IN
+from agentguard.providers.replies import Reply
 from agentguard.testing.chaos import Chaos
-from agentguard.values.rewriting import map_texts
 
 _GONE = object()
 
@@ -106,7 +105,7 @@ def _changed(before: Any, after: Any) -> Any:
 
 
 def spoil_reply(fault: Chaos, response: Any) -> Any:
-    if is_stream(response) or (original := read_reply(response)) is None:
+    if is_stream(response) or (original := BUILT_IN.read_reply(response)) is None:
         raise CannotSpoil
     change: Callable[[str], str] = {
         "empty_reply": lambda _: "",
@@ -115,24 +114,17 @@ def spoil_reply(fault: Chaos, response: Any) -> Any:
     }[fault.type]
     if isinstance(response, str):
         return _changed(response, change(response))
-    response = copy.deepcopy(response)
-    reply = read_reply(response) or original
+    reply = original.copy()
     texts = [call for call in reply.tool_calls if isinstance(call.arguments, str)]
     if fault.type == "malformed_reply" and not texts and change(reply.text) == reply.text:
         raise CannotSpoil
     for call in texts:
-        call.rewrite(change(call.arguments))
-    if isinstance(response, Reply):
-        response.text = change(response.text)
-    elif reply.text:
-        response = map_texts(response, lambda text, key: _said(text, key, change))
+        call.arguments = change(call.arguments)
+    reply.text = change(reply.text)
+    response = BUILT_IN.rewritten(response, reply)
     for holder in (response, *items(response, "choices")):
         _conclude(fault, holder)
     return response
-
-
-def _said(text: str, key: object, change: Callable[[str], str]) -> str:
-    return change(text) if key in ("text", "content") else text
 
 
 def _malformed(text: str) -> str:

@@ -12,7 +12,7 @@ from helpers import seen
 
 import agentguard as ag
 from agentguard import checks
-from agentguard.providers.events import read_event
+from agentguard.providers.registry import BUILT_IN
 from agentguard.testing import Fault, Say, ScriptedServer
 
 HELLO = [{"role": "user", "content": "hi"}]
@@ -79,11 +79,13 @@ def model(request):
 
 
 def text_of(events):
-    return "".join(read_event(event).text for event in events)
+    return "".join(BUILT_IN.read_event(event).text for event in events)
 
 
 def outline(events):
-    return [(type(event), read_event(event).calls) for event in events]
+    return [
+        (type(event), [piece[:3] for piece in BUILT_IN.read_event(event).calls]) for event in events
+    ]
 
 
 @pytest.mark.parametrize("layer", ["decision", "output"])
@@ -136,7 +138,7 @@ def test_closing_early_closes_the_response_and_the_run(guard, model, read):
 def test_a_truncated_stream_raises_before_its_closing_event(guard, run, model):
     with pytest.raises(ag.ContractError, match="cut off"):
         model.events(guard.decision(model.start(Say(calls=[("write", {"a": 1})], truncated=True))))
-    assert not any(read_event(event).finish for event in model.received)
+    assert not any(BUILT_IN.read_event(event).finish for event in model.received)
 
 
 def test_a_typed_decision_gathers_the_stream(guard, run, model):

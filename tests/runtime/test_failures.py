@@ -160,8 +160,8 @@ def test_a_code_is_found_at_any_level_of_the_body(name):
         foreign("anthropic", "EnforcedSpendLimitReachedError", status_code=429),
     ],
 )
-def test_spent_quota_opens_a_breaker_and_is_never_retried(error):
-    assert opens_a_breaker(error)
+def test_spent_quota_is_never_retried_and_opens_a_breaker_unless_it_is_a_400(error):
+    assert opens_a_breaker(error) is (getattr(error, "status_code", None) != 400)
     assert failing(error, retry=ag.Retry(1, on=Exception)).result is error
 
 

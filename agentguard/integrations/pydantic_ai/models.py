@@ -94,7 +94,7 @@ class GuardedModel(WrapperModel):
         outputs = {tool.name for tool in parameters.output_tools}
         for call in (call for call in reply.tool_calls if call.name in outputs):
             if (screened := await self._adapter.screen(call.arguments)) != call.arguments:
-                call.rewrite(screened)
+                call.arguments = screened
                 reply.changed = True
         return reply
 

@@ -10,7 +10,8 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ConfigError, ContractError
 from agentguard.options import require_count
-from agentguard.providers.messages import with_feedback
+from agentguard.rules.contracts import endings, unreadable
+from agentguard.rules.contracts.feedback import with_feedback
 from agentguard.rules.contracts.replies import accept_reply
 
 DEFAULT_REASKS = 2
@@ -19,8 +20,7 @@ DEFAULT_REASKS = 2
 class ReplyContract(Rule):
     """It stands above retry and the breaker, as a malformed reply is no fault of the provider's."""
 
-    ids = tuple(f"decision.{each}" for each in ("contract", "declined", "empty", "tool_call"))
-    ids += ("decision.truncated",)
+    ids = ("decision.contract", "decision.tool_call", unreadable.RULE, *endings.IDS)
     needs = "function"
 
     def __init__(self, target: GuardedFunction) -> None:

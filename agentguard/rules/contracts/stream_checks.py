@@ -17,8 +17,9 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.spans import LOOK_BEHIND, Span, SpanCheck, merged, redact
 from agentguard.engine.verdicts import act_on, can_refuse, run_checks
 from agentguard.errors import ConfigError
-from agentguard.providers.events import Event, cannot_follow, with_text
+from agentguard.providers.events import Event
 from agentguard.providers.fields import get, put
+from agentguard.rules.contracts.unreadable import note_if_unfollowable
 from agentguard.values.rewriting import map_texts
 
 _SPLIT_ABOVE = 80
@@ -137,6 +138,7 @@ class _Whole:
 
 class CheckedStream:
     def __init__(self, call: Call, checks: Sequence[Check]) -> None:
+        self._call = call
         self._stages = [stage for check in checks if (stage := _stage(call, check))]
         self._is_checked = any(rule_of(check).startswith("check.") for check in checks)
         self._blocks: dict[Hashable, tuple[list[str], list[str]]] = {}
@@ -148,13 +150,17 @@ class CheckedStream:
         if not self._stages:
             return [item]
         if event is not None and event.unfollowable and self._is_checked:
-            raise cannot_follow()
+            raise ConfigError(
+                "Checks cannot follow this stream, which has several choices or comes from "
+                "chat.completions.stream(). Use chat.completions.create(stream=True), with n=1."
+            )
         if isinstance(item, bytes | bytearray) and self._is_checked:
             raise ConfigError("Checks cannot follow bytes. Yield text, and encode it outside.")
         text = item if isinstance(item, str) else event.text if event else ""
-        return await self._through(
-            [_Piece(item, event, text, event is None and not isinstance(item, str))], last=False
-        )
+        is_structured = event is None and not isinstance(item, str)
+        if is_structured and self._is_checked:
+            note_if_unfollowable(self._call, item)
+        return await self._through([_Piece(item, event, text, is_structured)], last=False)
 
     async def finish(self) -> list[Any]:
         return await self._through([], last=True)
@@ -172,11 +178,12 @@ class CheckedStream:
         if event is None:
             return item if piece.is_structured else piece.text
         if event.text:
-            self._latest = self._blocks.setdefault(event.block, ([], []))
+            block = event.block, get(item, "content_index")
+            self._latest = self._blocks.setdefault(block, ([], []))
             self._latest[0].append(event.text)
             self._latest[1].append(piece.text)
             if piece.text != event.text:
-                item, self._changed = with_text(item, event, piece.text), True
+                item, self._changed = self._call.config.providers.with_text(item, piece.text), True
         return (
             self._with_echoes_mended(item, event) if self._changed and event.repeats_text else item
         )

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from agentguard.engine.call import Call
@@ -122,7 +123,7 @@ class LocalBreaker:
         try:
             result = await proceed(call)
         except BaseException as error:
-            if not self._is_fault(error):
+            if not self._is_fault(call, error):
                 circuit.hand_back(permit)
             elif circuit.failed(permit, config.clock.now(), self._breaker):
                 report_opened(call)
@@ -132,9 +133,12 @@ class LocalBreaker:
         return result
 
 
-def fault_test(breaker: Breaker) -> Callable[[Any], bool]:
-    counts = error_predicate("on", breaker.on, is_dependency_fault)
-    return lambda error: is_healable(error) and counts(error)
+def fault_test(breaker: Breaker) -> Callable[[Call, Any], bool]:
+    def is_fault(call: Call, error: Any) -> bool:
+        default = partial(is_dependency_fault, read=call.config.providers.read_error)
+        return is_healable(error) and error_predicate("on", breaker.on, default)(error)
+
+    return is_fault
 
 
 def probe_seconds(breaker: Breaker, timeout: float | None) -> float:

@@ -6,7 +6,7 @@ value is the end of the cool-down or the probe's id, and then the time at which 
 """
 
 import os
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 from agentguard.engine.batch import Claim, batch_of
@@ -57,7 +57,7 @@ class SharedBreaker:
         self, breaker: Breaker, key: str, timeout: float | None, local: Middleware
     ) -> None:
         self._breaker, self._local = breaker, local
-        self._is_fault: Callable[[BaseException], bool] = fault_test(breaker)
+        self._is_fault = fault_test(breaker)
         self._probe_seconds = probe_seconds(breaker, timeout)
         self._failures = f"breaker:{key}"
         self._paused, self._latest_probe = f"{self._failures}:paused", f"{self._failures}:probe"
@@ -85,7 +85,7 @@ class SharedBreaker:
         try:
             result = await proceed(call)
         except BaseException as error:
-            if claim.found is not None and self._is_fault(error):
+            if claim.found is not None and self._is_fault(call, error):
                 self._count_failure(call, self._is_closed)  # a late one lengthens no cool-down
                 if _count(claim) + 1 >= self._breaker.failures:
                     report_opened(call)
@@ -108,7 +108,7 @@ class SharedBreaker:
         try:
             result = await proceed(call)
         except BaseException as error:
-            if claim.found is not None and self._is_fault(error):
+            if claim.found is not None and self._is_fault(call, error):
                 self._count_failure(call, is_latest)
                 report_opened(call)
             elif claim.found is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from agentguard.engine.call import Call
@@ -90,7 +91,8 @@ class Retries(Rule):
     def __init__(self, target: GuardedFunction) -> None:
         retry = as_retry(target.options.get("retry"))
         self.applies, self._retry = retry is not None, retry or Retry(0)
-        self._deserves = error_predicate("on", self._retry.on, is_transient)
+        default = partial(is_transient, read=target.config.providers.read_error)
+        self._deserves = error_predicate("on", self._retry.on, default)
 
     async def recover(self, call: Call, error: Exception, proceed: Proceed) -> Any:
         failures = 1
@@ -126,7 +128,7 @@ def _may_repeat(call: Call, error: Exception) -> bool:
         is_healable(error)
         and not (call.progress.has_effects or call.progress.emitted or Retries in call.state)
         and not isinstance(error, CircuitOpenError)
-        and not is_spent_quota(error)
+        and not is_spent_quota(error, call.config.providers.read_error)
     )
 
 

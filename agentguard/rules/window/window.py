@@ -141,7 +141,7 @@ class FitWindow(Rule):
                 return await proceed(call)
             except Exception as error:
                 if (
-                    not is_context_overflow(error)
+                    not is_context_overflow(error, call.config.providers.read_error)
                     or call.progress.emitted
                     or call.progress.has_effects
                 ):

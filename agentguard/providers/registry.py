@@ -1,0 +1,81 @@
+"""A guard's providers, each asked in turn."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from agentguard.errors import ConfigError
+from agentguard.options import as_tuple, require_type
+from agentguard.providers.anthropic import Anthropic
+from agentguard.providers.base import ErrorKind, Provider
+from agentguard.providers.chat import ChatCompletions
+from agentguard.providers.events import Event
+from agentguard.providers.messages import Message
+from agentguard.providers.replies import Reply, RequestedCall
+from agentguard.providers.responses import Responses
+
+# Chat Completions comes last, as it takes anything that has a role.
+_BUILT_IN = (Anthropic(), Responses(), ChatCompletions())
+
+
+class Providers:
+    """The user's own come before the built-in ones."""
+
+    def __init__(self, own: Any = ()) -> None:
+        for each in (own := as_tuple(own)):
+            require_type("providers", each, Provider, "a list of Provider instances")
+        self.each: tuple[Provider, ...] = (*own, *_BUILT_IN)
+
+    def read_reply(self, response: Any) -> Reply | None:
+        """``None`` for anything that is neither text nor a provider's reply."""
+        if isinstance(response, str):
+            return Reply(response)
+        return response if isinstance(response, Reply) else self._read("read_reply", response)[1]
+
+    def rewritten(self, response: Any, reply: Reply) -> Any:
+        """A copy of ``response`` that holds ``reply``, or else ``NotImplementedError``."""
+        if isinstance(response, Reply):
+            return reply
+        if isinstance(response, str):
+            if reply.tool_calls:
+                raise NotImplementedError
+            return reply.text
+        self._read("read_reply", response)[0].write_reply(copied := copy.deepcopy(response), reply)
+        return copied
+
+    def read_event(self, item: Any) -> Event | None:
+        """``None`` for text, and for anything that is not a provider's event."""
+        return None if isinstance(item, str) else self._read("read_event", item)[1]
+
+    def with_text(self, item: Any, text: str) -> Any:
+        provider = self._read("read_event", item)[0]
+        try:
+            provider.write_text(copied := copy.deepcopy(item), text)
+        except NotImplementedError:
+            name = type(provider).__name__
+            raise ConfigError(f"{name} needs write_text, for a stream to be rewritten") from None
+        return copied
+
+    def with_calls(self, items: list[Any], calls: Sequence[RequestedCall]) -> list[Any]:
+        """Raises ``NotImplementedError`` if this stream cannot bring calls."""
+        return self._read("read_event", items[0])[0].write_calls(copy.deepcopy(items), calls)
+
+    def read_message(self, message: Any) -> tuple[Provider, Message | None]:
+        """With the provider that read it."""
+        return self._read("read_message", message)
+
+    def read_tools(self, definition: Any) -> dict[str, Any] | None:
+        return self._read("read_tools", definition)[1]  # type: ignore[no-any-return]
+
+    def read_error(self, error: BaseException) -> ErrorKind | None:
+        return self._read("read_error", error)[1]  # type: ignore[no-any-return]
+
+    def _read(self, method: str, value: Any) -> tuple[Provider, Any]:
+        for provider in self.each:
+            if (read := getattr(provider, method)(value)) is not None:
+                return provider, read
+        return self.each[-1], None
+
+
+BUILT_IN = Providers()
+"""For what reads recorded or scripted data with no guard at hand."""

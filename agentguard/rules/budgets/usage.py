@@ -1,0 +1,61 @@
+"""Counting what a model's replies were billed."""
+
+from typing import Any
+
+from agentguard.engine.call import Call
+from agentguard.engine.progress import Generation
+from agentguard.engine.streaming import is_stream
+from agentguard.providers.replies import Reply
+
+_HOLDERS_OF_A_REPLY = ("completion", "last_completion", "response")
+
+
+def reply_of(call: Call, response: Any) -> Reply | None:
+    """Read once, for all the rules that ask."""
+    generation = call.state_of(Generation)
+    if generation.response is not response:
+        reply = call.config.providers.read_reply(response)
+        generation.response, generation.reply = response, reply
+    return generation.reply
+
+
+def rewritten(call: Call, response: Any, reply: Reply) -> Any:
+    """A copy of ``response`` that holds ``reply``, and that is not counted again."""
+    changed = call.config.providers.rewritten(response, reply)
+    if call.parent is not None and call.parent.state_of(Generation).counted_reply is response:
+        call.parent.state_of(Generation).counted_reply = changed
+    return changed
+
+
+def count_usage(call: Call, response: Any) -> Reply | None:
+    """Count a reply's tokens, once, even if it comes up through several guarded functions."""
+    if response is None or isinstance(response, str) or is_stream(response):
+        return None
+    generation = call.state_of(Generation)
+    counted, generation.counted_reply = generation.counted_reply, None
+    if call.parent is not None and call.parent.layer == "decision":
+        call.parent.state_of(Generation).counted_reply = response
+    generation.response = None  # the function may have changed it, and returned it again
+    generation.is_passed_on = response is counted
+    if (reply := reply_of(call, response)) is not None and not generation.is_passed_on:
+        generation.reported_prompt = reply.prompt_tokens or reply.tokens.input
+        count_reply(call, reply)
+    return reply
+
+
+def count_usage_on(call: Call, error: Exception) -> None:
+    """An SDK that refuses a reply, as ``parse`` does one that is cut off, keeps it on its error."""
+    for name in _HOLDERS_OF_A_REPLY:
+        response = vars(error).get(name)
+        if (reply := call.config.providers.read_reply(response)) and any(reply.tokens):
+            count_usage(call, response)
+            return
+
+
+def count_reply(call: Call, reply: Reply) -> None:
+    generation, tokens = call.state_of(Generation), reply.tokens
+    generation.provider = reply.provider
+    if isinstance(reply.model, str):
+        generation.model = reply.model
+    generation.tokens = generation.tokens[0] + tokens.input, generation.tokens[1] + tokens.output
+    call.run.charge(call, generation.model or call.arguments.get("model"), tokens, None)
