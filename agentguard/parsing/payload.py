@@ -4,25 +4,20 @@ import re
 from typing import Any, NamedTuple
 
 from agentguard.parsing.findings import NOTHING, Mismatch, Problem
+from agentguard.parsing.markup.reasoning_tags import CLOSES, OPENS, WORDS
 from agentguard.parsing.syntax import BARE_KEY, CUT_OFF, GAP, QUOTES, Reader, Unreadable
 from agentguard.values.patterns import LazyPattern
 
-_REASONING = r"(?:think|thought|reasoning|reflection)\w{0,12}"
-_REASONING += r"|scratchpad|analysis|inner_monologue|思考\w{0,2}"
-_OPENS_REASONING = rf"<(?:\w{{1,10}}:)?(?:{_REASONING})(?:\s[^<>]{{0,100}})?>|\[THINK\]|◁think▷"
-_OPENS_REASONING += r"|<\|(?:begin_of_thought|start_thinking)\|>|<\|channel\|>analysis"
-_CLOSES_REASONING = rf"</(?:\w{{1,10}}:)?(?:{_REASONING})>|\[/THINK\]|◁/think▷"
-_CLOSES_REASONING += r"|<\|(?:end_of_thought|end_thinking)\|>|<\|channel\|>final<\|message\|>"
 _OTHER_LANGUAGES = "bash|sh|shell|zsh|console|powershell|sql|css|html|c|cpp|java|go|rust|latex"
-_OTHER_LANGUAGES += f"|{_REASONING}"
+_OTHER_LANGUAGES += f"|{WORDS}"
 _LANDMARK = LazyPattern(
     r"(?=[<\[\]{}［］｛｝`◁])"
-    rf"(?:(?P<reasoning>{_OPENS_REASONING})|(?P<reasoned>{_CLOSES_REASONING})"
+    rf"(?:(?P<reasoning>{OPENS})|(?P<reasoned>{CLOSES})"
     rf"|(?P<code>```(?:{_OTHER_LANGUAGES})[ \r]*+\n)|(?P<open>[\[{{［｛])|(?P<close>[\]}}］｝]))",
     re.IGNORECASE,
 )
-_REASONING_TAG = LazyPattern(rf"(?P<open>{_OPENS_REASONING})|{_CLOSES_REASONING}", re.IGNORECASE)
-_REASONING_END = LazyPattern(_CLOSES_REASONING, re.IGNORECASE)
+_REASONING_TAG = LazyPattern(rf"(?P<open>{OPENS})|{CLOSES}", re.IGNORECASE)
+_REASONING_END = LazyPattern(CLOSES, re.IGNORECASE)
 _LOOKS_LIKE_JSON = LazyPattern(
     rf"[{{｛]{GAP}(?:[{QUOTES}]|{BARE_KEY}{GAP}[:：]|//|/\*|\\\")"
     rf"|[\[［]{GAP}(?:[{QUOTES}{{｛]|\[{GAP}[{QUOTES}{{\[\d]|(?:\.\.\.|…){GAP},)"

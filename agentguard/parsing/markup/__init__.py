@@ -1,0 +1,1 @@
+"""What open models leave in their text: tool calls and reasoning."""
