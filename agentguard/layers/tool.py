@@ -25,6 +25,7 @@ from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.budgets.budget import StoredToolBudget, ToolBudget
 from agentguard.rules.checks import Before, BeforeAgain, ResultChecks
 from agentguard.rules.contracts.arguments import ArgumentContract, Arguments
+from agentguard.rules.contracts.markup import SwallowedArgument
 from agentguard.rules.contracts.results import ReportedError, ResultContract, Results, item_type
 from agentguard.rules.contracts.size import ResultSize, Summarize, size_limit
 from agentguard.rules.loops.calls import LoopGuard
@@ -39,6 +40,7 @@ class ToolFunction(GuardedFunction):
     layer = "tool"
     RULES: ClassVar[tuple[type[Rule], ...]] = (
         # Once for the call
+        SwallowedArgument,
         ArgumentContract,
         LoopGuard,
         StopOnError,

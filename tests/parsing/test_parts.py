@@ -13,7 +13,7 @@ import agentguard as ag
 
 INNER = '{"title": "Spring release"}'
 PARTS = [
-    "<arg_key>title</arg_key><arg_value>Fix login</arg_value>"
+    "create<arg_key>title</arg_key><arg_value>Fix login</arg_value>"
     "<arg_key>parent</arg_key><arg_value>@</arg_value>",
     "<tool_call>create\n<arg_key>parent</arg_key>\n<arg_value>@</arg_value>\n</tool_call>",
     "<arg_key>body</arg_key><arg_value>As in @, but shorter",

@@ -24,7 +24,8 @@ _UNMARKED = (
         for kind in ((), _JSON_TYPE)
         for key in ("arguments", "parameters")
     ),
-    (r"\[", _GAP, f"({NAME})", r"\(", _GAP, r"\w{0,128}+", _GAP, "[=)]"),
+    (r"\[", _GAP, f"({NAME})", r"\(", _GAP, r"\w{1,128}+", _GAP, "="),
+    (r"\[", _GAP, f"({NAME})", r"\(", _GAP, r"\)"),
 )
 _UNMARKED_CALL = LazyPattern("|".join(map("".join, _UNMARKED)))
 _UNMARKED_START = LazyPattern(

@@ -1,20 +1,21 @@
 """Arguments written as tags, in the ways of Qwen, GLM, DeepSeek and Anthropic."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from agentguard.parsing.markup.values import AMBIGUOUS, INCOMPLETE, REPEATED, Doubt, typed
 from agentguard.values.patterns import LazyPattern
 
 PREFIX = r"(?:｜DSML｜|\w{1,10}:)?"
-_KEY = r"[^<>\"'\s]{1,128}+"
-_OPENS = (
-    rf"<parameter=(?P<qwen>{_KEY})>"
-    rf"|<arg_key>\s*+(?P<glm>{_KEY})\s*+</arg_key>\s*+<arg_value>"
-    rf"|<(?P<prefix>{PREFIX})parameter name=[\"'](?P<named>{_KEY})[\"']"
+KEY = r"[^<>\"'\s]{1,128}+"
+OPENS_ARGUMENT = (
+    rf"<parameter=(?P<qwen>{KEY})>"
+    rf"|<arg_key>\s*+(?P<glm>{KEY})\s*+</arg_key>\s*+<arg_value>"
+    rf"|<(?P<prefix>{PREFIX})parameter name=[\"'](?P<named>{KEY})[\"']"
     r"(?: string=[\"'](?P<string>true|false)[\"'])?>"
 )
-_NEXT = LazyPattern(rf"\s*+(?:{_OPENS})")
+_NEXT = LazyPattern(rf"\s*+(?:{OPENS_ARGUMENT})")
 _STRUCTURE = LazyPattern(
     rf"<parameter=|</?arg_(?:key|value)>|<{PREFIX}parameter name=|</{PREFIX}(?:parameter|invoke)>"
     r"|<function=|</function>|</?tool_call>"
@@ -28,16 +29,18 @@ class Tagged(NamedTuple):
     is_text: bool
 
 
-def opens_with_tag(text: str) -> bool:
-    return _NEXT.match(text) is not None
+def key_and_closer(tag: re.Match[str]) -> tuple[str, str]:
+    """For a match of ``OPENS_ARGUMENT``."""
+    if tag["glm"]:
+        return tag["glm"], "</arg_value>"
+    return tag["qwen"] or tag["named"], f"</{tag['prefix'] or ''}parameter>"
 
 
 def read_tags(text: str, at: int) -> tuple[dict[str, Tagged], int]:
     """The arguments that start at ``at``, if any, and the position after them."""
     arguments: dict[str, Tagged] = {}
     while tag := _NEXT.match(text, at):
-        key = tag["qwen"] or tag["glm"] or tag["named"]
-        closer = "</arg_value>" if tag["glm"] else f"</{tag['prefix'] or ''}parameter>"
+        key, closer = key_and_closer(tag)
         end = text.find(closer, tag.end())
         if end < 0:
             raise Doubt(INCOMPLETE)
@@ -60,3 +63,12 @@ def with_types(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[
         else value
         for key, value in arguments.items()
     }
+
+
+def read_only_tags(text: str, schema: Callable[[], Mapping[str, Any]]) -> dict[str, Any] | None:
+    """The arguments, if ``text`` is their tags and nothing else, with exactly one reading."""
+    try:
+        arguments, end = read_tags(text, 0)
+        return with_types(arguments, schema()) if arguments and not text[end:].strip() else None
+    except Doubt:
+        return None

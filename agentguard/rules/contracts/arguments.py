@@ -17,10 +17,12 @@ from agentguard.engine.parameters import Parameters
 from agentguard.engine.rule import Rule
 from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.options import require_known
-from agentguard.parsing.contract import Checked, Contract
+from agentguard.parsing.contract import MAX_CHARS, Checked, Contract
 from agentguard.parsing.converted import as_json, restored, takes_its_own
 from agentguard.parsing.findings import Mismatch, Problem, Repair
+from agentguard.parsing.markup.tags import read_only_tags
 from agentguard.parsing.modes import ARGUMENT, MODEL, Mode
+from agentguard.parsing.placeholders import find_placeholders
 from agentguard.parsing.type_contract import TypeContract, contract_for, portable
 from agentguard.rules.contracts.reporting import contract_error, report_repairs
 from agentguard.values.canonical import canonical
@@ -127,7 +129,7 @@ class Arguments:
         if source is None or (is_text and not source.strip()):
             return {}, None
         try:
-            data, repairs = self.contract.decode(source) if is_text else (source, ())
+            data, repairs = self._decode(source) if is_text else (source, ())
             if not isinstance(data, _MAPPING):
                 data, reshaped = self.contract.reshape(data)
                 repairs = [*repairs, *reshaped]
@@ -184,6 +186,19 @@ class Arguments:
                 described["default"] = jsonable(self._defaults[key])
         schema.setdefault("additionalProperties", self._extras is not None)
         return schema
+
+    def _decode(self, text: str) -> Checked:
+        if text[0] != "{" and len(text) <= MAX_CHARS:
+            tagged = read_only_tags(text, self._schema_if_any)
+            if tagged is not None and not find_placeholders(text, tagged, True):
+                return tagged, [Repair("argument_tags")]
+        return self.contract.decode(text)
+
+    def _schema_if_any(self) -> dict[str, Any]:
+        try:
+            return self.json_schema()
+        except ConfigError:  # such a tool can still be dispatched
+            return {}
 
     def _refuse_injected(self, arguments: Mapping[str, Any]) -> None:
         if self._parameters and (forged := self._parameters.injected.intersection(arguments)):
