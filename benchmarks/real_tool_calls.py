@@ -6,7 +6,6 @@ The requests are model-written templates, so the right calls are known. Decoding
 """
 
 import argparse
-import copy
 import json
 import logging
 import os
@@ -106,7 +105,8 @@ def conversation(tools, words):
 
 
 class Model:
-    """Generates in batches, and reads the prompts' common start once."""
+    """Generates a batch as one sequence, in which each reply sees only the system prompt and its
+    own tokens. The system prompt is then read and kept once."""
 
     def __init__(self, name, threads):
         os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -115,7 +115,7 @@ class Model:
 
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
-        self._torch, self._prefixes = torch, {}
+        self._torch = torch
         self._tokenizer = AutoTokenizer.from_pretrained(name)
         self._model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
 
@@ -125,32 +125,33 @@ class Model:
 
     def __call__(self, conversations, most_tokens=120):
         torch, end = self._torch, self._tokenizer.eos_token_id
-        prefix = tuple(self._tokens(conversations[0][:1]))
-        if prefix not in self._prefixes:
-            read = self._model(torch.tensor([prefix]), logits_to_keep=1)
-            self._prefixes[prefix] = read.past_key_values
-        cache = copy.deepcopy(self._prefixes[prefix])
-        cache.batch_repeat_interleave(len(conversations))
-        rests = [self._tokens(c, add_generation_prompt=True)[len(prefix) :] for c in conversations]
-        width = max(map(len, rests))
-        tokens = torch.tensor([[end] * (width - len(rest)) + rest for rest in rests])
-        mask = torch.tensor(
-            [[1] * len(prefix) + [0] * (width - len(rest)) + [1] * len(rest) for rest in rests]
-        )
-        written, rows = [[] for _ in rests], list(range(len(rests)))
-        while rows and len(written[rows[0]]) < most_tokens:
-            positions = (mask.cumsum(1) - 1)[:, -tokens.shape[1] :]
+        prefix = self._tokens(conversations[0][:1])
+        cache = self._model(torch.tensor([prefix]), logits_to_keep=1).past_key_values
+        prompts = [self._tokens(each, add_generation_prompt=True) for each in conversations]
+        owners, places = torch.full((len(prefix),), -1), torch.arange(len(prefix))
+        written = [[] for _ in prompts]
+        new = [
+            (row, place, prompt[place])
+            for row, prompt in enumerate(prompts)
+            for place in range(len(prefix), len(prompt))
+        ]
+        while new:
+            rows, positions, tokens = torch.tensor(new).T
+            owners, places = torch.cat([owners, rows]), torch.cat([places, positions])
+            sees = ((owners == -1) | (owners == rows[:, None])) & (places <= positions[:, None])
+            last = {row: index for index, (row, _, _) in enumerate(new)}
             logits = self._model(
-                tokens, mask, position_ids=positions, past_key_values=cache, logits_to_keep=1
+                tokens[None],
+                torch.where(sees, 0.0, -torch.inf)[None, None],
+                position_ids=positions[None],
+                past_key_values=cache,
+                logits_to_keep=torch.tensor(list(last.values())),
             ).logits
-            tokens = logits.argmax(-1)
-            for row, token in zip(rows, tokens[:, 0].tolist(), strict=True):
+            new = []
+            for row, token in zip(last, logits[0].argmax(-1).tolist(), strict=True):
                 written[row].append(token)
-            going = (tokens[:, 0] != end).nonzero()[:, 0]
-            if len(going) < len(rows):
-                cache.batch_select_indices(going)
-                rows, tokens, mask = [rows[i] for i in going], tokens[going], mask[going]
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
+                if token != end and len(written[row]) < most_tokens:
+                    new.append((row, len(prompts[row]) + len(written[row]) - 1, token))
         return [
             {
                 "content": self._tokenizer.decode(each, skip_special_tokens=True),
@@ -226,7 +227,7 @@ def main():
     parser.add_argument("--replies", type=Path, required=True, help="a JSON Lines file")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--batch", type=int, default=11)
+    parser.add_argument("--batch", type=int, default=53)
     options = parser.parse_args()
     logging.getLogger("agentguard").setLevel(logging.CRITICAL)
     groups = {
