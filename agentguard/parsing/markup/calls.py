@@ -16,7 +16,7 @@ MAX_CHARS = 1_000_000
 
 _MOST_MENTIONS = 20
 _LEAD = 200
-_IN_SENTENCE = LazyPattern(r"[\w,，、;；(（\"'“‘「=*-][^\S\n]*+\Z")
+_GOES_ON = LazyPattern(r"[\w,，、;；(（\"'“‘「=*-]")
 _SENTENCE_END = LazyPattern(r"(?<!e\.g)[.!?](?=\s)|[。！？\n]")
 _SHOWS = LazyPattern(
     r"\b(?:example|for instance|e\.g|such as|like (?:this|so)|looks? like|syntax"
@@ -55,7 +55,8 @@ def find_calls(text: str, tools: Callable[[], Schemas]) -> Found | None:
 
 def _search(text: str, tools: Callable[[], Schemas]) -> Found | None:
     openings, at = Openings(tools), -1
-    for _ in range(_MOST_MENTIONS):
+    # Each reading may go on to the end of the text, so a long one gets fewer.
+    for _ in range(min(_MOST_MENTIONS, 2 + MAX_CHARS // len(text))):
         at, opening = openings.find(text, at + 1, ended=True)
         if opening is None:
             return None
@@ -81,11 +82,11 @@ def _read(text: str, at: int, opening: Opening, tools: Schemas) -> Found | None:
     except Doubt as error:
         doubt = doubt or str(error)
 
-    in_sentence = _IN_SENTENCE.search(text, max(0, at - _LEAD), at) is not None
-    if in_sentence and not any(name in tools for name in markup.names):
-        return None
     if doubt is None and not markup.ends_the_text():
         doubt = "text follows it"
+    in_sentence = _is_in_sentence(text, at)
+    if doubt and in_sentence and not any(name in tools for name in markup.names):
+        return None
     if opening == "unmarked" and prose and doubt not in (None, INCOMPLETE):
         return None  # a line of a larger JSON answer, or of an explanation
     if doubt is None and any(call.name not in tools for call in calls):
@@ -95,8 +96,15 @@ def _read(text: str, at: int, opening: Opening, tools: Schemas) -> Found | None:
     return Found(len(prose), tuple(calls), markup.format, doubt)
 
 
+def _is_in_sentence(text: str, at: int) -> bool:
+    """Or in a line of JSON, where markup is data."""
+    line = text[text.rfind("\n", 0, at) + 1 : at].strip()
+    return line.startswith(("{", '"', '["', "[{")) or _GOES_ON.match(line[-1:]) is not None
+
+
 def _introduces_example(prose: str, opening: Opening) -> bool:
-    if opening == "unmarked" and prose.endswith((":", "：")):
+    # With no marker to go by, what follows a colon or other JSON may be only a part of that.
+    if opening == "unmarked" and prose and prose[-1] not in ".!?…。！？":
         return True
     sentence = _SENTENCE_END.split(prose[-_LEAD:].rstrip(".!。！"))[-1]
     return _SHOWS.search(sentence.lower()) is not None

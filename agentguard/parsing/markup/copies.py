@@ -15,7 +15,7 @@ _BETWEEN_KEY_AND_VALUE = LazyPattern(r"</?arg_(?:key|value)>|string\s?=\s?[\"'](
 _WORD = LazyPattern(r"\d++\.\d++|\w++")
 _BEFORE_NAME = LazyPattern(
     r"(?:<function=|<tool_call>|\[TOOL_CALLS\]|[|｜]>|(?:to=|\|>)functions\.|invokename=[\"'])\Z"
-    r"|(?P<json>(?P<last>[}\"'],)?[\"'](?:name|tool)[\"']:[\"'])\Z|(?P<python>\[|\),)\Z"
+    r"|(?P<json>(?P<last>\}[\"']?,)?[\"'](?:name|tool)[\"']:[\"'])\Z|(?P<python>\[|\),)\Z"
 )
 _ARGUMENTS_KEY = LazyPattern(r"[\"'](?:arguments|parameters|args|input)[\"']")
 _MOST_COMPARED = 50

@@ -13,6 +13,7 @@ MOST_CALLS = 200
 
 _SPACE = LazyPattern(r"\s*+")
 _NAME = LazyPattern(NAME)
+_FIRST_NAME = LazyPattern(rf'[\s\[{{]*+"name"\s*+:\s*+"({NAME})"')
 _KEYWORD = LazyPattern(r"(\w{1,128}+)\s*+=")
 _INVOKE = LazyPattern(rf"<({PREFIX})invoke name=[\"']({NAME})[\"']>")
 _KIMI_ID = LazyPattern(r"(?:functions\.)?(.+?)(?::\d+)?")
@@ -187,6 +188,8 @@ class Markup:
 
     def _envelopes(self) -> None:
         """``{"name": ..., "arguments": ...}``, or a list of them."""
+        if first := _FIRST_NAME.match(self.text, self.at):
+            self.names.append(first[1])
         value = self._value()
         for call in value if isinstance(value, list) else [value]:
             if isinstance(call, dict) and call.keys() - {"type", "id"} == {"function"}:

@@ -100,6 +100,7 @@ def test_an_ordinary_answer_flows_and_costs_no_look_at_the_tools(text):
     [
         '{"name": "resize", "parameters": {"width": 3}}',
         "[print(end='')]",
+        json.dumps({"log": f"Done. {HERMES}"}),
         f'{{"steps": [\n{CALL}\n]}}',
         "Llama writes <function=name>{...}</function> for that.",
         'One writes <tool_call>{"name": "f", "arguments": {}}</tool_call> for that.',
@@ -143,6 +144,10 @@ def test_prose_and_json_are_delayed_by_a_few_characters_at_most():
         (f"A call looks like this:\n{HERMES}", "explanation"),
         (f"Here is an example.\n\n{HERMES}", "explanation"),
         (f"The body of the request:\n{CALL}", "explanation"),
+        (f'{{"steps": [\n{CALL}', "explanation"),
+        (f"{CALL.replace('get_parcel', 'other')}\n{CALL}", "explanation"),
+        (f"Let me see <tool_call>{CALL[:-4]}", "not complete"),
+        ("Let me see <tool_call>other</tool_call>", "not offered"),
         (f"{HERMES}\nand then\n{HERMES}", "text follows"),
         (HERMES * 201, "more than 200"),
         ("a <function=f> " * 30, "too much markup"),
