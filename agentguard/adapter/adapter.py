@@ -1,6 +1,7 @@
 """``Adapter``: a guard's five layers, as a framework's hooks call them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypedDict, Unpack, cast
 
 from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
@@ -9,7 +10,7 @@ from agentguard.adapter.streams import Preview, emitted
 from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke, main_function
 from agentguard.approval_request import ApprovalRequest
 from agentguard.clock import Clock
-from agentguard.engine.call import Call
+from agentguard.engine.call import CALL, Call
 from agentguard.engine.check import layers_of
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import drive
@@ -30,6 +31,9 @@ from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.actions.approvers import Approver, describe_request
 from agentguard.rules.actions.untrusted import reads_untrusted
 from agentguard.rules.contracts.answers import NO_TRACEBACK
+from agentguard.rules.contracts.offered import OFFERED, offered_tools
+from agentguard.rules.contracts.opt_in import repairs
+from agentguard.rules.contracts.reasoning import model_of
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
 from agentguard.rules.window.window import Window
@@ -71,9 +75,14 @@ class Adapter:
         self._tools = config.shared(FrameworkTools)
         self._unknown = UnknownTool(config)
         self._has_approver = config.settings[ApprovalSettings].approver is not None
-        self.reads_history = bool(config.setting(Window) or config.middleware or config.captures)
+        lifts_calls = config.turns_up("decision.text_call")
+        needs = (config.setting(Window), config.middleware, config.captures, lifts_calls)
+        self.reads_history = any(needs)
         """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
+        rewrites = (repairs(config, f"decision.{each}") for each in ("reasoning", "text_call"))
+        self.filters_streams = bool(self.output_checks) or any(rewrites)
+        """Whether a model's streamed text must go through ``preview`` on its way to the user."""
         self._span_checks = [
             check
             for check in self.output_checks
@@ -143,19 +152,24 @@ class Adapter:
         history: Sequence[FrameworkMessage],
         *,
         model: str | None = None,
+        tools: Callable[[], Sequence[Any]] | None = None,
         answers: bool = True,
         is_async: bool = True,
     ) -> FrameworkReply:
         """The decision layer, then the output layer if the reply calls no tool.
 
         Without ``answers``, text is never taken for the agent's answer, and is only screened.
+        ``tools()`` gives the definitions that the request offers, in any provider's format. It is
+        called only if the reply's text may hold a call; without it, the guard's own tools count.
         """
 
         async def attempt(messages: list[Any], model: str | None = None) -> FrameworkReply:
             return await send(messages)
 
         arguments = {"messages": list(history), "model": model}
-        reply: FrameworkReply = await self._through(self._model, arguments, is_async, attempt)
+        call = self._call(self._model, arguments, is_async)
+        call.origin.function, call.state[OFFERED] = attempt, tools
+        reply: FrameworkReply = await _handled(call, self._model)
         if not isinstance(reply, FrameworkReply):  # a middleware answered for the model
             reply = FrameworkReply.from_provider(reply)
             reply.changed = True
@@ -168,7 +182,10 @@ class Adapter:
     def preview(self) -> Preview:
         """For the text of one streamed attempt, inside ``send``."""
         checks: Any = (NO_TRACEBACK, *self.output_checks) if self.output_checks else ()
-        return Preview(self._config, checks)
+        call = CALL.get()
+        if call is None or call.layer != "decision":  # there is no attempt yet
+            return Preview(self._config, checks, "", dict)
+        return Preview(self._config, checks, model_of(call), partial(offered_tools, call))
 
     def tool(
         self,
@@ -274,15 +291,13 @@ class Adapter:
         return target.new_call(arguments, _run_around(target.name), is_async)
 
     async def _through(
-        self,
-        target: GuardedFunction,
-        arguments: dict[str, Any],
-        is_async: bool,
-        function: Any = None,
+        self, target: GuardedFunction, arguments: dict[str, Any], is_async: bool
     ) -> Any:
-        call = self._call(target, arguments, is_async)
-        call.origin.function = function
-        return await run_call(call, (target.pipeline or target.build()).handle)
+        return await _handled(self._call(target, arguments, is_async), target)
+
+
+def _handled(call: Call, target: GuardedFunction) -> Awaitable[Any]:
+    return run_call(call, (target.pipeline or target.build()).handle)
 
 
 def _run_around(name: str) -> Run:

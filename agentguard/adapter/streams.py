@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeVar
 
 from agentguard.engine.call import Call
@@ -14,8 +15,13 @@ from agentguard.engine.spans import SpanCheck
 from agentguard.engine.verdicts import can_refuse
 from agentguard.engine.watchers import Observer
 from agentguard.errors import GuardError
+from agentguard.parsing.markup.calls import CallHoldback
 from agentguard.providers.replies import Reply
+from agentguard.rules.contracts.opt_in import repairs
+from agentguard.rules.contracts.reasoning import RULE as REASONING
+from agentguard.rules.contracts.reasoning import StreamedReasoning
 from agentguard.rules.contracts.stream_checks import CheckedStream
+from agentguard.rules.contracts.text_calls import RULE as TEXT_CALL
 
 T = TypeVar("T")
 
@@ -24,10 +30,13 @@ class Preview:
     """For one attempt at a reply. It records nothing: the verdict on the whole text does that.
 
     Text flows as soon as the checks that find spans have decided on it. Any other check that could
-    stop or change the answer holds all of it.
+    stop or change the answer holds all of it. Reasoning and the markup of tool calls are held back
+    if their rules are turned up.
     """
 
-    def __init__(self, config: GuardConfig, checks: Sequence[Check]) -> None:
+    def __init__(
+        self, config: GuardConfig, checks: Sequence[Check], model: str, tools: Callable[[], Any]
+    ) -> None:
         holding = [check for check in checks if can_refuse(config, check)]
         self._flows = all(isinstance(check, SpanCheck) for check in holding)
         silent = replace(config, observer=Observer())
@@ -35,10 +44,13 @@ class Preview:
         call.run.executor = None
         self._checked = CheckedStream(call, holding) if self._flows else None
         self._sent: list[str] = []
+        self._reasoning = StreamedReasoning(config, model) if repairs(config, REASONING) else None
+        self._holdback = CallHoldback(cache(tools)) if repairs(config, TEXT_CALL) else None
+        self._held, self._released = "", 0
 
     def push(self, text: str) -> str:
         """Take the next piece of the model's text. Returns what may be sent to the user now."""
-        if self._checked is None or not text:
+        if self._checked is None or not (text := self._without_markup(text)):
             return ""
         try:
             ready = "".join(drive(self._checked.push(text, None)))
@@ -48,8 +60,26 @@ class Preview:
         self._sent.append(ready)
         return ready
 
+    def _without_markup(self, text: str) -> str:
+        if self._reasoning is not None:
+            text = self._reasoning.push(text)
+            if (
+                self._reasoning.leaked
+            ):  # none of what went out was the answer, so ``rest`` has it all
+                self._checked, self._sent = None, []
+                return ""
+        if self._holdback is None:
+            return text
+        self._held += text
+        count = self._holdback.push(text) - self._released
+        free, self._held = self._held[:count], self._held[count:]
+        self._released += count
+        return free
+
     def rest(self, judged: Reply) -> str:
         """What is left to send of the reply as ``Adapter.ask`` returned it."""
+        if self._reasoning is not None:
+            self._reasoning.finish()
         if judged.tool_calls and not self._flows:
             return ""  # checks of the whole answer never see text beside a tool call
         sent = "".join(self._sent)

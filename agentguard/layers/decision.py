@@ -18,8 +18,12 @@ from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.type_contract import contract_for
 from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.budgets.usage import count_usage, count_usage_on
+from agentguard.rules.contracts.call_ids import CallIds
 from agentguard.rules.contracts.endings import failure_of
 from agentguard.rules.contracts.reask import ReplyContract
+from agentguard.rules.contracts.reasoning import InlineReasoning
+from agentguard.rules.contracts.text_calls import TextCalls
+from agentguard.rules.loops.text import RepeatingReply
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
@@ -53,8 +57,23 @@ class _YieldValue(Rule):
 
 class DecisionFunction(GuardedFunction):
     layer = "decision"
-    RULES = (_YieldValue, Slow, Fallbacks, FitWindow, ReplyContract, Retries, RunBudget, Breakers)
-    ids = ("decision.error", "decision.refused", "decision.timeout", "loop.text")
+    RULES = (
+        _YieldValue,
+        Slow,
+        Fallbacks,
+        FitWindow,
+        ReplyContract,
+        # For each reply, from the last up
+        CallIds,
+        TextCalls,
+        InlineReasoning,
+        RepeatingReply,
+        # For each attempt
+        Retries,
+        RunBudget,
+        Breakers,
+    )
+    ids = ("decision.error", "decision.refused", "decision.timeout")
 
     def __init__(
         self, config: GuardConfig, function: Callable[..., Any], spec: Any, options: DecisionOptions

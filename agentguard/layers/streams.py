@@ -1,6 +1,7 @@
 """What stands between a model's or an answer's stream and its consumer."""
 
-from collections.abc import Iterable, Sequence
+import io
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +19,17 @@ from agentguard.rules.contracts.endings import (
     refuse_bad_ending,
     refuse_empty,
 )
+from agentguard.rules.contracts.opt_in import repairs
+from agentguard.rules.contracts.reasoning import WithoutReasoning, note_reasoning
 from agentguard.rules.contracts.results import Results
-from agentguard.rules.contracts.stream_checks import CheckedStream
+from agentguard.rules.contracts.stream_checks import CheckedStream, Stage
+from agentguard.rules.contracts.text_calls import HeldCalls, note_text_call
 from agentguard.rules.contracts.unreadable import note_if_unreadable
 from agentguard.rules.loops.calls import Loops
-from agentguard.rules.loops.text import Repetition
+from agentguard.rules.loops.text import RepeatingStream
 from agentguard.values.tokens import estimate_text, estimate_tokens
+
+_LONGEST_KEPT = 1_000_000
 
 
 class TextFlow(Flow):
@@ -31,19 +37,20 @@ class TextFlow(Flow):
         self.call = call
         self.streamed = StreamedReply(keep=keep or call.progress.recorder is not None)
         self._checked = CheckedStream(call, checks)
-        self._repetition = Repetition(call) if call.config.setting(Loops) else None
+        self._repetition = RepeatingStream(call) if call.config.setting(Loops) else None
 
     async def feed(self, item: Any) -> Iterable[Any]:
         return await self._checked.push(item, self.read(item))
 
     def read(self, item: Any) -> Event | None:
         event = self.call.config.providers.read_event(item)
-        self.wrote(self.streamed.add(item, event))
+        self.wrote(self.streamed.add(item, event), event.reasoning if event else "")
         return event
 
-    def wrote(self, text: str) -> None:
+    def wrote(self, written: str, reasoning: str) -> None:
+        """``written`` starts with the ``reasoning``."""
         if self._repetition is not None:
-            self._repetition.feed(text)
+            self._repetition.feed(written[len(reasoning) :], reasoning)
 
     async def end(self) -> Iterable[Any]:
         return await self._checked.finish()
@@ -53,8 +60,8 @@ class TextFlow(Flow):
             self.call.progress.recorder.streamed(self.streamed.whole())
 
 
-class ReplyFlow(TextFlow):
-    """Counts the tokens, however the stream ends."""
+class _CountedFlow(TextFlow):
+    """Counts a model's tokens, however the stream ends."""
 
     _written = 0
     _uncounted = ""
@@ -65,30 +72,11 @@ class ReplyFlow(TextFlow):
             parent.state_of(Generation).counted_reply = self
         return event
 
-    async def feed(self, item: Any) -> Iterable[Any]:
-        finish, event = self.streamed.reply.finish, self.read(item)
-        if self.streamed.reply.finish != finish:  # before the event that would have a call run
-            self._note_if_passed_on()
-            reply, is_empty = self.streamed.whole(), not self.streamed.has_content
-            refuse_bad_ending(self.call, reply, is_typed=False, is_empty=is_empty)
-        ready = await self._checked.push(item, event)
-        if event is None and not isinstance(item, str):
-            note_if_unreadable(self.call, item)
-        return ready
-
-    def wrote(self, text: str) -> None:
-        super().wrote(text)
-        self._uncounted += text
+    def wrote(self, written: str, reasoning: str) -> None:
+        super().wrote(written, reasoning)
+        self._uncounted += written
         if len(self._uncounted) > 2000:
             self._written, self._uncounted = self._written + estimate_text(self._uncounted), ""
-
-    async def end(self) -> Iterable[Any]:
-        ending = self.streamed.reply.ending
-        if not self.streamed.has_content and ending in (None, "whole"):
-            refuse_empty(self.call)
-        else:
-            self._judge_if_sudden(None)
-        return await super().end()
 
     def _judge_if_sudden(self, contract: Contract | None) -> None:
         if self.streamed.reply.provider is not None and self.streamed.reply.finish is None:
@@ -97,7 +85,7 @@ class ReplyFlow(TextFlow):
 
     def _note_if_passed_on(self) -> None:
         generation = self.call.state_of(Generation)
-        generation.is_passed_on = isinstance(generation.counted_reply, ReplyFlow)
+        generation.is_passed_on = isinstance(generation.counted_reply, _CountedFlow)
 
     def close(self) -> None:
         super().close()
@@ -105,7 +93,9 @@ class ReplyFlow(TextFlow):
         generation = call.state_of(Generation)
         if reply.provider is None:
             return
-        if isinstance(generation.counted_reply, ReplyFlow):  # by the guarded stream inside this one
+        if isinstance(
+            generation.counted_reply, _CountedFlow
+        ):  # by the guarded stream inside this one
             return
         tokens = reply.tokens
         if not self.streamed.has_final_usage:  # not asked for, or the stream was closed early
@@ -118,7 +108,53 @@ class ReplyFlow(TextFlow):
         generation.reported_prompt = reply.tokens.input
 
 
-class GatheredReply(ReplyFlow):
+class ReplyFlow(_CountedFlow):
+    """For a stream that is handed on as it comes."""
+
+    def __init__(self, call: Call, checks: Sequence[Check]) -> None:
+        super().__init__(call, checks)
+        stages: list[Stage] = []
+        self._held_calls: HeldCalls | None = None
+        self._notes: list[Callable[[Call, str], None]] = []
+        """For the rules that only record, and so can wait for the whole text."""
+        self._text = io.StringIO()
+        if repairs(call.config, "decision.reasoning"):
+            stages.append(WithoutReasoning(call, checks))
+        else:
+            self._notes.append(note_reasoning)
+        if repairs(call.config, "decision.text_call"):
+            self._held_calls = HeldCalls(call, self.streamed)
+            stages.append(self._held_calls)
+        else:
+            self._notes.append(note_text_call)
+        self._checked.put_first(stages)
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        finish, event = self.streamed.reply.finish, self.read(item)
+        if self.streamed.reply.finish != finish:  # before the event that would have a call run
+            self._note_if_passed_on()
+            reply, is_empty = self.streamed.whole(), not self.streamed.has_content
+            refuse_bad_ending(self.call, reply, is_typed=False, is_empty=is_empty)
+        ready = await self._checked.push(item, event)
+        if event is None and not isinstance(item, str):
+            note_if_unreadable(self.call, item)
+        elif self._text.tell() < _LONGEST_KEPT:
+            self._text.write(item if event is None else event.text)
+        return ready
+
+    async def end(self) -> Iterable[Any]:
+        self._note_if_passed_on()
+        if not self.streamed.has_content and self.streamed.reply.ending in (None, "whole"):
+            refuse_empty(self.call)
+        else:
+            self._judge_if_sudden(None)
+        for note in self._notes:
+            note(self.call, self._text.getvalue())
+        items = await self._checked.finish()
+        return self._held_calls.with_calls(items) if self._held_calls else items
+
+
+class GatheredReply(_CountedFlow):
     """Hands nothing on: a typed decision is one value, which its contract judges afterwards."""
 
     other: Any = None

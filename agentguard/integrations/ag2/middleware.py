@@ -113,6 +113,7 @@ class _TurnMiddleware(BaseMiddleware):
             send,
             list(translate.history_of(context.prompt, events)),
             model=model if isinstance(model, str) else None,
+            tools=lambda: [{"name": n, "parameters": s} for n, s in self._schemas.items()],
             answers=self._faces_user,
         )
         response = translate.response_of(reply)
@@ -205,7 +206,7 @@ class _StreamFilter:
     @contextmanager
     def holding(self) -> Iterator[None]:
         """For one attempt."""
-        if not self._adapter.output_checks:
+        if not self._adapter.filters_streams:
             yield
             return
         self._preview, self._streamed = self._adapter.preview(), False
@@ -216,7 +217,7 @@ class _StreamFilter:
     async def finish(self, reply: FrameworkReply, response: ModelResponse) -> None:
         if self._streamed and (rest := self._preview.rest(reply)):
             await self._context.send(ModelMessageChunk(rest))
-        if self._adapter.output_checks and response.message is not None:
+        if self._adapter.filters_streams and response.message is not None:
             await self._context.send(response.message)
 
     async def _checked_chunk(self, event: BaseEvent) -> BaseEvent | None:

@@ -39,7 +39,9 @@ class GuardedClient:
     ) -> None:
         adapter = Invocation.current().adapter
         preview = adapter.preview()
-        shows_checked = bool(adapter.output_checks) and self._is_answer(options)
+        shows_checked = adapter.filters_streams and (
+            self._is_answer(options) or not adapter.output_checks
+        )
 
         async def create(sent: list[LLMMessage]) -> CreateResult:
             nonlocal preview
@@ -47,7 +49,7 @@ class GuardedClient:
             async for chunk in self._client.create_stream(sent, **options):
                 if isinstance(chunk, CreateResult):
                     result = chunk
-                elif not adapter.output_checks:
+                elif not adapter.filters_streams:
                     emit(chunk)
                 elif is_reasoning or chunk.startswith("<think>"):
                     is_reasoning = not chunk.endswith("</think>")
@@ -72,7 +74,11 @@ class GuardedClient:
         invocation, history = Invocation.current(), list(translate.history_of(messages))
         try:
             return await invocation.adapter.ask(
-                send, history, model=self._model, answers=self._is_answer(options)
+                send,
+                history,
+                model=self._model,
+                tools=lambda: [getattr(t, "schema", t) for t in options.get("tools", ())],
+                answers=self._is_answer(options),
             )
         except (GuardError, ConfigError) as error:
             invocation.fail(error)  # the caller may be a team's manager

@@ -73,7 +73,7 @@ def result_of(reply: FrameworkReply) -> CreateResult:
     ids = [] if isinstance(result.content, str) else [call.id for call in result.content]
     calls = [
         FunctionCall(
-            ids[index] if index < len(ids) else f"call_{index}",
+            ids[index] if index < len(ids) else call.id or f"call_{index}",
             call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments),
             call.name,
         )

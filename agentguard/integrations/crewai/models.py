@@ -64,11 +64,14 @@ class GuardedModel(_Model):
         async def send(history: Any) -> Any:
             return call(history, *args, **options)
 
-        return Adapter.run_sync(_ask(self, send, messages, is_async=False))
+        return Adapter.run_sync(_ask(self, send, messages, _tools(args, options), is_async=False))
 
     async def acall(self, messages: Any, *args: Any, **options: Any) -> Any:
         call = super().acall
-        return await _ask(self, lambda sent: call(sent, *args, **options), messages, is_async=True)
+        tools = _tools(args, options)
+        return await _ask(
+            self, lambda sent: call(sent, *args, **options), messages, tools, is_async=True
+        )
 
     def _track_token_usage_internal(self, usage_data: dict[str, Any]) -> None:
         super()._track_token_usage_internal(usage_data)
@@ -89,7 +92,7 @@ class GuardedModel(_Model):
     def _emit_stream_chunk_event(self, chunk: str, *args: Any, **facts: Any) -> None:
         emit = super()._emit_stream_chunk_event
         attempt = _ATTEMPT.get()
-        if attempt is None or facts.get("tool_call") or not adapter_of(self).output_checks:
+        if attempt is None or facts.get("tool_call") or not adapter_of(self).filters_streams:
             emit(chunk, *args, **facts)
             return
         attempt.streamed.append(chunk)
@@ -99,7 +102,12 @@ class GuardedModel(_Model):
 
 
 async def _ask(
-    model: BaseLLM, call: Callable[[Any], Awaitable[Any]], messages: Any, *, is_async: bool
+    model: BaseLLM,
+    call: Callable[[Any], Awaitable[Any]],
+    messages: Any,
+    tools: Any,
+    *,
+    is_async: bool,
 ) -> Any:
     if _ATTEMPT.get() is not None:  # a provider that calls itself again, or acall by way of call
         return await call(messages)
@@ -121,6 +129,7 @@ async def _ask(
             send,
             list(map(_guard_message, history)),
             model=model.model,
+            tools=lambda: tools,
             answers=False,
             is_async=is_async,
         )
@@ -129,6 +138,10 @@ async def _ask(
         if reply.tool_calls:
             kickoff.end_reply(None)
         return _response_of(reply)
+
+
+def _tools(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return args[0] if args else options.get("tools")
 
 
 def _message(role: str, text: str) -> dict[str, str]:
@@ -166,7 +179,7 @@ def _response_of(reply: FrameworkReply) -> Any:
         return reply.native
     return [
         {
-            "id": written[index][0] if index < len(written) else f"call_{index}",
+            "id": written[index][0] if index < len(written) else call.id or f"call_{index}",
             "type": "function",
             "function": {"name": call.name, "arguments": _as_text(call.arguments)},
         }

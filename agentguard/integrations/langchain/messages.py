@@ -124,7 +124,7 @@ def response_of(reply: FrameworkReply) -> ModelResponse[Any]:
         {
             "name": call.name,
             "args": _decoded(call.arguments),
-            "id": ids[index] if index < len(ids) else f"call_{index}",
+            "id": ids[index] if index < len(ids) else call.id or f"call_{index}",
             "type": "tool_call",
         }
         for index, call in enumerate(reply.tool_calls)

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 
@@ -109,6 +110,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
                 send,
                 history,
                 model=model if isinstance(model, str) else None,
+                tools=lambda: [convert_to_openai_tool(tool) for tool in request.tools],
                 answers=self._faces_user and request.response_format is None,
                 is_async=is_async,
             )

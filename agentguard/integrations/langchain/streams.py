@@ -37,7 +37,7 @@ class StreamFilter:
     @contextmanager
     def _listening(self, config: Any, manager: Any, streaming: list[Any]) -> Iterator[None]:
         self._abandon(None)
-        manager, held = manager.copy(), streaming if self._adapter.output_checks else []
+        manager, held = manager.copy(), streaming if self._adapter.filters_streams else []
         for handler in held:
             manager.remove_handler(handler)
         self._listener = _TokenListener(self._adapter, held)

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Any
 
 from agents import (
+    FunctionTool,
     Model,
     ModelBehaviorError,
     ModelProvider,
@@ -99,19 +100,18 @@ class GuardedModel(Model):
         name = getattr(self.wrapped, "model", None)
 
         async def send(messages: list[Any]) -> FrameworkReply:
-            sent, cut_off = (
+            sent, ending = (
                 list(chain(*FrameworkMessage.to_native(messages, items.items_of))),
-                _CutOffDetector(self.wrapped),
+                _Ending(self.wrapped),
             )
             try:
-                reply = await attempt(cut_off.model, asked | {"input": sent})
+                reply = await attempt(ending.model, asked | {"input": sent})
             except ModelBehaviorError as error:
                 if not any(sign in str(error) for sign in _CUT_OFF):
                     raise
                 reply = items.reply_of([], getattr(error, "_terminal_usage", None), error)
-                cut_off.happened = True
-            if cut_off.happened:
-                reply.finish = "length"
+                ending.finish = "length"
+            reply.finish = reply.finish or ending.finish
             return reply
 
         given = items.items_of("user", given) if isinstance(given, str) else given
@@ -120,6 +120,7 @@ class GuardedModel(Model):
             send,
             items.history_of(asked["system_instructions"], given),
             model=name if isinstance(name, str) else None,
+            tools=lambda: _definitions(asked),
             answers=invocation.faces_user and not is_structured,
         )
         if isinstance(reply.native, ModelBehaviorError):  # its rule is shadowed
@@ -154,7 +155,7 @@ class _StreamFilter:
                     raise response_terminal_failure_error(event.type, event.response)
                 elif event.type in ("error", "response.error"):
                     raise response_error_event_failure_error(event.type, event)
-                elif not self._adapter.output_checks or event.type in _WITHOUT_TEXT:
+                elif not self._adapter.filters_streams or event.type in _WITHOUT_TEXT:
                     self._emit(event)
                 elif event.type == "response.output_text.delta":
                     self._delta = event
@@ -169,7 +170,7 @@ class _StreamFilter:
             type="response.completed", response=Response.model_construct(id="", output=[])
         )
         output = _remember_calls(items.output_of(reply, last.response.output))
-        if self._adapter.output_checks or reply.native is None:
+        if self._adapter.filters_streams or reply.native is None:
             self._emit_text(self._preview.rest(reply))
             for index, item in enumerate(output):
                 self._emit(
@@ -202,51 +203,59 @@ def _remember_calls(output: list[Any]) -> list[Any]:
     return output
 
 
+def _definitions(asked: dict[str, Any]) -> list[dict[str, Any]]:
+    tools = [(t.name, t.params_json_schema) for t in asked["tools"] if isinstance(t, FunctionTool)]
+    tools += [(handoff.tool_name, handoff.input_json_schema) for handoff in asked["handoffs"]]
+    return [{"name": name, "parameters": schema} for name, schema in tools]
+
+
 def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(_PARAMETERS, args, strict=False)) | kwargs
 
 
-class _CutOffDetector:
-    """Notices a Chat Completions reply that was cut off, which the SDK hides if there is text.
+class _Ending:
+    """Notices how a Chat Completions reply ended, which the SDK hides if there is text.
 
     It is for one attempt, which must be made with ``model``.
     """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.happened = model, False
+        self.model = model
+        self.finish: str | None = None
         if isinstance(model, OpenAIChatCompletionsModel):
             kind: type = type(model)
             self.model = object.__new__(_observing(kind))
-            self.model.__dict__, self.model._cut_off = vars(model), self
+            self.model.__dict__, self.model._ending = vars(model), self
 
     def observe(self, completion: Any) -> None:
-        choices = completion.choices or ()
-        self.happened |= any(not c.index and c.finish_reason == "length" for c in choices)
+        for choice in completion.choices or ():
+            if not choice.index and choice.finish_reason:
+                self.finish = choice.finish_reason
 
 
 @lru_cache(maxsize=64)
 def _observing(kind: Any) -> type:
     class Observing(kind):  # type: ignore[misc]
-        __slots__ = ("_cut_off",)  # the ``__dict__`` is the original's, which other runs share
+        __slots__ = ("_ending",)  # the ``__dict__`` is the original's, which other runs share
 
         async def _fetch_response(self, *args: Any, **kwargs: Any) -> Any:
             fetched = await super()._fetch_response(*args, **kwargs)
             if isinstance(fetched, tuple):
-                return fetched[0], _ObservedStream(fetched[1], self._cut_off)
-            self._cut_off.observe(fetched)
+                return fetched[0], _ObservedStream(fetched[1], self._ending)
+            self._ending.observe(fetched)
             return fetched
 
     return Observing
 
 
 class _ObservedStream:
-    def __init__(self, stream: Any, cut_off: _CutOffDetector) -> None:
-        self._stream, self._cut_off = stream, cut_off
+    def __init__(self, stream: Any, ending: _Ending) -> None:
+        self._stream, self._ending = stream, ending
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         async for chunk in self._stream:
-            self._cut_off.observe(chunk)
+            self._ending.observe(chunk)
             yield chunk

@@ -63,7 +63,7 @@ def reply_of(response: ModelResponse) -> FrameworkReply:
     usage, known = response.usage, TextPart | ThinkingPart | ToolCallPart
     reply = FrameworkReply(
         _text(response),
-        finish=response.finish_reason,
+        finish=response.finish_reason or (response.provider_details or {}).get("finish_reason"),
         has_other_output=response.state == "suspended"
         or not all(isinstance(part, known) for part in response.parts),
         provider=response.provider_name,

@@ -88,7 +88,16 @@ class GuardedModel(WrapperModel):
 
         answers = parameters.allow_text_output and parameters.output_object is None
         history = translate.history_of(messages)
-        reply = await self._adapter.ask(send, history, model=self.model_name, answers=answers)
+        offered = (*parameters.function_tools, *parameters.output_tools)
+        reply = await self._adapter.ask(
+            send,
+            history,
+            model=self.model_name,
+            tools=lambda: [
+                {"name": t.name, "parameters": t.parameters_json_schema} for t in offered
+            ],
+            answers=answers,
+        )
         if answers and not reply.tool_calls:
             self._on_answer(reply.text)
         outputs = {tool.name for tool in parameters.output_tools}
@@ -124,7 +133,7 @@ class _FilteredStream(StreamedResponse):
         async for event in stream:
             if not isinstance(event, PartStartEvent | PartDeltaEvent):
                 continue
-            if self._adapter.output_checks:
+            if self._adapter.filters_streams:
                 self._emit_text(self._preview.push(_text_in(event)))
             else:
                 self.emit(event)
@@ -132,7 +141,7 @@ class _FilteredStream(StreamedResponse):
     def finish(self, reply: FrameworkReply) -> None:
         self._source = response = translate.response_of(reply)
         self.emit(None)
-        if self._adapter.output_checks or reply.native is None:
+        if self._adapter.filters_streams or reply.native is None:
             self._emit_text(self._preview.rest(reply))
             others = (part for part in response.parts if not isinstance(part, TextPart))
             for index, part in enumerate(others, start=self._has_text):

@@ -24,7 +24,7 @@ class ReplyContract(Rule):
     needs = "function"
 
     def __init__(self, target: GuardedFunction) -> None:
-        options, self._parameters = target.options, target.parameters
+        options, self._parameters, self._target = target.options, target.parameters, target
         self._contract, self._checks = target.returns, target.checks("checks")
         reasks, param = options.get("reasks", DEFAULT_REASKS), options.get("param")
         require_count("reasks", reasks, 0)
@@ -65,6 +65,7 @@ class ReplyContract(Rule):
     async def _accepted(self, call: Call, response: Any) -> Any:
         if self._contract is None and call.progress.streams:
             return response  # it has been handed on already
+        response = await self._target.accept.apply(call, response)
         value = await offloaded(call, response, accept_reply, call, self._contract, response)
         return await run_checks(call, self._checks, value)
 
