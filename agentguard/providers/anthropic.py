@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.providers.base import Provider
+from agentguard.providers.base import Provider, needs
 from agentguard.providers.events import CallPiece, Event
 from agentguard.providers.fields import (
     as_data,
@@ -12,6 +12,7 @@ from agentguard.providers.fields import (
     built_like,
     count,
     get,
+    is_from,
     is_text,
     items,
     put,
@@ -32,6 +33,7 @@ class Anthropic(Provider):
     name = "anthropic"
     has_strict_names = True
 
+    @needs("content")
     def read_reply(self, response: Any) -> Reply | None:
         blocks, finish = get(response, "content"), get(response, "stop_reason")
         if not isinstance(blocks, list) or (
@@ -67,13 +69,14 @@ class Anthropic(Provider):
         if added:
             put(response, "stop_reason", "tool_use")
 
+    @needs("type")
     def read_event(self, item: Any) -> Event | None:
         kind = string(item, "type")
         if kind.startswith(_EVENTS) or kind == "ping":
             return _event(item, kind)
         if kind == "error" and get(get(item, "error"), "type") is not None:
             return Event("anthropic", finish="error", error=get(item, "error"))
-        if kind in _HELPER_EVENTS and type(item).__module__.partition(".")[0] == "anthropic":
+        if kind in _HELPER_EVENTS and is_from(item, "anthropic"):
             return Event("anthropic", repeats_text=kind == "text")
         return None
 
@@ -98,6 +101,7 @@ class Anthropic(Provider):
                 self.write_reply(snapshot, Reply(text_of(get(snapshot, "content")), list(calls)))
         return [*items[:at], *added, *items[at:]]
 
+    @needs("content")
     def read_message(self, message: Any) -> Message | None:
         """One with no call and no result is read as a chat message is."""
         blocks = items(message, "content")
@@ -134,7 +138,8 @@ class Anthropic(Provider):
 
 
 def _event(item: Any, kind: str) -> Event:
-    event, delta = Event("anthropic", block=get(item, "index")), get(item, "delta")
+    index, delta = get(item, "index"), get(item, "delta")
+    event = Event("anthropic", block=index if isinstance(index, int) else None)
     if kind == "message_start":
         message = get(item, "message")
         event.model, event.id = get(message, "model"), get(message, "id")
@@ -148,7 +153,7 @@ def _event(item: Any, kind: str) -> Event:
     elif kind == "content_block_start":
         block = get(item, "content_block")
         if get(block, "type") == "tool_use":
-            event.calls = [CallPiece(event.block, string(block, "name"), "", get(block, "id"))]
+            event.calls = [CallPiece(event.block, string(block, "name"), "", string(block, "id"))]
         event.opens_aside = event.has_other_output = get(block, "type") not in _ORDINARY_BLOCKS
     else:
         event.repeats_text = kind.endswith("_stop")

@@ -1,7 +1,7 @@
 """``Provider``: one API's formats, to and from the guard's own."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar
 
 from agentguard.providers.events import Event
 from agentguard.providers.messages import CallResult, Message
@@ -9,6 +9,22 @@ from agentguard.providers.replies import Reply, RequestedCall
 
 ErrorKind = Literal["transient", "quota", "overflow", "request"]
 """It may work in a moment; the account is empty; the prompt is too long; the request is wrong."""
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def needs(*fields: str, package: str = "") -> Callable[[_Method], _Method]:
+    """Says that a ``read_`` method declines any value with none of these fields.
+
+    That is, unless the value's class is from ``package``. It saves time and changes no result: the
+    method may be shown such a value all the same.
+    """
+
+    def mark(method: _Method) -> _Method:
+        vars(method)["needs"] = frozenset(fields), package
+        return method
+
+    return mark
 
 
 class Provider:

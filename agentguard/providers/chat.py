@@ -8,9 +8,11 @@ from agentguard.providers.endings import ending_of
 from agentguard.providers.events import CallPiece, Event
 from agentguard.providers.fields import (
     as_json,
+    as_schema,
     built,
     count,
     get,
+    is_from,
     items,
     put,
     string,
@@ -36,7 +38,7 @@ class ChatCompletions(Provider):
             return self._reply(response) if get(response, "role") == "assistant" else None
         choice = choices[0] if choices else None
         usage, message = get(response, "usage") or get(choice, "usage"), get(choice, "message")
-        if (message if choices else usage) is None:
+        if isinstance(message if choices else usage, str | None):
             return None
         reply = self._reply(message)
         reply.error = get(choice, "error") or get(response, "error")
@@ -53,11 +55,11 @@ class ChatCompletions(Provider):
             put(choice, "finish_reason", "tool_calls")
 
     def read_event(self, item: Any) -> Event | None:
-        if isinstance(get(item, "choices"), list):
-            return self._chunk(item)
+        if isinstance(choices := get(item, "choices"), list):
+            return self._chunk(item) if _is_chunk(item, choices) else None
         kind = string(item, "type")
         is_helpers = kind == "chunk" or kind.startswith(_HELPER_EVENTS)
-        if not is_helpers or type(item).__module__.partition(".")[0] != "openai":
+        if not is_helpers or not is_from(item, "openai"):
             return None
         event = self._chunk(item.chunk) if kind == "chunk" else Event(self.system)
         event.unfollowable = True
@@ -74,7 +76,7 @@ class ChatCompletions(Provider):
         choices = (choice for item in items for choice in get(item, "choices"))
         closing = next(each for each in choices if ending_of(get(each, "finish_reason")))
         delta = get(closing, "delta")
-        pieces = [{"index": index, **_call_data(call)} for index, call in enumerate(calls)]
+        pieces = [{"index": index, **call_data(call)} for index, call in enumerate(calls)]
         put(delta, "tool_calls", built(delta, "tool_calls", pieces))
         put(closing, "finish_reason", "tool_calls")
         return items
@@ -84,7 +86,8 @@ class ChatCompletions(Provider):
             return None
         role, content = _ROLES.get(role, role), get(message, "content")
         if role == "tool":
-            id_, name = get(message, "tool_call_id"), get(message, "name")
+            id_, name = get(message, "tool_call_id"), string(message, "name") or None
+            id_ = id_ if isinstance(id_, str) else None
             result = CallResult(id_, content, get(message, "is_error") is True, name, message)
             return Message(role, results=[result])
         calls = []
@@ -101,7 +104,8 @@ class ChatCompletions(Provider):
     def write_results(self, messages: list[Any], results: Sequence[CallResult]) -> list[Any]:
         written = [each.native or {"role": "tool", "content": each.content} for each in results]
         for message, result in zip(written, results, strict=True):
-            put(message, "tool_call_id", result.id)
+            if result.id is not None:
+                put(message, "tool_call_id", result.id)
         return written
 
     def describe_tools(self, tools: Sequence[tuple[str, str, dict[str, Any]]]) -> list[Any]:
@@ -110,11 +114,11 @@ class ChatCompletions(Provider):
 
     def read_tools(self, definition: Any) -> dict[str, Any] | None:
         name = string(function := get(definition, "function"), "name")
-        return {name: get(function, "parameters")} if name else None
+        return {name: as_schema(get(function, "parameters"))} if name else None
 
     def _reply(self, message: Any) -> Reply:
-        reply = Reply(text_of(get(message, "content")), provider=self.system)
-        reply.reasoning = _reasoning(message)
+        reply = Reply(text_of(content := get(message, "content")), provider=self.system)
+        reply.reasoning = _reasoning(message, content)
         if refusal := get(message, "refusal"):
             reply.text, reply.finish = str(refusal), "refusal"
         reply.has_other_output = bool(get(message, "audio") or get(message, "function_call"))
@@ -136,7 +140,8 @@ class ChatCompletions(Provider):
         event.finish = "error" if event.error else get(choice, "finish_reason")
         if choices:
             event.unfollowable = len(choices) > 1 or bool(get(choice, "index")) or delta is None
-            event.text, event.reasoning = text_of(get(delta, "content")), _reasoning(delta)
+            content = get(delta, "content")
+            event.text, event.reasoning = text_of(content), _reasoning(delta, content)
             if get(delta, "refusal"):
                 event.finish, event.has_other_output = "refusal", True
             if calls := items(delta, "tool_calls"):
@@ -172,7 +177,7 @@ def write_message(message: Any, reply: Reply) -> None:
         put(get(native, "function"), "arguments", call.arguments)
         if call.id:
             put(native, "id", call.id)
-    if added := [_call_data(call) for call in reply.tool_calls[len(own) :]]:
+    if added := [call_data(call) for call in reply.tool_calls[len(own) :]]:
         put(message, "tool_calls", [*known, *built(message, "tool_calls", added)])
 
 
@@ -183,7 +188,7 @@ def _call(call: Any) -> RequestedCall:
     return RequestedCall(string(function, "name"), get(function, "arguments"), id_)
 
 
-def _call_data(call: RequestedCall) -> dict[str, Any]:
+def call_data(call: RequestedCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": as_json(call.arguments)}
     return {"id": call.id, "type": "function", "function": function}
 
@@ -191,8 +196,23 @@ def _call_data(call: RequestedCall) -> dict[str, Any]:
 def _piece(call: Any) -> CallPiece:
     function, id_, index = get(call, "function"), get(call, "id"), get(call, "index")
     written = as_json(get(function, "arguments") or "")
-    return CallPiece(id_ if index is None else index, string(function, "name"), written, id_)
+    which = index if isinstance(index, int) else string(call, "id")
+    return CallPiece(which, string(function, "name"), written, id_)
 
 
-def _reasoning(message: Any) -> str:
-    return string(message, "reasoning_content") or string(message, "reasoning")
+def _is_chunk(item: Any, choices: list[Any]) -> bool:
+    """A user's own value may have choices too, as a quiz has."""
+    if not choices:
+        return any(get(item, name) is not None for name in ("usage", "object", "model", "error"))
+    first = choices[0]
+    return get(first, "delta") is not None or (
+        not isinstance(first, str)
+        and (get(first, "finish_reason") is not None or get(item, "model") is not None)
+    )
+
+
+def _reasoning(message: Any, content: Any) -> str:
+    said = string(message, "reasoning_content") or string(message, "reasoning")
+    if said or not isinstance(content, list):
+        return said
+    return "".join(text_of(get(block, "thinking")) for block in content)  # Mistral's and Cohere's

@@ -10,14 +10,15 @@ _WORDS: dict[Ending | None, str] = {
     "whole": "stop end_turn stop_sequence complete completed eos eos_token load unload "
     "tool_calls tool_call tool_use function_call function_calls",
     "paused": "pause_turn compaction queued in_progress",
-    "cut_off": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "cut_off": "length max_tokens max_output_tokens model_length model_context_window_exceeded "
+    "continuation error_limit",
     "declined": "refusal content_filter content_filtered guardrail_intervened sensitive safety "
     "recitation language blocklist prohibited_content spii image_safety image_recitation "
-    "image_prohibited_content",
+    "image_prohibited_content escalation pup_limited_disabled model_armor jailbreak error_toxic",
     "invalid": "incomplete schema_enforcement_failed malformed_function_call malformed_tool_use "
-    "malformed_model_output unexpected_tool_call too_many_tool_calls",
+    "malformed_model_output unexpected_tool_call too_many_tool_calls malformed_response no_image",
     "failed": "failed error cancelled abort aborted timeout server_timeout network_error other "
-    "insufficient_system_resource",
+    "insufficient_system_resource image_other missing_thought_signature",
 }
 _ENDINGS = {word: ending for ending, words in _WORDS.items() for word in words.split()}
 

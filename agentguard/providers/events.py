@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from operator import add
 from typing import Any, NamedTuple
 
 from agentguard.providers.endings import ending_of
+from agentguard.providers.fields import as_json
 from agentguard.providers.replies import Reply, RequestedCall
 from agentguard.providers.usage import Tokens
 from agentguard.text import is_blank
@@ -43,6 +45,13 @@ class Event:
     """Whether it may hold text that earlier events brought."""
     unfollowable: bool = False
     """It holds the text in a way that a check could not keep up with."""
+    adds_tokens: bool = False
+    """Whether ``tokens`` come on top of those before, and are no running totals."""
+
+
+def whole_pieces(calls: Sequence[RequestedCall]) -> list[CallPiece]:
+    """For an API that streams each call in one event."""
+    return [CallPiece(object(), call.name, as_json(call.arguments), call.id) for call in calls]
 
 
 class StreamedReply:
@@ -98,12 +107,13 @@ class StreamedReply:
 
     def _note_facts(self, event: Event) -> None:
         reply = self.reply
-        reply.provider, reply.model = event.provider, event.model or reply.model
+        reply.provider, reply.model = reply.provider or event.provider, event.model or reply.model
         reply.id, reply.error = reply.id or event.id, event.error or reply.error
         reply.has_other_output = reply.has_other_output or event.has_other_output
         # A refusal or an error is often followed by an ordinary closing event.
         if ending_of(event.finish) and reply.ending in (None, "whole"):
             reply.finish = event.finish
         if event.tokens is not None:
-            reply.tokens, reply.usage = Tokens(*map(max, reply.tokens, event.tokens)), event.usage
+            join = add if event.adds_tokens else max
+            reply.tokens, reply.usage = Tokens(*map(join, reply.tokens, event.tokens)), event.usage
             self.has_final_usage = reply.finish is not None

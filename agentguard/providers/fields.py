@@ -38,14 +38,22 @@ def built(holder: Any, name: str, data: Any) -> Any:
     return json.loads(json.dumps(data), object_hook=lambda fields: SimpleNamespace(**fields))
 
 
-def built_like(item: Any, class_name: str, data: dict[str, Any]) -> Any:
-    """An event of another class than ``item``, which the SDK that made ``item`` has beside it."""
+def built_like(item: Any, class_name: str, data: dict[str, Any], *, or_data: bool = False) -> Any:
+    """A value of another class than ``item``, which the SDK that made ``item`` has beside it."""
     if isinstance(item, dict):
         return data
-    package = sys.modules.get(type(item).__module__.rpartition(".")[0])
-    if (kind := getattr(package, class_name, None)) is None:
-        raise NotImplementedError
-    return kind.model_validate(data)
+    for module in (each.__module__ for each in type(item).__mro__):
+        for name in (module, module.rpartition(".")[0]):
+            kind = getattr(sys.modules.get(name), class_name, None)
+            if isinstance(kind, type) and issubclass(kind, BaseModel):
+                return kind.model_validate(data)
+    if or_data:
+        return data
+    raise NotImplementedError
+
+
+def is_from(value: Any, package: str) -> bool:
+    return type(value).__module__.partition(".")[0] == package
 
 
 def items(holder: Any, name: str) -> list[Any]:
@@ -87,11 +95,20 @@ def with_text(blocks: list[Any], text: str, is_text: Callable[[Any], bool] = is_
 
 
 def as_json(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+    if isinstance(arguments, str):
+        return arguments
+    return json.dumps(arguments, ensure_ascii=False, default=str)
 
 
 def as_data(arguments: Any) -> Any:
     return json.loads(arguments) if isinstance(arguments, str) else arguments
+
+
+def as_schema(schema: Any) -> Any:
+    """Some SDKs have a class for a JSON Schema."""
+    if isinstance(schema, BaseModel):
+        return schema.model_dump(mode="json", by_alias=True, exclude_none=True)
+    return schema
 
 
 @lru_cache(maxsize=512)

@@ -1,21 +1,36 @@
 """A guard's providers, each asked in turn."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
+
+from pydantic import BaseModel
 
 from agentguard.errors import ConfigError
 from agentguard.options import as_tuple, require_type
 from agentguard.providers.anthropic import Anthropic
 from agentguard.providers.base import ErrorKind, Provider
+from agentguard.providers.bedrock import Bedrock
 from agentguard.providers.chat import ChatCompletions
+from agentguard.providers.cohere import Cohere
 from agentguard.providers.events import Event
+from agentguard.providers.gemini import Gemini
+from agentguard.providers.langchain import LangChain
 from agentguard.providers.messages import Message
+from agentguard.providers.mistral import Mistral
+from agentguard.providers.ollama import Ollama
 from agentguard.providers.replies import Reply, RequestedCall
 from agentguard.providers.responses import Responses
 
-# Chat Completions comes last, as it takes anything that has a role.
-_BUILT_IN = (Anthropic(), Responses(), ChatCompletions())
+# The order matters. Anthropic takes any assistant's list of blocks, Responses any item of a history
+# that has a type, and Chat Completions anything that has a role.
+_BUILT_IN = (
+    *(LangChain(), Gemini(), Bedrock(), Ollama(), Mistral(), Cohere()),
+    *(Anthropic(), Responses(), ChatCompletions()),
+)
+_MOST_KEYS = 24
+"""A larger dict is not worth remembering by its keys."""
 
 
 class Providers:
@@ -25,6 +40,7 @@ class Providers:
         for each in (own := as_tuple(own)):
             require_type("providers", each, Provider, "a list of Provider instances")
         self.each: tuple[Provider, ...] = (*own, *_BUILT_IN)
+        self._readers = lru_cache(maxsize=512)(partial(_readers, self.each))
 
     def read_reply(self, response: Any) -> Reply | None:
         """``None`` for anything that is neither text nor a provider's reply."""
@@ -71,10 +87,33 @@ class Providers:
         return self._read("read_error", error)[1]  # type: ignore[no-any-return]
 
     def _read(self, method: str, value: Any) -> tuple[Provider, Any]:
-        for provider in self.each:
-            if (read := getattr(provider, method)(value)) is not None:
+        shape: Any = type(value)
+        if shape is dict:
+            shape = tuple(value) if len(value) <= _MOST_KEYS else None
+        elif getattr(value, "__pydantic_extra__", None):
+            shape = None
+        for provider, reader in self._readers(method, shape):
+            if (read := reader(value)) is not None:
                 return provider, read
         return self.each[-1], None
+
+
+def _readers(
+    providers: Sequence[Provider], method: str, shape: tuple[Any, ...] | type | None
+) -> list[tuple[Provider, Callable[[Any], Any]]]:
+    """Those that could read a dict with these keys, or an instance of this class."""
+    fields, package = None, None
+    if isinstance(shape, tuple):
+        fields = set(shape)
+    elif shape is not None and issubclass(shape, BaseModel):
+        fields, package = {*dir(shape), *shape.model_fields}, shape.__module__.partition(".")[0]
+    readers = []
+    for provider in providers:
+        reader = getattr(provider, method)
+        needed, of_package = getattr(reader, "needs", (None, ""))
+        if fields is None or needed is None or needed & fields or of_package == package:
+            readers.append((provider, reader))
+    return readers
 
 
 BUILT_IN = Providers()

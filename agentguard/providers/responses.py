@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.providers.base import Provider
+from agentguard.providers.base import Provider, needs
 from agentguard.providers.chat import tokens_of
 from agentguard.providers.endings import ending_of
 from agentguard.providers.events import CallPiece, Event
@@ -11,6 +11,7 @@ from agentguard.providers.fields import (
     as_json,
     built,
     built_like,
+    count,
     get,
     items,
     put,
@@ -29,6 +30,7 @@ _REASONING = ("response.reasoning_text.delta", "response.reasoning_summary_text.
 class Responses(Provider):
     name = "responses"
 
+    @needs("output", "object")
     def read_reply(self, response: Any) -> Reply | None:
         output = items(response, "output")
         if get(response, "object") != "response" and not any(
@@ -36,7 +38,7 @@ class Responses(Provider):
         ):
             return None
         usage = get(response, "usage")
-        reply = Reply(finish=_finish(response), provider="openai", model=get(response, "model"))
+        reply = Reply(finish=finish_of(response), provider="openai", model=get(response, "model"))
         reply.error, reply.id = get(response, "error"), get(response, "id")
         reply.tokens, reply.usage = tokens_of(usage), usage
         reply.has_other_output = reply.ending == "paused"
@@ -64,13 +66,14 @@ class Responses(Provider):
         added = [_call_data(call) for call in reply.tool_calls[len(own) :]]
         put(response, "output", [*output, *built(response, "output", added)])
 
+    @needs("type")
     def read_event(self, item: Any) -> Event | None:
         kind = string(item, "type")
         if kind == "error" and get(item, "sequence_number") is not None:
             return Event("openai", finish="error", error=get(item, "error") or item)
         if not kind.startswith("response."):
             return None
-        event, index = Event("openai", repeats_text=True), get(item, "output_index")
+        event, index = Event("openai", repeats_text=True), count(item, "output_index")
         event.block = index
         if kind == "response.output_text.delta":
             event.text = string(item, "delta")
@@ -81,7 +84,9 @@ class Responses(Provider):
         elif kind == "response.output_item.added":
             added = get(item, "item")
             if get(added, "type") == "function_call":
-                event.calls = [CallPiece(index, string(added, "name"), "", get(added, "call_id"))]
+                event.calls = [
+                    CallPiece(index, string(added, "name"), "", string(added, "call_id"))
+                ]
             event.has_other_output = get(added, "type") not in _ORDINARY_ITEMS
             event.opens_aside = _is_commentary(added)
         elif (response := get(item, "response")) is not None:
@@ -118,6 +123,7 @@ class Responses(Provider):
         put(closing, "sequence_number", number + len(added))
         return [*items[:at], *added, *items[at:]]
 
+    @needs("type")
     def read_message(self, message: Any) -> Message | None:
         """An item with a role is read as a chat message is."""
         kind, id_ = string(message, "type"), get(message, "call_id")
@@ -157,7 +163,7 @@ class Responses(Provider):
         return {name: get(definition, "parameters")} if name else None
 
 
-def _finish(response: Any) -> Any:
+def finish_of(response: Any) -> Any:
     status, reason = get(response, "status"), get(get(response, "incomplete_details"), "reason")
     if reason is not None:
         return reason if ending_of(reason) in ("cut_off", "declined") else "incomplete"
