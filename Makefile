@@ -27,6 +27,7 @@ ifndef ALL
 CORE_TESTS += $(addprefix --ignore=tests/,audit/test_log.py gate/test_empty_files.py)
 ONLY_ON_LOWEST := cli/test_check.py service/test_service.py stores/test_processes.py
 NOT_ON_LOWEST := engine/test_cancellation.py runtime/test_finalizers.py stores/test_fork.py
+NOT_ON_LOWEST += providers/test_conformance.py
 endif
 
 # With COVERAGE=1 the tests measure the processes that they start, for `make coverage` to judge.
@@ -42,7 +43,7 @@ demo: $(VENV)/has-demo
 
 test: $(VENV)/has-test
 	$(BIN)/python -m compileall -q agentguard
-	$(MEASURED) $(BIN)/python $(PYTEST) -m "not slow" --frameworks=langchain,autogen
+	$(MEASURED) $(BIN)/python $(PYTEST) -m "not slow" --frameworks=langchain,autogen --sdks=openai
 
 test-slow: $(VENV)/has-test
 	$(BIN)/python $(PYTEST) -m slow tests/gate/test_planted.py
@@ -51,7 +52,8 @@ soak: $(VENV)/has-test
 	$(BIN)/python benchmarks/soak.py --seconds 16
 
 test-frameworks: $(FRAMEWORKS)/has-frameworks test-crewai
-	$(MEASURED) $(FRAMEWORKS)/bin/python $(PYTEST) tests/integrations --frameworks=ag2,openai_agents,pydantic_ai,mcp
+	$(MEASURED) $(FRAMEWORKS)/bin/python $(PYTEST) tests/integrations tests/providers \
+		--frameworks=ag2,openai_agents,pydantic_ai,mcp --sdks=all
 
 test-crewai: $(CREW)/has-crewai
 	$(MEASURED) $(CREW)/bin/python -m pytest tests/integrations --frameworks=crewai
@@ -102,7 +104,7 @@ $(UV):
 
 $(FRAMEWORKS)/has-frameworks: pyproject.toml Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(FRAMEWORKS)
-	$(INSTALL) $(FRAMEWORKS) --editable ".[$(EXTRAS_test),test-frameworks,lint]"
+	$(INSTALL) $(FRAMEWORKS) --editable ".[$(EXTRAS_test),test-frameworks,test-providers,lint]"
 	touch $@
 
 $(CREW)/has-crewai: pyproject.toml Makefile | $(UV)

@@ -131,8 +131,21 @@ FRAMEWORKS = {
     "mcp": "mcp.server.mcpserver",
     "crewai": "crewai",
 }
+SDKS = {
+    "openai": "openai",
+    "responses": "openai",
+    "anthropic": "anthropic",
+    "gemini": "google.genai",
+    "bedrock": "botocore",
+    "ollama": "ollama",
+    "mistral": "mistralai",
+    "cohere": "cohere",
+    "langchain": "langchain_openai",
+}
 
 os.environ |= {
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "MISTRAL_SDK_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "CREWAI_DISABLE_TELEMETRY": "true",
@@ -147,16 +160,27 @@ def pytest_addoption(parser):
         "--frameworks",
         help="The adapters to test, with commas between. By default, each that is installed.",
     )
+    parser.addoption(
+        "--sdks",
+        help="The providers' clients to test, with commas between, or all. By default, each that "
+        "is installed.",
+    )
 
 
 def pytest_configure(config):
-    named = config.getoption("frameworks")
-    config.frameworks = named.split(",") if named else list(filter(_is_installed, FRAMEWORKS))
+    config.frameworks = _chosen(config.getoption("frameworks"), FRAMEWORKS)
+    config.sdks = _chosen(config.getoption("sdks"), SDKS)
 
 
-def _is_installed(framework):
+def _chosen(named, modules):
+    if named:
+        return list(modules) if named == "all" else named.split(",")
+    return [name for name, module in modules.items() if _is_installed(module)]
+
+
+def _is_installed(module):
     try:
-        return importlib.util.find_spec(FRAMEWORKS[framework]) is not None
+        return importlib.util.find_spec(module) is not None
     except ImportError:
         return False
 

@@ -1,6 +1,6 @@
 """How the guard reads a model's API, and what it takes to teach it another."""
 
-from agentguard.providers.base import ErrorKind, Provider
+from agentguard.providers.base import ErrorKind, Provider, needs
 from agentguard.providers.events import CallPiece, Event
 from agentguard.providers.messages import CallResult, Message
 from agentguard.providers.replies import Reply, RequestedCall
@@ -16,4 +16,5 @@ __all__ = [
     "Reply",
     "RequestedCall",
     "Tokens",
+    "needs",
 ]

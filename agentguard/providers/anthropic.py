@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.providers.base import Provider, needs
+from agentguard.providers.base import ErrorKind, Provider, needs
 from agentguard.providers.events import CallPiece, Event
 from agentguard.providers.fields import (
     as_data,
@@ -126,6 +126,11 @@ class Anthropic(Provider):
         held = (block for message in messages for block in items(message, "content"))
         blocks += (block for block in held if get(block, "type") != "tool_result")
         return [{"role": "user", "content": blocks}] if blocks else []
+
+    def read_error(self, error: BaseException) -> ErrorKind | None:
+        """An empty account is a 400."""
+        is_empty = is_from(error, "anthropic") and "credit balance is too low" in str(error)
+        return "quota" if is_empty else None
 
     def describe_tools(self, tools: Sequence[tuple[str, str, dict[str, Any]]]) -> list[Any]:
         return [dict(zip(("name", "description", "input_schema"), t, strict=True)) for t in tools]

@@ -94,7 +94,7 @@ class Cohere(ChatCompletions):
         if not is_from(error, "cohere"):
             return None
         status, said = get(error, "status_code"), str(get(error, "body")).lower()
-        if status == 402 or (status == 429 and "calls / month" in said):
+        if status == 429 and "calls / month" in said:  # a trial key's allowance
             return "quota"
         return "overflow" if status in (400, 422) and "too many tokens" in said else None
 

@@ -111,6 +111,15 @@ def as_schema(schema: Any) -> Any:
     return schema
 
 
+def declared_fields(kind: type) -> frozenset[str] | None:
+    """All that ``get`` can find beside an instance's keys or extra fields, if the class tells."""
+    if issubclass(kind, dict):
+        return frozenset()
+    if issubclass(kind, BaseModel) and _getter(kind) is not getattr:
+        return frozenset({*dir(kind), *kind.model_fields})
+    return None
+
+
 @lru_cache(maxsize=512)
 def _getter(kind: type) -> Callable[[Any, str, None], Any]:
     if issubclass(kind, Mapping):

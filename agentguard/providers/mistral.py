@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from agentguard.providers.base import ErrorKind, needs
+from agentguard.providers.base import needs
 from agentguard.providers.chat import ChatCompletions
 from agentguard.providers.events import Event
 from agentguard.providers.fields import get, is_from, items
@@ -41,9 +41,6 @@ class Mistral(ChatCompletions):
     @needs(package="mistralai")
     def read_message(self, message: Any) -> Message | None:
         return super().read_message(message) if is_from(message, "mistralai") else None
-
-    def read_error(self, error: BaseException) -> ErrorKind | None:
-        return "quota" if is_from(error, "mistralai") and get(error, "status_code") == 402 else None
 
 
 def _chunk_in(item: Any) -> Any:

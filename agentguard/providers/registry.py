@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
-from pydantic import BaseModel
-
 from agentguard.errors import ConfigError
 from agentguard.options import as_tuple, require_type
 from agentguard.providers.anthropic import Anthropic
@@ -15,6 +13,7 @@ from agentguard.providers.bedrock import Bedrock
 from agentguard.providers.chat import ChatCompletions
 from agentguard.providers.cohere import Cohere
 from agentguard.providers.events import Event
+from agentguard.providers.fields import declared_fields
 from agentguard.providers.gemini import Gemini
 from agentguard.providers.langchain import LangChain
 from agentguard.providers.messages import Message
@@ -87,26 +86,21 @@ class Providers:
         return self._read("read_error", error)[1]  # type: ignore[no-any-return]
 
     def _read(self, method: str, value: Any) -> tuple[Provider, Any]:
-        shape: Any = type(value)
-        if shape is dict:
-            shape = tuple(value) if len(value) <= _MOST_KEYS else None
-        elif getattr(value, "__pydantic_extra__", None):
-            shape = None
-        for provider, reader in self._readers(method, shape):
+        fields = value if isinstance(value, dict) else getattr(value, "__pydantic_extra__", None)
+        keys = () if not fields else tuple(fields) if len(fields) <= _MOST_KEYS else None
+        kind: type = type(value)
+        for provider, reader in self._readers(method, kind, keys):
             if (read := reader(value)) is not None:
                 return provider, read
         return self.each[-1], None
 
 
 def _readers(
-    providers: Sequence[Provider], method: str, shape: tuple[Any, ...] | type | None
+    providers: Sequence[Provider], method: str, kind: type, keys: tuple[Any, ...] | None
 ) -> list[tuple[Provider, Callable[[Any], Any]]]:
-    """Those that could read a dict with these keys, or an instance of this class."""
-    fields, package = None, None
-    if isinstance(shape, tuple):
-        fields = set(shape)
-    elif shape is not None and issubclass(shape, BaseModel):
-        fields, package = {*dir(shape), *shape.model_fields}, shape.__module__.partition(".")[0]
+    """Those that could read a value of this class, whose keys or extra fields are ``keys``."""
+    declared, package = declared_fields(kind), kind.__module__.partition(".")[0]
+    fields = None if declared is None or keys is None else declared.union(keys)
     readers = []
     for provider in providers:
         reader = getattr(provider, method)

@@ -1,6 +1,7 @@
 """What an exception says about its cause, read without importing the client that raised it."""
 
 import errno
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -48,19 +49,36 @@ _QUOTA_CODES = (
     "credit_balance_exhausted",
     "billing_hard_limit_reached",
     "Arrearage",  # Alibaba
+    "PrepaidBillOverdue",
+    "PostpaidBillOverdue",
+    "AllocationQuota.FreeTierOnly",
     "exceeded_current_quota_error",  # Moonshot
 )
-_QUOTA_PHRASES = ("insufficient balance", "余额不足", "已欠费")
+_QUOTA_PHRASES = (
+    "insufficient balance",  # Moonshot, Z.ai
+    "余额不足",
+    "已欠费",
+    "free allocated quota exceeded",  # Alibaba
+    "prepayment credits are depleted",  # Gemini
+)
+_LIMIT_PER_MINUTE = ("error-code#token-limit", "please increase your quota limit")
+"""Alibaba sends these with the code that elsewhere means an empty account."""
+_MODEL_CLIENTS = ("openai", "anthropic", "google", "mistralai", "cohere")
 _OVERFLOW_PHRASES = (
     "prompt is too long",  # Anthropic
     "maximum context length",  # OpenAI, DeepSeek, Mistral, vLLM
     "exceeds the context window",
     "exceeds the available context size",  # llama.cpp
+    "greater than the context length",  # LM Studio
+    "exceeds the maximum number of tokens",  # Gemini
+    "maximum prompt length",  # xAI
+    "context window exceeds limit",  # MiniMax
     "range of input length should be",  # Alibaba
     "exceeded model token limit",  # Moonshot
     "input token length too long",
     "prompt exceeds max length",  # Z.ai
     "prompt 超长",
+    "more than max tokens allowed",
 )
 _KINDS_BY_CLASS = {
     "quota": {
@@ -174,15 +192,19 @@ def is_spent_quota(error: BaseException, read: ReadError = _no_reading) -> bool:
     if _kind(error, read) == "quota":
         return True
     if any(code in _QUOTA_CODES or "spend_limit" in code for code in codes_of(error)):
-        return True
-    # With another status, the balance may be that of a customer whom a tool was to charge.
-    return status_of(error) == 429 and _says(error, _QUOTA_PHRASES)
+        return not _says(error, _LIMIT_PER_MINUTE)
+    # From another client, the balance may be that of a customer whom a tool was to charge.
+    if (status := status_of(error)) == 402:
+        return any(package in _MODEL_CLIENTS for package, _ in _classes(error))
+    return status == 429 and _says(error, _QUOTA_PHRASES)
 
 
 def is_context_overflow(error: BaseException, read: ReadError = _no_reading) -> bool:
     if _kind(error, read) == "overflow" or "context_length_exceeded" in codes_of(error):
         return True
-    return status_of(error) in (400, 413, 422) and _says(error, _OVERFLOW_PHRASES)
+    status = status_of(error)
+    is_in_stream = status in (None, 200) and any(_body(each) for each in _causes(error))
+    return (status in (400, 413, 422) or is_in_stream) and _says(error, _OVERFLOW_PHRASES)
 
 
 def retry_after(error: BaseException, now: float) -> float | None:
@@ -200,7 +222,7 @@ def retry_after(error: BaseException, now: float) -> float | None:
             seconds = max(0.0, mktime_tz(moment) - now)
         if seconds >= 0:
             return seconds
-    return None
+    return _googles_delay(error)
 
 
 def status_of(error: BaseException) -> int | None:
@@ -309,6 +331,16 @@ def _header(error: BaseException, name: str) -> str | None:
             for key, value in (_peek(headers, "items") or tuple)():
                 if str(key).lower() == name:
                     return str(value)
+    return None
+
+
+def _googles_delay(error: BaseException) -> float | None:
+    """Google sends no header, and has ``"retryDelay": "7s"`` among the error's details."""
+    for each in _causes(error):
+        details = _field(_field(_peek(each, "details"), "error"), "details")
+        for detail in details if isinstance(details, list) else ():
+            if re.fullmatch(r"\d+(\.\d+)?s", delay := str(_field(detail, "retryDelay"))):
+                return float(delay[:-1])
     return None
 
 

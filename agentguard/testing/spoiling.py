@@ -16,6 +16,11 @@ from agentguard.providers.replies import Reply
 from agentguard.testing.chaos import Chaos
 
 _GONE = object()
+_CUT_OFF = {
+    **dict.fromkeys(("finish", "finish_reason", "finishReason", "done_reason"), "length"),
+    **dict.fromkeys(("stop_reason", "stopReason"), "max_tokens"),
+    "status": "incomplete",
+}
 
 
 class CannotSpoil(Exception):
@@ -122,8 +127,7 @@ def spoil_reply(fault: Chaos, response: Any) -> Any:
         call.arguments = change(call.arguments)
     reply.text = change(reply.text)
     response = BUILT_IN.rewritten(response, reply)
-    for holder in (response, *items(response, "choices")):
-        _conclude(fault, holder)
+    _conclude(fault, response)
     return response
 
 
@@ -135,17 +139,16 @@ def _malformed(text: str) -> str:
 def _conclude(fault: Chaos, holder: Any) -> None:
     """Make the rest of the response agree, in whichever provider's format it is."""
     if fault.type == "truncated_reply":
-        words = {
-            "finish": "length",
-            "finish_reason": "length",
-            "stop_reason": "max_tokens",
-            "status": "incomplete",
-        }
-        for key, word in words.items():
-            if get(holder, key) is not None or (isinstance(holder, Reply) and key == "finish"):
+        for key, word in _CUT_OFF.items():
+            if isinstance(was := get(holder, key), str) and was.isupper():
+                put(holder, key, type(was)("MAX_TOKENS"))  # Gemini's is an enum
+            elif was is not None or (isinstance(holder, Reply) and key == "finish"):
                 put(holder, key, word)
     elif fault.type == "empty_reply":
-        message = get(holder, "message") or holder
-        for key in ("tool_calls", "output", "content"):
-            if isinstance(get(message, key), list):
-                put(message, key, [])
+        for key in ("tool_calls", "invalid_tool_calls", "output", "content", "parts"):
+            if isinstance(get(holder, key), list):
+                put(holder, key, [])
+    inner = (get(holder, key) for key in ("message", "output", "content", "response_metadata"))
+    for each in (*items(holder, "choices"), *items(holder, "candidates"), *inner):
+        if each and not isinstance(each, str | list):
+            _conclude(fault, each)
