@@ -66,7 +66,7 @@ class Preview:
             if (
                 self._reasoning.leaked
             ):  # none of what went out was the answer, so ``rest`` has it all
-                self._checked, self._sent = None, []
+                self._checked = None
                 return ""
         if self._holdback is None:
             return text
@@ -80,6 +80,7 @@ class Preview:
         """What is left to send of the reply as ``Adapter.ask`` returned it."""
         if self._reasoning is not None:
             self._reasoning.finish()
+            self._sent = [] if self._reasoning.leaked else self._sent
         if judged.tool_calls and not self._flows:
             return ""  # checks of the whole answer never see text beside a tool call
         sent = "".join(self._sent)

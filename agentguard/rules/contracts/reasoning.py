@@ -1,7 +1,7 @@
 """A model's reasoning, taken out of the text that a user would be shown."""
 
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from agentguard.engine.call import Call
@@ -53,27 +53,19 @@ class InlineReasoning(Rule):
         return changed
 
 
-class StreamedReasoning:
-    """Filters one stream's text, and learns whether the model leaves out the opening tag."""
+class StreamedReasoning(ReasoningFilter):
+    """Remembers that a model leaves out the opening tag, so that its next stream is held back."""
 
     def __init__(self, config: GuardConfig, model: str) -> None:
         self._model = model
         self._starting_inside: set[str] = config.shared(set, RULE)
-        self._filter = ReasoningFilter(may_start_inside=model in self._starting_inside)
-
-    @property
-    def leaked(self) -> bool:
-        return self._filter.leaked
-
-    def push(self, text: str) -> str:
-        answer = self._filter.push(text)
-        if self._filter.leaked:
-            self._starting_inside.add(self._model)
-        return answer
+        super().__init__(may_start_inside=model in self._starting_inside)
 
     def finish(self) -> str:
-        rest = self._filter.finish()
-        if not self._filter.found:
+        rest = super().finish()
+        if self.leaked:
+            self._starting_inside.add(self._model)
+        elif not self.found:
             self._starting_inside.discard(self._model)  # so that its answers stream again
         return rest
 
@@ -84,64 +76,65 @@ class WithoutReasoning:
     def __init__(self, call: Call, checks: Sequence[Check]) -> None:
         self._call, self._checks = call, _finding_spans(checks)
         self._filter = StreamedReasoning(call.config, model_of(call))
+        self._waiting: deque[Piece] = deque()
         self._latest: Piece | None = None
+        """The latest piece that came with text."""
         self._texts: list[str] = []
-        self._waiting: list[Piece] = []
-        """Events that repeat the text, and so must come after all of it."""
+        self._answer = ""
+        """What the filter has let through, and no piece has taken yet."""
         self._is_over = self._has_output = False
 
     async def push(self, pieces: list[Piece], last: bool) -> list[Piece]:
         ready: list[Piece] = []
         for piece in pieces:
-            event, has_text = piece.event, bool(piece.text)
-            closes = event is not None and (event.calls or event.finish or event.has_other_output)
-            if self._is_over or not (has_text or self._latest):
+            event = piece.event
+            does_more = event is not None and bool(event.calls or event.has_other_output)
+            if self._is_over:
                 ready.append(piece)
-            elif has_text:
-                self._texts.append(piece.text)
-                self._latest, piece.text = piece, self._filter.push(piece.text)
-                piece.text += await self._rest() if closes else ""
-                ready += [*self._take_waiting(), piece]
-            elif closes:
-                ready += [*await self._last_piece(), *self._take_waiting(), piece]
-            elif self._waiting or (event is not None and event.repeats_text):
-                self._waiting.append(piece)
             else:
-                ready.append(piece)
-            if piece.text.strip() or (
-                event is not None and (event.calls or event.has_other_output)
-            ):
-                self._has_output = True
-        if last:
-            ready += [*await self._last_piece(), *self._take_waiting()]
-            is_all_reasoning = not self._has_output and "".join(self._texts).strip()
-            if is_all_reasoning:
-                refuse_empty(self._call)
+                ready += self._filtered(piece)
+                if self._latest and (does_more or (event is not None and event.finish)):
+                    ready += await self._rest()
+            self._has_output = self._has_output or does_more
+        if last and not self._is_over:
+            ready += await self._rest()
+        self._has_output = self._has_output or any(piece.text.strip() for piece in ready)
+        if last and self._filter.found and not self._has_output:
+            refuse_empty(self._call)
         return ready
 
-    def _take_waiting(self) -> list[Piece]:
-        waiting, self._waiting = self._waiting, []
-        return waiting
-
-    async def _last_piece(self) -> list[Piece]:
-        """One more event like the latest with text, for what the filter still held."""
-        if (latest := self._latest) is None or not (rest := await self._rest()):
-            return []
-        self._has_output = True
-        return [Piece(latest.item, latest.event and replace(latest.event, text=""), rest)]
-
-    async def _rest(self) -> str:
-        if self._is_over:
-            return ""
-        self._is_over, rest, text = True, self._filter.finish(), "".join(self._texts)
-        reasoning, answer = split_reasoning(text)
-        if answer is not text:
-            if self._filter.leaked:
-                self._call.report(RULE, f"{_MESSAGE} It had no opening tag, and has gone out.")
+    def _filtered(self, piece: Piece) -> list[Piece]:
+        """Until reasoning is found, pieces keep their own text. Then they take what there is."""
+        waiting, ready = self._waiting, []
+        waiting.append(piece)
+        if piece.text:
+            self._latest = piece
+            self._texts.append(piece.text)
+            self._answer += self._filter.push(piece.text)
+        # The latest text waits for the next, since the filter may have more for it at the end.
+        while waiting and not (self._filter.found and waiting[0] is self._latest):
+            if self._filter.found and waiting[0].text:
+                waiting[0].text, self._answer = self._answer, ""
+            elif len(waiting[0].text) <= len(self._answer):
+                self._answer = self._answer[len(waiting[0].text) :]
             else:
-                self._call.report(RULE, _MESSAGE, "repaired")
-                await run_checks(self._call, self._checks, reasoning)
-        return rest
+                break
+            ready.append(waiting.popleft())
+        return ready
+
+    async def _rest(self) -> list[Piece]:
+        self._is_over = True
+        self._answer += self._filter.finish()
+        if not self._filter.found:
+            return list(self._waiting)
+        for piece in self._waiting:
+            piece.text = self._answer if piece is self._latest else ""
+        if self._filter.leaked:
+            self._call.report(RULE, f"{_MESSAGE} It had no opening tag, and has gone out.")
+        else:
+            self._call.report(RULE, _MESSAGE, "repaired")
+            await run_checks(self._call, self._checks, split_reasoning("".join(self._texts))[0])
+        return list(self._waiting)
 
 
 def model_of(call: Call) -> str:

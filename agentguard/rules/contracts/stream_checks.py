@@ -191,7 +191,8 @@ class CheckedStream:
         if event is not None and event.unfollowable and self._must_follow:
             raise ConfigError(
                 "Checks and repairs cannot follow this stream, which has several choices or comes "
-                "from chat.completions.stream(). Use chat.completions.create(stream=True), with n=1."
+                "from chat.completions.stream(). Use chat.completions.create(stream=True), "
+                "with n=1."
             )
         if isinstance(item, bytes | bytearray) and self._is_checked:
             raise ConfigError("Checks cannot follow bytes. Yield text, and encode it outside.")
@@ -228,7 +229,7 @@ class CheckedStream:
             self._note(("reasoning", event.block), event.reasoning, checked)
             if checked != event.reasoning:
                 item = map_texts(item, lambda text, _: checked if text == event.reasoning else text)
-        if event.text or piece.text:
+        if event.text:
             self._note((event.block, get(item, "content_index")), event.text, piece.text)
             if piece.text != event.text:
                 item = self._call.config.providers.with_text(item, piece.text)

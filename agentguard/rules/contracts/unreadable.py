@@ -10,6 +10,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
 from agentguard.options import warn_user
 from agentguard.providers.fields import get
+from agentguard.values.rendering import texts_in
 
 RULE = "decision.unreadable"
 
@@ -21,7 +22,7 @@ _API_NAMES = (
 )
 _API_FIELDS = frozenset({*_API_NAMES, *(name.replace("_", "") for name in _API_NAMES)})
 _ENVELOPES = frozenset({"usage", "choices", "candidates", "results", "output", "meta", "raw"})
-_ADVICE = "Return the SDK's own response or its text, or add a Provider: see docs/providers.md."
+_ADVICE = "Give the SDK's own objects or plain text, or add a Provider: see docs/providers.md."
 
 
 def note_if_unreadable(call: Call, value: Any) -> None:
@@ -32,7 +33,8 @@ def note_if_unreadable(call: Call, value: Any) -> None:
 
 def note_if_unfollowable(call: Call, item: Any) -> None:
     """For an item of a stream under checks. One of the user's own class is a whole value."""
-    if isinstance(item, Mapping) or _has_api_fields(item) or _is_raw(item):
+    has_text = isinstance(item, Mapping) and any(any(texts_in(each)) for each in item.values())
+    if has_text or _has_api_fields(item) or _is_raw(item):
         _note(call, item, "checks see each item alone, and miss a match that spans two")
 
 
