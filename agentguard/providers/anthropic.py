@@ -104,7 +104,8 @@ class Anthropic(Provider):
     @needs("content")
     def read_message(self, message: Any) -> Message | None:
         """One with no call and no result is read as a chat message is."""
-        blocks = items(message, "content")
+        if not isinstance(blocks := get(message, "content"), (list, tuple)):
+            return None
         if calls := _of_type(blocks, "tool_use"):
             return Message("assistant", text_of(blocks), [_call(block) for block in calls])
         if results := _of_type(blocks, "tool_result"):
@@ -185,7 +186,7 @@ def _sum(usages: list[Any]) -> Tokens:
     return Tokens(*map(sum, zip(*map(_tokens, usages), strict=True)))
 
 
-def _of_type(blocks: list[Any], kind: str) -> list[Any]:
+def _of_type(blocks: Sequence[Any], kind: str) -> list[Any]:
     return [block for block in blocks if get(block, "type") == kind]
 
 

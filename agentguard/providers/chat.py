@@ -86,8 +86,7 @@ class ChatCompletions(Provider):
             return None
         role, content = _ROLES.get(role, role), get(message, "content")
         if role == "tool":
-            id_, name = get(message, "tool_call_id"), string(message, "name") or None
-            id_ = id_ if isinstance(id_, str) else None
+            id_, name = _id(message, "tool_call_id"), string(message, "name") or None
             result = CallResult(id_, content, get(message, "is_error") is True, name, message)
             return Message(role, results=[result])
         calls = []
@@ -182,7 +181,7 @@ def write_message(message: Any, reply: Reply) -> None:
 
 
 def _call(call: Any) -> RequestedCall:
-    function, id_ = get(call, "function") or get(call, "custom"), get(call, "id")
+    function, id_ = get(call, "function") or get(call, "custom"), _id(call, "id")
     if id_ is None and get(call, "type") is not None:  # with no type either, it is Ollama's form
         id_ = ""
     return RequestedCall(string(function, "name"), get(function, "arguments"), id_)
@@ -193,10 +192,16 @@ def call_data(call: RequestedCall) -> dict[str, Any]:
     return {"id": call.id, "type": "function", "function": function}
 
 
+def _id(holder: Any, name: str) -> str | None:
+    """Some servers number their calls."""
+    id_ = get(holder, name)
+    return str(id_) if isinstance(id_, (str, int)) else None
+
+
 def _piece(call: Any) -> CallPiece:
-    function, id_, index = get(call, "function"), get(call, "id"), get(call, "index")
+    function, id_, index = get(call, "function"), _id(call, "id"), get(call, "index")
     written = as_json(get(function, "arguments") or "")
-    which = index if isinstance(index, int) else string(call, "id")
+    which = index if isinstance(index, int) else id_
     return CallPiece(which, string(function, "name"), written, id_)
 
 

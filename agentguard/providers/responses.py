@@ -130,7 +130,8 @@ class Responses(Provider):
         if not kind or get(message, "role") is not None:
             return None
         if kind.endswith("_output"):
-            id_ = id_ if kind == "function_call_output" else None  # the others cannot be mended
+            can_be_mended = kind == "function_call_output" and isinstance(id_, str)
+            id_ = id_ if can_be_mended else None
             return Message(
                 "tool", results=[CallResult(id_, get(message, "output"), native=message)]
             )

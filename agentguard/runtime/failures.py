@@ -182,7 +182,8 @@ def is_dependency_fault(error: BaseException, read: ReadError = _no_reading) -> 
     if (
         _kind(error, read)
         or isinstance(error, ReplyFailed)
-        or _peek(error, "is_retryable") is False
+        or is_context_overflow(error, read)
+        or any(_peek(each, "is_retryable") is False for each in _causes(error))
     ):
         return False
     return ("json", "JSONDecodeError") in _lineage(error) or not isinstance(error, _CALLER_MISTAKES)

@@ -145,9 +145,9 @@ def test_bedrocks_message_is_read_without_its_response():
 @pytest.mark.parametrize(("kind", "attempts"), [("throttling", 2), ("validation", 1)])
 def test_an_error_among_bedrocks_events_is_retried_as_its_exception_is(guard, kind, attempts):
     def think():
-        yield {f"{kind}Exception": {"message": "No."}}
+        return iter([{f"{kind}Exception": {"message": "No."}}])
 
-    error, run = within(guard, guard.decision(int, retry=1)(think))
+    error, run = within(guard, guard.decision(int, retry=1, reasks=0)(think))
     assert (error.violation.rule, run.usage.model_calls) == ("decision.failed", attempts)
 
 
@@ -241,7 +241,7 @@ def test_the_usage_of_langchains_chunks_adds_up():
 def test_an_invalid_call_of_langchains_becomes_valid_once_it_is_repaired(guard, run):
     broken = {"name": "get_order", "id": "c1", "args": "{'order_id': 7,}"}
     response = langchain(tool_calls=[], invalid_tool_calls=[broken])
-    assert guard.decision(dict)(lambda: response)() == {"order_id": 7}
+    assert guard.decision(dict, reasks=0)(lambda: response)() == {"order_id": 7}
     assert seen(run)[0][1] == "repaired"
     written = rewritten(response, "", CALL, RequestedCall("f", "{", "c2"))
     assert [call["args"] for call in written["tool_calls"]] == [{"order_id": 7}]
