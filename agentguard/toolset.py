@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from agentguard.approval_request import ApprovalRequest
 from agentguard.engine.bodies import kind_of
@@ -19,9 +19,12 @@ from agentguard.engine.run import RUN
 from agentguard.errors import ApprovalRequired, ConfigError, GuardError, Refuse
 from agentguard.layers.tool import ToolFunction, run_of_its_own
 from agentguard.layers.unknown_tool import UnknownTool
-from agentguard.options import require_choice
+from agentguard.options import require_choice, warn_user
 from agentguard.parsing.contract import load_repairs
 from agentguard.parsing.findings import Mismatch
+from agentguard.providers.base import Provider
+from agentguard.providers.names import valid_name
+from agentguard.providers.tuples import add_tuple_items
 from agentguard.rules.contracts.arguments import RawArguments
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import CarriedStop
@@ -73,11 +76,42 @@ class Toolset:
                 raise ConfigError(
                     f"Two tools are named {member.target.name!r}. Rename one with name=."
                 )
+        self._by_any_name = {valid_name(n): m for n, m in self._members.items()} | self._members
 
-    def schemas(self, format: Literal["openai", "responses", "anthropic"] = "openai") -> list[Any]:
-        """The ``tools`` argument for Chat Completions, the Responses API or Anthropic."""
-        require_choice("format", format, ("openai", "responses", "anthropic"))
-        return [_describe(tool, format) for tool in tools_of(self).values()]
+    def schemas(self, format: str = "openai") -> list[Any]:
+        """A request's tools, for the API whose ``Provider`` has this name.
+
+        Where the API would reject a tool's name, it gets a valid one, which ``dispatch`` takes too.
+        """
+        providers = {
+            each.name: each
+            for each in reversed(self._config.providers.each)  # the user's own has the last word
+            if each.name and type(each).describe_tools is not Provider.describe_tools
+        }
+        require_choice("format", format, providers)
+        provider, tools = providers[format], tools_of(self)
+        return provider.describe_tools(
+            [_describe(tool, self._name_for(provider, name)) for name, tool in tools.items()]
+        )
+
+    def _name_for(self, provider: Provider, name: str) -> str:
+        if (valid := valid_name(name)) == name:
+            return name
+        if provider.has_strict_names:
+            if self._by_any_name[valid] is not self._members[name]:
+                raise ConfigError(
+                    f"The tool {name!r} would be sent as {valid!r}, and so would another. "
+                    "Rename one with name=."
+                )
+            return valid
+        warned = self._config.shared(set, "tool names")
+        if provider.name in ("openai", "responses") and name not in warned:
+            warned.add(name)
+            warn_user(
+                f"OpenAI rejects the tool name {name!r}, though some compatible servers take it. "
+                f"A valid one is 1 to 64 of a-z, A-Z, 0-9, _ and -, as in name={valid!r}."
+            )
+        return name
 
     def dispatch(
         self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
@@ -107,8 +141,10 @@ class Toolset:
         self, name: str, written: Any, inject: Mapping[str, Any] | None, *, is_async: bool
     ) -> ToolResult:
         outer_run = RUN.get()
-        member = self._members.get(name) if isinstance(name, str) else None
-        run = outer_run or run_of_its_own(self._config, name if member else "that the model named")
+        member = self._by_any_name.get(name) if isinstance(name, str) else None
+        run = outer_run or run_of_its_own(
+            self._config, member.target.name if member else "that the model named"
+        )
         if member is None:
             call, handle = self._unknown.call_of(name, written, self._members, run, is_async)
         else:
@@ -133,8 +169,7 @@ class Toolset:
             named += re.findall(r"[\w.-]+(?=[>(\s]*\Z)", written[:200].partition("{")[0])
         for name in named:
             if (
-                name in self._members
-                and name != call.name
+                self._by_any_name.get(name, member) is not member
                 and name not in member.target.arguments.contract.shape.by_key
             ):
                 call.origin.raw = RawArguments(
@@ -215,15 +250,10 @@ def _load(call: Call, member: Member, written: Any, inject: Mapping[str, Any] | 
         call.origin.injected = target.parameters.injection({**(inject or {}), **member.bound})
 
 
-def _describe(target: ToolFunction, format: str) -> dict[str, Any]:
+def _describe(target: ToolFunction, name: str) -> tuple[str, str, dict[str, Any]]:
     function = getattr(target.function, "func", target.function)
-    described: dict[str, Any] = {"name": target.name, "description": inspect.getdoc(function) or ""}
-    if format == "anthropic":
-        return described | {"input_schema": target.arguments.json_schema()}
-    described["parameters"] = target.arguments.json_schema()
-    if format == "responses":
-        return {"type": "function", **described, "strict": False}
-    return {"type": "function", "function": described}
+    add_tuple_items(schema := target.arguments.json_schema())
+    return name, inspect.getdoc(function) or "", schema
 
 
 def _told(call: Call, error: Exception) -> str:

@@ -1,96 +1,78 @@
-"""Where a message history may be cut, in OpenAI's and Anthropic's formats alike."""
+"""A history in any provider's format: where it may be cut, and how to add to it."""
 
-import json
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from agentguard.providers.fields import get, items, text_of
+from agentguard.providers.base import Provider
+from agentguard.providers.fields import get
+from agentguard.providers.messages import Message
+from agentguard.providers.registry import Providers
 
-_MEDIA = ("image", "image_url", "input_image", "input_audio", "file", "input_file", "document")
-
-
-def is_system(message: Any) -> bool:
-    return get(message, "role") in ("system", "developer")
-
-
-def is_result(message: Any) -> bool:
-    return (
-        get(message, "role") in ("tool", "function")
-        or str(get(message, "type")).endswith("_output")
-        or any(get(block, "type") == "tool_result" for block in items(message, "content"))
-    )
+COMMON_FORMATS = ("openai", "responses", "anthropic")
+"""They share plain ``role`` and ``content`` messages, and take two in a row from one role."""
+NO_TEXT = "(no text)"
+"""For a turn that has to be there, as blank text is refused."""
 
 
-def is_request(message: Any) -> bool:
-    """A user's own turn. Anthropic's tool results come under that role too."""
-    return get(message, "role") == "user" and not is_result(message)
+class Format(NamedTuple):
+    """How to write a message for a history."""
+
+    provider: Provider
+    like: Any
+
+    @property
+    def alternates(self) -> bool:
+        """Whether the API may insist that the user and the model take turns."""
+        return self.provider.name not in COMMON_FORMATS
+
+    def message(self, role: str, text: str) -> Any:
+        if role == "system" and get(self.like, "role") == "developer":
+            role = "developer"  # a model that is given this role may reject the other
+        try:
+            return self.provider.text_message(role, text, self.like)
+        except NotImplementedError:  # its SDK's classes are out of reach
+            return Provider().text_message(role, text, self.like)
 
 
-def has_users_words(message: Any) -> bool:
-    return is_request(message) or (
-        get(message, "role") == "user" and bool(text_of(get(message, "content")))
-    )
+def format_of(providers: Providers, messages: Sequence[Any]) -> Format:
+    """That of the latest message which shows one. A plain message could be any API's."""
+    plain = None
+    for message in reversed(messages):
+        provider, read = providers.read_message(message)
+        if read is not None and provider is not providers.each[-1]:
+            return Format(provider, message)
+        if read is not None and plain is None:
+            plain = message
+    return Format(providers.each[-1], plain)
 
 
-def unit_starts(messages: Sequence[Any]) -> list[int]:
+def is_one_prompt(providers: Providers, items: Sequence[Any]) -> bool:
+    """Whether a list is the pieces of one request, such as text and an image, and no history."""
+    return bool(items) and not any(providers.read_message(item)[1] for item in items)
+
+
+def has_users_words(message: Message) -> bool:
+    """Some APIs let the user's words come along with a tool's result."""
+    return message.role == "user" or bool(message.results and message.text)
+
+
+def unit_starts(messages: Sequence[Message]) -> list[int]:
     """Where each indivisible run of messages starts: a request, or a reply with its results."""
     starts, awaited, in_reply = [], 0, False
     for index, message in enumerate(messages):
-        if is_result(message):
-            blocks = [b for b in items(message, "content") if get(b, "type") == "tool_result"]
-            awaited, in_reply = max(awaited - max(len(blocks), 1), 0), False
+        if message.results:
+            awaited, in_reply = max(awaited - len(message.results), 0), False
             if index:
                 continue
         # In the Responses API one reply is several items: reasoning, a message, calls.
-        is_request_ = is_request(message)
+        is_request = message.role == "user"
         if (
             not index
-            or (is_request_ and not (awaited and in_reply))
-            or not (in_reply or awaited or is_request_)
+            or (is_request and not (awaited and in_reply))
+            or not (in_reply or awaited or is_request)
         ):
             starts.append(index)
             awaited = 0
-        in_reply = not is_request_ or (in_reply and awaited > 0)
-        awaited += _calls_in(message)
+        in_reply = not is_request or (in_reply and awaited > 0)
+        awaited += len(message.calls)
     return starts
-
-
-def parts_of(message: Any) -> Iterator[str | None]:
-    """The texts that a message sends, with ``None`` for each image, sound or file."""
-    if isinstance(message, str):
-        yield message
-        return
-    if get(message, "type") in _MEDIA:
-        source = get(message, "source")
-        yield get(source, "data") if get(source, "type") == "text" else None
-        return
-    for name in (
-        "content",
-        "text",
-        "thinking",
-        "reasoning_content",
-        "output",
-        "name",
-        "arguments",
-        "function",
-        "tool_calls",
-        "summary",
-    ):
-        part = get(message, name)
-        for each in part if isinstance(part, list | tuple) else () if part is None else [part]:
-            if (
-                isinstance(each, dict)
-                and name in ("content", "output", "arguments")
-                and "type" not in each
-            ):
-                yield json.dumps(each, ensure_ascii=False, default=str)
-            else:
-                yield from parts_of(each)
-    if (arguments := get(message, "input")) is not None:
-        yield json.dumps(arguments, ensure_ascii=False, default=str)
-
-
-def _calls_in(message: Any) -> int:
-    uses = sum(get(block, "type") == "tool_use" for block in items(message, "content"))
-    is_call = get(message, "call_id") is not None or get(message, "function_call") is not None
-    return len(items(message, "tool_calls")) + uses + (is_call and not is_result(message))

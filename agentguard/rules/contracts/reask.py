@@ -77,4 +77,4 @@ class ReplyContract(Rule):
             ) from error
         call.settle(error, "retried")
         call.error = error
-        return with_feedback(prompt, call.reply or "", error.feedback)
+        return with_feedback(call.config.providers, prompt, call.reply or "", error.feedback)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -20,8 +21,11 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.sessions import session_key
 from agentguard.errors import ContractError, StoreError
 from agentguard.providers import histories
-from agentguard.providers.fields import get, text_of
+from agentguard.providers.base import Provider
+from agentguard.providers.messages import Message
+from agentguard.providers.registry import BUILT_IN
 from agentguard.rules.window.pins import pins_key, pins_of
+from agentguard.rules.window.sizes import parts_of
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.finalizers import when_safe
 from agentguard.stores.base import Get, Put, digest
@@ -33,6 +37,8 @@ GROWTH_TURNS = 20
 
 SUMMARIZING: ContextVar[bool] = ContextVar("agentguard.summarizing", default=False)
 
+_NOTED = "Noted."
+_UNREAD = Message("assistant")
 _PER_MESSAGE = 4
 _PER_IMAGE = 1000
 _SUMMARY_SHARE = 0.25
@@ -59,10 +65,12 @@ class Fitting:
         self, window: Any, messages: Sequence[Any], call: Call | None, is_async: bool
     ) -> None:
         self._window, self._messages, self._call, self._is_async = window, messages, call, is_async
-        self._system = [message for message in messages if histories.is_system(message)]
-        self._positions = [i for i, each in enumerate(messages) if not histories.is_system(each)]
+        self._providers = BUILT_IN if call is None else call.config.providers
+        self._readings: dict[int, tuple[Message, Provider, Any]] = {}
+        self._system = [message for message in messages if self._is_system(message)]
+        self._positions = [i for i, each in enumerate(messages) if not self._is_system(each)]
         self._rest = [messages[position] for position in self._positions]
-        self._sizes: dict[int, tuple[int, Any]] = {}
+        self._sizes: dict[int, int] = {}
         self._known = Remembered()
         self._pins: list[str] = []
         self._sent = 0
@@ -141,7 +149,7 @@ class Fitting:
         cut, spared = self._choose_cut(target - room)
         leaving = [i for i in (*known.spared, *range(known.cut, cut)) if i not in spared]
         if leaving:
-            earlier = [_user(SUMMARY + known.summary)] if known.summary else []
+            earlier = self._note(SUMMARY + known.summary)[:1] if known.summary else []
             summary = await self._summary(earlier + [self._rest[i] for i in leaving], room)
             known.cut, known.spared, known.summary = cut, spared, summary or known.summary
             known.fingerprint, fitted = _fingerprint(self._rest[:cut]), self._assemble()
@@ -166,22 +174,23 @@ class Fitting:
     def _choose_cut(self, target: float) -> tuple[int, list[int]]:
         """The earliest cut that brings the history down to ``target``, or else the last."""
         rest, known = self._rest, self._known
-        starts = histories.unit_starts(rest)
+        read = [self._read(message) for message in rest]
+        starts = histories.unit_starts(read)
         if not starts:
             return 0, []
-        latest = next((i for i in reversed(starts) if histories.is_request(rest[i])), None)
+        latest = next((i for i in reversed(starts) if read[i].role == "user"), None)
         must_stay = [] if latest is None else [latest]
         words = next(
-            (i for i in reversed(range(len(rest))) if histories.has_users_words(rest[i])), None
+            (i for i in reversed(range(len(rest))) if histories.has_users_words(read[i])), None
         )
         if words is not None and words != latest:  # they came along with a tool's result
             first = max(start for start in starts if start <= words)
             must_stay += range(first, next((start for start in starts if start > words), len(rest)))
-        # Anthropic wants a user's turn first, so before the latest one only such turns will do.
+        # Several APIs want a user's turn first, so before the latest one only such turns will do.
         cuts = [
             i
             for i in starts
-            if i >= known.cut and (latest is None or i >= latest or histories.is_request(rest[i]))
+            if i >= known.cut and (latest is None or i >= latest or read[i].role == "user")
         ]
         fixed = sum(map(self._size, self._system)) + sum(map(self._window.count, self._pins))
         size, counted_from = fixed + sum(map(self._size, rest[known.cut :])), known.cut
@@ -218,22 +227,54 @@ class Fitting:
     def _assemble(self) -> list[Any]:
         known = self._known
         if known.cut:
-            summary = [_user(SUMMARY + known.summary)] if known.summary else []
+            summary = self._note(SUMMARY + known.summary) if known.summary else []
             spared = [self._rest[index] for index in known.spared]
             first_kept = self._positions[known.cut]
             early, tail = self._messages[:first_kept], self._messages[first_kept:]
-            fitted = [*filter(histories.is_system, early), *summary, *spared, *tail]
+            fitted = [*filter(self._is_system, early), *summary, *spared, *tail]
         else:
             fitted = list(self._messages)
-        if absent := [pin for pin in self._pins if not any(_states(m, pin) for m in fitted)]:
-            at = next((i for i, m in enumerate(fitted) if not histories.is_system(m)), len(fitted))
-            role = get(fitted[0], "role") if at else "user"
-            fitted.insert(at, {"role": role, "content": PINNED + "\n".join(absent)})
+        if absent := [pin for pin in self._pins if not any(self._states(m, pin) for m in fitted)]:
+            at = next((i for i, m in enumerate(fitted) if not self._is_system(m)), len(fitted))
+            text = PINNED + "\n".join(absent)
+            if at:
+                system = histories.format_of(self._providers, fitted[:1])
+                fitted.insert(at, system.message("system", text))
+            else:
+                fitted[:0] = self._note(text)
         return fitted
+
+    def _note(self, text: str) -> list[Any]:
+        """A user's message to put before the user's own, with an answer if turns must alternate."""
+        if histories.is_one_prompt(self._providers, self._messages):
+            return [text]
+        answer = [self._format.message("assistant", _NOTED)] if self._format.alternates else []
+        return [self._format.message("user", text), *answer]
+
+    @cached_property
+    def _format(self) -> histories.Format:
+        return histories.format_of(self._providers, self._messages)
+
+    def _read(self, message: Any) -> Message:
+        if (known := self._readings.get(id(message))) is None:
+            provider, read = self._providers.read_message(message)
+            # The message is kept alive, so that its id is its own.
+            known = self._readings[id(message)] = read or _UNREAD, provider, message
+        return known[0]
+
+    def _is_system(self, message: Any) -> bool:
+        return self._read(message).role == "system"
+
+    def _states(self, message: Any, pin: str) -> bool:
+        """Whether a message gives the instruction. One that only mentions it may be denying it."""
+        read = self._read(message)
+        if read.role == "system" or read.text.startswith(PINNED):
+            return pin in read.text
+        return read.role == "user" and read.text.startswith(pin)
 
     def _send(self, fitted: list[Any]) -> list[Any]:
         self._sent = sum(map(self._size, fitted))
-        if self._rest and histories.is_request(self._rest[-1]):
+        if self._rest and self._read(self._rest[-1]).role == "user":
             self._watch_growth(self._predict(fitted))
         enforced = self._call is None or self._call.config.enforces("window.trim")
         return fitted if enforced else list(self._messages)
@@ -255,13 +296,13 @@ class Fitting:
         return round(self._known.overhead + self._known.scale * sum(map(self._size, messages)))
 
     def _size(self, message: Any) -> int:
-        if (known := self._sizes.get(id(message))) is None:
-            parts = histories.parts_of(message)
-            size = _PER_MESSAGE + sum(
+        if (size := self._sizes.get(id(message))) is None:
+            read = self._read(message)
+            parts = parts_of(message, self._readings[id(message)][1], read)
+            size = self._sizes[id(message)] = _PER_MESSAGE + sum(
                 _PER_IMAGE if p is None else self._window.count(p) for p in parts
             )
-            known = self._sizes[id(message)] = size, message  # kept alive, so its id is its own
-        return known[0]
+        return size
 
     def _warn_near(self, tokens: int) -> None:
         if self._call is not None:
@@ -290,18 +331,6 @@ class Fitting:
                 )
             )
         self._call.fault(self._call.make_error(ContractError, "window.overflow", message))
-
-
-def _states(message: Any, pin: str) -> bool:
-    """Whether a message gives the instruction. One that only mentions it may be denying it."""
-    text = text_of(get(message, "content"))
-    if histories.is_system(message) or text.startswith(PINNED):
-        return pin in text
-    return histories.is_request(message) and text.startswith(pin)
-
-
-def _user(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
 
 
 def _fingerprint(messages: Sequence[Any]) -> str:

@@ -16,6 +16,7 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import RUN
 from agentguard.errors import ConfigError, ContractError
 from agentguard.options import require_amount, require_count, require_type
+from agentguard.rules.contracts.feedback import prompt_parameter
 from agentguard.rules.window.fitting import SUMMARIZING, Fitting
 from agentguard.runtime.failures import is_context_overflow
 from agentguard.stores.client import StoreClient
@@ -126,7 +127,8 @@ class FitWindow(Rule):
     def __init__(self, target: GuardedFunction) -> None:
         self._window: Any = target.config.setting(Window)
         self.applies = self._window is not None
-        self._param = target.options.get("param") or "messages"
+        param = prompt_parameter(target)
+        self._param = target.options.get("param") or (param if param == "contents" else "messages")
 
     async def around(self, call: Call, proceed: Proceed) -> Any:
         messages = call.arguments.get(self._param)
