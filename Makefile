@@ -70,7 +70,7 @@ test-lowest: | $(UV)
 	$(INSTALL) $(LOWEST) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix --ignore=tests/,$(NOT_ON_LOWEST))
 	$(INSTALL) $(LOWEST) $$(grep ^genai-prices $(LOWEST)/lowest.txt)
-	$(LOWEST)/bin/python -m pytest tests/rules/budgets/test_stored.py -k price
+	$(LOWEST)/bin/python -m pytest tests/rules/budgets -k price
 
 test-install: | $(UV)
 	UV="$(abspath $(UV))" .ci/check-install

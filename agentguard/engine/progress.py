@@ -101,8 +101,12 @@ class Generation:
     model: str | None = None
     provider: str | None = None
     tokens: tuple[int, int] = (0, 0)
+    cache_read: int = 0
+    cache_write: int = 0
     reported_prompt: int = 0
     counted_reply: object = None
+    counted_on_errors: tuple[object, ...] = ()
+    """The replies that guarded decisions inside this one have found on their errors."""
     is_passed_on = False
     """Whether a guarded decision inside this one has counted and judged the reply already."""
     response: object = None

@@ -19,6 +19,7 @@ from agentguard.engine.watchers import Recorder
 from agentguard.errors import ConfigError, GuardError
 from agentguard.options import require_amount, require_count
 from agentguard.principal import Principal
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens, Usage
 from agentguard.runtime.finalizers import locked, when_safe
 from agentguard.stores.client import StoreClient
@@ -158,7 +159,14 @@ class Run:
         """Have the window keep this instruction in every later prompt of the session."""
         raise NotImplementedError
 
-    def charge(self, call: Any, model: str | None, tokens: Tokens, cost: float | None) -> None:
+    def charge(
+        self,
+        call: Any,
+        model: str | None,
+        tokens: Tokens,
+        cost: float | None,
+        reply: Reply | None = None,
+    ) -> None:
         """Count a reply's tokens, and its cost if known, against every budget."""
         raise NotImplementedError
 

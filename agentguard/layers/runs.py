@@ -12,6 +12,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.run import Run
 from agentguard.errors import GuardError
 from agentguard.principal import Principal
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
 from agentguard.rules.budgets.allowance import warn_if_unmetered
 from agentguard.rules.budgets.prices import charge
@@ -38,13 +39,20 @@ class GuardedRun(Run):
     def pin(self, text: str) -> None:
         pin(self, text)
 
-    def charge(self, call: Any, model: str | None, tokens: Tokens, cost: float | None) -> None:
+    def charge(
+        self,
+        call: Any,
+        model: str | None,
+        tokens: Tokens,
+        cost: float | None,
+        reply: Reply | None = None,
+    ) -> None:
         if call is None:
             call = CALL.get()
             if call is None or call.run is not self or call.layer != "decision":
                 call = Call(self.config, "decision", self.config.name, {}, self)
                 batch_of(call).close_now()  # no call's end will send the charge
-        charge(call, model, tokens, cost)
+        charge(call, model, tokens, cost, reply)
 
     def open(self) -> None:
         """Start a run that no ``with`` block can span. It is current nowhere, until ``close``."""

@@ -10,7 +10,7 @@ from agentguard.engine.progress import Generation
 from agentguard.engine.sources import Flow
 from agentguard.parsing.contract import Contract
 from agentguard.providers.events import Event, StreamedReply
-from agentguard.rules.budgets.usage import count_reply
+from agentguard.rules.budgets.usage import count_reply, streamed_prompt
 from agentguard.rules.contracts.answers import check_not_empty
 from agentguard.rules.contracts.endings import (
     failure_of,
@@ -29,7 +29,8 @@ from agentguard.values.tokens import estimate_text, estimate_tokens
 class TextFlow(Flow):
     def __init__(self, call: Call, checks: Sequence[Check], *, keep: bool = False) -> None:
         self.call = call
-        self.streamed = StreamedReply(keep=keep or call.progress.recorder is not None)
+        is_traced = call.run.telemetry is not None and call.run.config.captures
+        self.streamed = StreamedReply(keep=keep or is_traced or call.progress.recorder is not None)
         self._checked = CheckedStream(call, checks)
         self._repetition = Repetition(call) if call.config.setting(Loops) else None
 
@@ -103,6 +104,8 @@ class ReplyFlow(TextFlow):
         super().close()
         call, reply = self.call, self.streamed.reply
         generation = call.state_of(Generation)
+        if call.run.observed:
+            generation.response = generation.reply = self.streamed.whole()
         if reply.provider is None:
             return
         if isinstance(generation.counted_reply, ReplyFlow):  # by the guarded stream inside this one
@@ -115,7 +118,7 @@ class ReplyFlow(TextFlow):
                 output=max(tokens.output, written),
             )
         count_reply(call, replace(reply, tokens=tokens))
-        generation.reported_prompt = reply.tokens.input
+        generation.reported_prompt = streamed_prompt(reply)
 
 
 class GatheredReply(ReplyFlow):

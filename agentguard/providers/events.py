@@ -105,5 +105,13 @@ class StreamedReply:
         if ending_of(event.finish) and reply.ending in (None, "whole"):
             reply.finish = event.finish
         if event.tokens is not None:
-            reply.tokens, reply.usage = Tokens(*map(max, reply.tokens, event.tokens)), event.usage
+            reply.tokens = Tokens(*map(max, reply.tokens, event.tokens))
+            # Anthropic tells of the cache in its first event, and of searches in its last.
+            reply.usage = (reply.usage or {}) | _stated(event.usage)
             self.has_final_usage = reply.finish is not None
+
+
+def _stated(usage: Any) -> dict[str, Any]:
+    fields = usage if isinstance(usage, dict) else getattr(usage, "__dict__", {})
+    extra = getattr(usage, "__pydantic_extra__", None) or {}
+    return {name: value for name, value in (fields | extra).items() if value}

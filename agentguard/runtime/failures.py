@@ -141,8 +141,8 @@ def is_transient(error: BaseException, read: ReadError = _no_reading) -> bool:
     # An error in mid-stream has a status of 200 or none, and only its code tells.
     return (
         not _TRANSIENT_CODES.isdisjoint(codes_of(error))
-        or any(_peek(each, "is_retryable") is True for each in _causes(error))
-        or any(map(_is_network_fault, _causes(error)))
+        or any(_peek(each, "is_retryable") is True for each in causes(error))
+        or any(map(_is_network_fault, causes(error)))
     )
 
 
@@ -205,7 +205,7 @@ def retry_after(error: BaseException, now: float) -> float | None:
 
 def status_of(error: BaseException) -> int | None:
     """That of the error, or if it wraps another and has none, of that one."""
-    for each in _causes(error):
+    for each in causes(error):
         response = _peek(each, "response")
         found = [_peek(h, name) for h in (each, response) for name in ("status_code", "status")]
         if any(package == "google" for package, _ in _lineage(each)):
@@ -222,7 +222,7 @@ def status_of(error: BaseException) -> int | None:
 
 def codes_of(error: BaseException) -> Iterator[str]:
     """The error codes and types that a provider put in its reply."""
-    for each in _causes(error):
+    for each in causes(error):
         body, found = _body(each), [_peek(each, "type")]
         if not any(package == "aiohttp" for package, _ in _lineage(each)):  # it warns about .code
             found.append(_peek(each, "code"))
@@ -239,7 +239,7 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + (f" (HTTP {status})" if status and status >= 400 else "")
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def causes(error: BaseException) -> list[BaseException]:
     """The error, then what it was raised from. The guard's own errors speak for themselves."""
     chain = [error]
     while len(chain) < 8 and not isinstance(last := chain[-1], GuardError | Refuse):
@@ -253,15 +253,15 @@ def _kind(error: BaseException, read: ReadError) -> str | None:
     """What a provider makes of it, or else what its class says."""
     classes = _classes(error)
     by_class = (kind for kind, known in _KINDS_BY_CLASS.items() if not classes.isdisjoint(known))
-    return next(filter(None, map(read, _causes(error))), None) or next(by_class, None)
+    return next(filter(None, map(read, causes(error))), None) or next(by_class, None)
 
 
 def _classes(error: BaseException) -> set[tuple[str, str]]:
-    return {name for each in _causes(error) for name in _lineage(each)}
+    return {name for each in causes(error) for name in _lineage(each)}
 
 
 def _says(error: BaseException, phrases: tuple[str, ...]) -> bool:
-    said = " ".join(f"{each} {_body(each)}" for each in _causes(error)).lower()
+    said = " ".join(f"{each} {_body(each)}" for each in causes(error)).lower()
     return any(phrase in said for phrase in phrases)
 
 
@@ -302,7 +302,7 @@ def _is_bad_certificate(error: BaseException) -> bool:
 
 
 def _header(error: BaseException, name: str) -> str | None:
-    for each in _causes(error):
+    for each in causes(error):
         response = _peek(each, "response")
         of_botocore = _field(_field(response, "ResponseMetadata"), "HTTPHeaders")
         for headers in (_peek(response, "headers"), _peek(each, "headers"), of_botocore):

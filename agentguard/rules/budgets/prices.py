@@ -7,15 +7,16 @@ from typing import Any
 from agentguard.engine.call import Call
 from agentguard.errors import BudgetError, ConfigError
 from agentguard.options import require_amount
+from agentguard.providers.chat import tokens_of
+from agentguard.providers.fields import string
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
+from agentguard.rules.budgets.listed_prices import Unpriced, listed_cost
 from agentguard.rules.budgets.meters import meters_around
+from agentguard.rules.budgets.usage import billed_apart
 from agentguard.runtime.finalizers import in_finalizer, when_safe
 
 _DATED = r"-\d{4}-?\d\d-?\d\d$"
-
-
-class Unpriced(Exception):
-    pass
 
 
 class Prices:
@@ -30,39 +31,39 @@ class Prices:
             for price in pair:
                 require_amount(f"a price of {model!r}", price, zero=True)
 
-    def cost(self, model: str | None, tokens: Tokens) -> float:
+    def cost(self, model: str | None, tokens: Tokens, reply: Reply | None) -> float:
         if not isinstance(model, str):
             raise Unpriced("its reply names no model")
+        provider, usage = (reply.provider, reply.usage) if reply else (None, None)
+        cost = 0.0
+        # Each is a request of its own: it has its own tier, and an advisor is another model.
+        for iteration in billed_apart(usage):
+            own, by = tokens_of(iteration), string(iteration, "model") or model
+            tokens = Tokens(*(max(left - n, 0) for left, n in zip(tokens, own, strict=True)))
+            try:
+                cost += self._of_request(by, own, provider, iteration)
+            except Unpriced:
+                cost += self._of_request(model, own, provider, iteration)
+        return cost + self._of_request(model, tokens, provider, usage)
+
+    def _of_request(self, model: str, tokens: Tokens, provider: str | None, usage: Any) -> float:
         if own := self._own.get(model) or self._own.get(re.sub(_DATED, "", model)):
             return float(tokens.input * own[0] + tokens.output * own[1]) / 1e6
-        try:
-            import genai_prices
-        except ImportError:
-            raise Unpriced(
-                f"{model} is not in prices=, and the 'prices' extra is missing"
-            ) from None
-        usage = genai_prices.Usage(
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            cache_read_tokens=tokens.cache_read or None,
-            cache_write_tokens=tokens.cache_write or None,
-        )
-        try:
-            return float(genai_prices.calc_price(usage, model).total_price)
-        except (LookupError, ValueError):
-            raise Unpriced(f"{model} has no known price; give it one in prices=") from None
+        return listed_cost(model, tokens, provider, usage)
 
 
-def charge(call: Call, model: str | None, tokens: Tokens, cost: float | None) -> None:
+def charge(
+    call: Call, model: str | None, tokens: Tokens, cost: float | None, reply: Reply | None
+) -> None:
     """Raises, after counting all that can be counted, if money is limited and the price unknown."""
     meters, unpriced = meters_around(call), None
     needed = [config for config, meter in meters if meter.measure == "cost"]
     if needed and cost is None and any(tokens):
         if in_finalizer():  # looking up a price may import a package
-            when_safe(charge, call, model, tokens, cost)
+            when_safe(charge, call, model, tokens, cost, reply)
             return
         try:
-            cost = needed[0].settings[Prices].cost(model, tokens)
+            cost = needed[0].settings[Prices].cost(model, tokens, reply)
         except Unpriced as error:
             unpriced = error
     call.run.count(tokens, cost or 0.0)

@@ -4,10 +4,15 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
+from agentguard.engine.requested_model import requested_model
 from agentguard.engine.streaming import is_stream
+from agentguard.providers.chat import tokens_of
+from agentguard.providers.fields import get, items
 from agentguard.providers.replies import Reply
+from agentguard.runtime.failures import causes
 
 _HOLDERS_OF_A_REPLY = ("completion", "last_completion", "response")
+_BILLED_APART = ("compaction", "advisor_message")
 
 
 def reply_of(call: Call, response: Any) -> Reply | None:
@@ -45,10 +50,16 @@ def count_usage(call: Call, response: Any) -> Reply | None:
 
 def count_usage_on(call: Call, error: Exception) -> None:
     """An SDK that refuses a reply, as ``parse`` does one that is cut off, keeps it on its error."""
-    for name in _HOLDERS_OF_A_REPLY:
-        response = vars(error).get(name)
+    generation = call.state_of(Generation)
+    for response in (
+        vars(each).get(name) for each in causes(error) for name in _HOLDERS_OF_A_REPLY
+    ):
         if (reply := call.config.providers.read_reply(response)) and any(reply.tokens):
-            count_usage(call, response)
+            if not any(response is each for each in generation.counted_on_errors):
+                count_usage(call, response)
+                for outer in call.enclosing():
+                    if outer.layer == "decision":
+                        outer.state_of(Generation).counted_on_errors += (response,)
             return
 
 
@@ -58,4 +69,16 @@ def count_reply(call: Call, reply: Reply) -> None:
     if isinstance(reply.model, str):
         generation.model = reply.model
     generation.tokens = generation.tokens[0] + tokens.input, generation.tokens[1] + tokens.output
-    call.run.charge(call, generation.model or call.arguments.get("model"), tokens, None)
+    generation.cache_read += tokens.cache_read
+    generation.cache_write += tokens.cache_write
+    call.run.charge(call, generation.model or requested_model(call), tokens, None, reply)
+
+
+def billed_apart(usage: Any) -> list[Any]:
+    """The usage of each request that Anthropic made by itself, on the way to the reply."""
+    return [each for each in items(usage, "iterations") if get(each, "type") in _BILLED_APART]
+
+
+def streamed_prompt(reply: Reply) -> int:
+    """The size of the request, of which a stream's events say only what was billed."""
+    return reply.tokens.input - sum(tokens_of(each).input for each in billed_apart(reply.usage))

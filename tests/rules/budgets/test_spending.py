@@ -281,26 +281,6 @@ def test_a_price_is_per_million_tokens_and_covers_a_models_dated_names(make, mod
     assert within(guard, thinking(guard, (300, 100), model))[1].usage.cost == 0.5
 
 
-def test_cached_tokens_are_priced_as_such(make, monkeypatch):
-    class Library:
-        Usage = dict
-
-        def calc_price(self, usage, model):
-            asked.append((model, usage))
-            self.total_price = "0.25"
-            return self
-
-    guard, asked = make(ag.Budget(cost=9)), []
-    monkeypatch.setitem(sys.modules, "genai_prices", Library())
-    usage = {"input_tokens": 1, "output_tokens": 2}
-    cached = {"cache_read_input_tokens": 3, "cache_creation_input_tokens": 4}
-    text = [{"type": "text", "text": "hi"}]
-    answer = {"role": "assistant", "model": "big", "content": text, "usage": usage | cached}
-    assert within(guard, guard.decision(lambda: answer))[1].usage.cost == 0.25
-    priced = usage | {"input_tokens": 8, "cache_read_tokens": 3, "cache_write_tokens": 4}
-    assert asked == [("big", priced)]
-
-
 @pytest.mark.parametrize(
     ("model", "installed", "why"),
     [
