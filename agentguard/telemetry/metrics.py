@@ -1,4 +1,4 @@
-"""Metrics. Attributes come from code, never from traffic, so the number of series is bounded."""
+"""Metrics. The number of series is bounded: attributes come from code, or are capped."""
 
 from typing import Any
 
@@ -6,11 +6,13 @@ from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
 from agentguard.engine.run import Run, Step
 from agentguard.runtime.signals import is_control_flow
-from agentguard.telemetry.attributes import present, violation_attributes
+from agentguard.telemetry.attributes import violation_attributes
 from agentguard.violation import Violation
 
 _BREAKER_STATES = {"closed": 0, "half_open": 1, "open": 2}
 _UNKNOWN_TOOL = "(unknown)"
+_MOST_NAMES = 100
+_OTHER_NAME = "(other)"
 _SECONDS = [0.01 * 2**power for power in range(15)]
 _TOKENS = [4**power for power in range(12)]
 
@@ -19,6 +21,7 @@ class Metrics:
     def __init__(self, provider: Any, guard_name: str) -> None:
         meter = provider.get_meter("agentguard")
         self._agent = {"gen_ai.agent.name": guard_name}
+        self._names: dict[str, set[str]] = {}
         self._violations = meter.create_counter("agentguard.violations", "{violation}")
         self._breaker = meter.create_gauge("agentguard.breaker.state")
         self._tokens = _histogram(meter, "gen_ai.client.token.usage", "{token}", _TOKENS)
@@ -35,20 +38,17 @@ class Metrics:
     def record_run(self, run: Run, error: BaseException | None) -> None:
         self._run_seconds.record(run.elapsed, self._with_error(error))
 
-    def record_call(self, call: Call, step: Step, error: BaseException | None) -> None:
+    def record_call(
+        self, call: Call, step: Step, error: BaseException | None, models: dict[str, str]
+    ) -> None:
         attributes = self._with_error(error)
         if call.layer == "tool":
             attributes["gen_ai.tool.name"] = _UNKNOWN_TOOL if call.origin.is_unknown else call.name
             self._tool_seconds.record(step.duration, attributes)
             return
         generation = call.state_of(Generation)
-        attributes |= present(
-            {
-                "gen_ai.operation.name": "chat",
-                "gen_ai.provider.name": generation.provider,
-                "gen_ai.response.model": generation.model,
-            }
-        )
+        attributes["gen_ai.operation.name"] = "chat"
+        attributes |= {key: self._capped(key, name) for key, name in models.items()}
         self._model_seconds.record(step.duration, attributes)
         for kind, tokens in zip(("input", "output"), generation.tokens, strict=True):
             if tokens:
@@ -56,6 +56,13 @@ class Metrics:
 
     def set_breaker(self, target: str, state: str) -> None:
         self._breaker.set(_BREAKER_STATES[state], self._agent | {"agentguard.target": target})
+
+    def _capped(self, key: str, name: str) -> str:
+        """A request or a server can name any model."""
+        names = self._names.setdefault(key, set())
+        if len(names) < _MOST_NAMES:
+            names.add(name)
+        return name if name in names else _OTHER_NAME
 
     def _with_error(self, error: BaseException | None) -> dict[str, Any]:
         failed = error is not None and not is_control_flow(error)

@@ -13,6 +13,7 @@ from agentguard.engine.run import Run, Step
 from agentguard.engine.watchers import Observer
 from agentguard.telemetry.logs import ERROR, log, log_run, log_violation
 from agentguard.telemetry.metrics import Metrics
+from agentguard.telemetry.models import Models
 from agentguard.telemetry.spans import Spans
 from agentguard.violation import Violation
 
@@ -33,6 +34,7 @@ class Telemetry(Observer):
         self._capture_content = capture_content
         self._spans: Spans | None = None
         self._metrics: Metrics | None = None
+        self._models = Models()
         self._broken: set[str] = set()
         self._alerts_under_way: set[Any] = set()
 
@@ -70,10 +72,14 @@ class Telemetry(Observer):
     def call_finished(
         self, call: Call, handle: object, step: Step, result: object, error: BaseException | None
     ) -> None:
+        models: dict[str, str] = {}
+        if call.layer == "decision":
+            models = self._safely("tracing", self._models.describe, call, error) or {}
         if self._spans is not None and handle is not None:
-            self._safely("tracing", self._spans.finish_call, call, handle, step, result, error)
+            finish = self._spans.finish_call
+            self._safely("tracing", finish, call, handle, step, result, error, models)
         if self._metrics is not None and call.layer in ("tool", "decision"):
-            self._safely("metrics", self._metrics.record_call, call, step, error)
+            self._safely("metrics", self._metrics.record_call, call, step, error, models)
 
     def violation(self, call: Call, violation: Violation, private: bool) -> None:
         self._connect()

@@ -1,18 +1,35 @@
 """Spans, after OpenTelemetry's GenAI conventions."""
 
+import inspect
 import os
 from typing import Any, NamedTuple
 
 from agentguard.engine.call import CALL, Call
 from agentguard.engine.progress import Generation
+from agentguard.engine.requested_model import requested_model
 from agentguard.engine.run import Run, Step
+from agentguard.providers.endings import word_of
+from agentguard.providers.replies import Reply
 from agentguard.runtime.signals import is_control_flow
 from agentguard.telemetry.attributes import present, violation_attributes
+from agentguard.telemetry.call_ids import id_of, remember_calls
+from agentguard.telemetry.content import as_text, reply_content, request_content
+from agentguard.telemetry.models import UNKNOWN_PROVIDER
 from agentguard.text import clip
-from agentguard.values.rendering import render
 from agentguard.violation import Violation
 
-_LONGEST_CONTENT = 16_000
+_LONGEST_DESCRIPTION = 1_000
+_LARGEST = 2**63  # of an attribute's integers
+_SETTINGS: dict[str, tuple[str, type]] = {
+    "max_tokens": ("max_tokens", int),
+    "max_completion_tokens": ("max_tokens", int),
+    "max_output_tokens": ("max_tokens", int),
+    "seed": ("seed", int),
+    "temperature": ("temperature", float),
+    "top_p": ("top_p", float),
+    "frequency_penalty": ("frequency_penalty", float),
+    "presence_penalty": ("presence_penalty", float),
+}
 
 
 class Open(NamedTuple):
@@ -33,6 +50,7 @@ class Spans:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": run.config.name,
+            "gen_ai.agent.version": run.config.version,
             "gen_ai.conversation.id": run.session_id,
             "agentguard.version": run.config.version,
             "agentguard.source": run.source,
@@ -66,24 +84,14 @@ class Spans:
             return None
         if call.layer == "tool":
             name, kind = f"execute_tool {call.name}", self._trace.SpanKind.INTERNAL
-            attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": call.name}
-            content = "gen_ai.tool.call.arguments"
+            attributes = _tool_attributes(call)
+            if self._capture_content:
+                attributes["gen_ai.tool.call.arguments"] = as_text(call.arguments)
         else:
-            model = call.arguments.get("model")
-            name, kind = (
-                f"chat {model if isinstance(model, str) else call.name}",
-                self._trace.SpanKind.CLIENT,
-            )
-            attributes = {"gen_ai.operation.name": "chat"}
-            if isinstance(model, str):
-                attributes["gen_ai.request.model"] = model
-            content = "gen_ai.input.messages"
-        if self._capture_content:
-            attributes[content] = _content(
-                call.arguments.get("messages", call.arguments)
-                if call.layer == "decision"
-                else call.arguments
-            )
+            name, kind = f"chat {requested_model(call) or call.name}", self._trace.SpanKind.CLIENT
+            attributes = _request_attributes(call)
+            if self._capture_content:
+                attributes |= request_content(call)
         parent = self._innermost(call.run)
         within = (
             None
@@ -94,7 +102,13 @@ class Spans:
         return Open(span, self._context.attach(self._trace.set_span_in_context(span)))
 
     def finish_call(
-        self, call: Call, opened: Open, step: Step, result: object, error: BaseException | None
+        self,
+        call: Call,
+        opened: Open,
+        step: Step,
+        result: object,
+        error: BaseException | None,
+        models: dict[str, str],
     ) -> None:
         span = opened.span
         try:
@@ -105,12 +119,12 @@ class Spans:
             if step.outcome != "ok":
                 span.set_attribute("agentguard.outcome", step.outcome)
             if call.layer == "decision":
-                _describe_reply(span, call)
-            if self._capture_content and error is None:
-                key = (
-                    "gen_ai.tool.call.result" if call.layer == "tool" else "gen_ai.output.messages"
-                )
-                span.set_attribute(key, _content(call.reply or result))
+                _describe_reply(span, call, models)
+                remember_calls(call, result)
+                if self._capture_content:
+                    span.set_attributes(reply_content(call, result))
+            elif self._capture_content and error is None:
+                span.set_attribute("gen_ai.tool.call.result", as_text(result))
         finally:
             self._end(span, error)
 
@@ -154,18 +168,49 @@ class Spans:
         span.end()
 
 
-def _describe_reply(span: Any, call: Call) -> None:
-    generation = call.state_of(Generation)
-    if generation.model and not isinstance(call.arguments.get("model"), str):
-        span.update_name(f"chat {generation.model}")
+def _tool_attributes(call: Call) -> dict[str, Any]:
+    # An adapter's tool has a stand-in for a function, and the user's own beside it.
+    target = getattr(call.origin.target, "decorated", None) or call.origin.target
+    description = inspect.getdoc(getattr(target.function, "func", target.function))
+    return present(
+        {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": call.name,
+            "gen_ai.tool.type": "function",
+            "gen_ai.tool.call.id": id_of(call),
+            "gen_ai.tool.description": clip(description or "", _LONGEST_DESCRIPTION) or None,
+        }
+    )
+
+
+def _request_attributes(call: Call) -> dict[str, Any]:
     attributes = {
-        "gen_ai.provider.name": generation.provider,
-        "gen_ai.response.model": generation.model,
+        "gen_ai.operation.name": "chat",
+        "gen_ai.conversation.id": call.run.session_id,
+        "gen_ai.request.model": requested_model(call),
+    }
+    for name, (key, kind) in _SETTINGS.items():
+        if type(value := call.arguments.get(name)) in (int, kind) and abs(value) < _LARGEST:
+            attributes[f"gen_ai.request.{key}"] = kind(value)
+    return present(attributes)
+
+
+def _describe_reply(span: Any, call: Call, models: dict[str, str]) -> None:
+    generation = call.state_of(Generation)
+    reply = generation.reply or Reply()
+    if "gen_ai.request.model" not in models and "gen_ai.response.model" in models:
+        span.update_name(f"chat {models['gen_ai.response.model']}")
+    attributes = {
+        "gen_ai.provider.name": UNKNOWN_PROVIDER,
+        **models,
+        "gen_ai.request.stream": call.progress.streams or None,
+        "gen_ai.response.id": reply.id if isinstance(reply.id, str) else None,
+        "gen_ai.response.finish_reasons": [word_of(reply.finish)] if reply.ending else None,
         "gen_ai.usage.input_tokens": generation.tokens[0] or None,
         "gen_ai.usage.output_tokens": generation.tokens[1] or None,
+        "gen_ai.usage.cache_read.input_tokens": generation.cache_read or None,
+        # The conventions have renamed the first to the second, and backends read either.
+        "gen_ai.usage.cache_creation.input_tokens": generation.cache_write or None,
+        "gen_ai.usage.cache_write.input_tokens": generation.cache_write or None,
     }
     span.set_attributes(present(attributes))
-
-
-def _content(value: Any) -> str:
-    return clip(render(value, _LONGEST_CONTENT), _LONGEST_CONTENT)

@@ -11,12 +11,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 import structlog
 from helpers import Script, within
+from observed import Observed
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel, field_validator
 
 import agentguard as ag
@@ -26,29 +25,6 @@ REPLY = {
     "choices": [{"message": {"content": "hi"}}],
     "usage": {"prompt_tokens": 7, "completion_tokens": 2},
 }
-
-
-class Observed:
-    def __init__(self, **options):
-        self.exporter, self.reader, tracing = (
-            InMemorySpanExporter(),
-            InMemoryMetricReader(),
-            TracerProvider(),
-        )
-        tracing.add_span_processor(SimpleSpanProcessor(self.exporter))
-        metering = MeterProvider([self.reader])
-        self.guard = ag.Guard(
-            "support", tracer_provider=tracing, meter_provider=metering, **options
-        )
-
-    @property
-    def spans(self):
-        return {span.name: span for span in self.exporter.get_finished_spans()}
-
-    @property
-    def metrics(self):
-        (scope,) = self.reader.get_metrics_data().resource_metrics[0].scope_metrics
-        return {metric.name: list(metric.data.data_points) for metric in scope.metrics}
 
 
 def test_a_run_is_one_trace_by_the_genai_conventions(either):
