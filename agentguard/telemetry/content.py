@@ -23,6 +23,7 @@ _LONGEST_NAME = 200
 _MOST_MESSAGES = 600  # more than could fit
 _PROMPTS = ("messages", "prompt", "contents", "input")
 _INSTRUCTIONS = ("system", "system_instruction", "system_prompt", "instructions")
+_MEDIA = ("inline_data", "inlineData", "file_data", "fileData")  # Gemini takes bare parts too
 _FINISH_REASONS = {
     None: "unknown",
     "whole": "stop",
@@ -81,7 +82,7 @@ def _prompt(call: Call) -> Any:
 def _messages(call: Call, item: Any) -> Iterator[Json]:
     message = None if isinstance(item, str) else call.config.providers.read_message(item)[1]
     if message is None:
-        yield {"role": "user", "parts": _text(as_text(item, LONGEST_CONTENT + 1))}
+        yield {"role": "user", "parts": _text_of_block(item)}
         return
     role, parts = message.role, [*_text(message.text), *_calls(message.calls)]
     if message.results:
@@ -98,8 +99,13 @@ def _messages(call: Call, item: Any) -> Iterator[Json]:
 def _instruction_parts(given: Any) -> list[Json]:
     """They come as text, as a list of texts or blocks, or as a message with ``parts``."""
     blocks = given if isinstance(given, list | tuple) else items(given, "parts") or [given]
-    texts = (string(each, "text") or as_text(each, LONGEST_CONTENT + 1) for each in blocks)
-    return [part for text in texts for part in _text(text)]
+    return [part for block in blocks for part in _text_of_block(block)]
+
+
+def _text_of_block(block: Any) -> list[Json]:
+    if any(get(block, name) for name in _MEDIA):
+        return []
+    return _text(string(block, "text") or render(block, LONGEST_CONTENT))
 
 
 def _text(text: str, kind: str = "text") -> list[Json]:

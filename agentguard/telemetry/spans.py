@@ -190,7 +190,8 @@ def _request_attributes(call: Call) -> dict[str, Any]:
         "gen_ai.request.model": requested_model(call),
     }
     for name, (key, kind) in _SETTINGS.items():
-        if type(value := call.arguments.get(name)) in (int, kind) and abs(value) < _LARGEST:
+        value: Any = call.arguments.get(name)
+        if type(value) in (int, kind) and abs(value) < _LARGEST:
             attributes[f"gen_ai.request.{key}"] = kind(value)
     return present(attributes)
 

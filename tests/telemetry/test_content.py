@@ -93,6 +93,42 @@ HISTORIES = {
         {"type": "function_call_output", "call_id": "c1", "output": "shipped"},
         {"role": "user", "content": [{"type": "input_text", "text": "Thanks"}]},
     ],
+    "gemini": [
+        {"role": "user", "parts": [{"text": "Hello"}]},
+        {
+            "role": "model",
+            "parts": [{"functionCall": {"id": "c1", "name": "look", "args": {"order": 1}}}],
+        },
+        {
+            "role": "user",
+            "parts": [{"functionResponse": {"id": "c1", "name": "look", "response": "shipped"}}],
+        },
+        {"text": "Thanks"},
+    ],
+    "bedrock": [
+        {"role": "user", "content": [{"text": "Hello"}]},
+        {
+            "role": "assistant",
+            "content": [{"toolUse": {"toolUseId": "c1", "name": "look", "input": {"order": 1}}}],
+        },
+        {
+            "role": "user",
+            "content": [
+                {"toolResult": {"toolUseId": "c1", "content": [{"text": "shipped"}]}},
+                {"text": "Thanks"},
+            ],
+        },
+    ],
+    "langchain": [
+        ("human", "Hello"),
+        {
+            "type": "ai",
+            "content": "",
+            "tool_calls": [{"id": "c1", "name": "look", "args": {"order": 1}}],
+        },
+        {"type": "tool", "tool_call_id": "c1", "content": "shipped"},
+        {"type": "human", "content": "Thanks"},
+    ],
     "anthropic": [
         *ASKED,
         {
@@ -135,6 +171,14 @@ def test_every_apis_history_gives_the_same_messages(api):
 )
 def test_a_plain_prompt_is_a_users_message(arguments, texts):
     assert captured(**arguments)[INPUT] == [said("user", each) for each in texts]
+
+
+def test_an_image_is_left_out():
+    image = {"inline_data": {"data": b"PNG", "mime_type": "image/png"}}
+    assert captured(contents=[image, "What is it?"])[INPUT] == [
+        said("user"),
+        said("user", "What is it?"),
+    ]
 
 
 def test_the_parameter_that_is_named_holds_the_prompt():

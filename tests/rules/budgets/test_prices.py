@@ -10,7 +10,6 @@ from bodies import ASKED, CLAUDE, asking, claude_events, claude_message, complet
 from helpers import within
 
 import agentguard as ag
-from agentguard.providers import Reply, Tokens
 
 genai_prices = pytest.importorskip("genai_prices")
 
@@ -126,15 +125,18 @@ def test_the_users_prices_come_first(cost_of):
 
 def test_geminis_usage_is_priced_under_the_sdks_names_too(cost_of_value):
     model, audio = "gemini-2.5-flash-lite", [{"modality": "AUDIO", "token_count": 1000}]
-    usage = {"prompt_token_count": 1000, "prompt_tokens_details": audio}
-    reply = Reply("Hi", provider="gcp.gen_ai", model=model, tokens=Tokens(1000, 5), usage=usage)
+    usage = {"prompt_token_count": 1000, "thoughts_token_count": 5, "prompt_tokens_details": audio}
+    candidate = {"content": {"role": "model", "parts": [{"text": "Hi"}]}, "finish_reason": "STOP"}
+    reply = {"candidates": [candidate], "model_version": model, "usage_metadata": usage}
     expected = listed(model, 1000, 5, input_audio_tokens=1000)
     assert cost_of_value(reply) == expected > listed(model, 1000, 5)
 
 
 def test_a_reply_that_names_no_model_is_priced_by_the_request_and_its_provider(cost_of_value):
     model = "amazon.nova-pro-v1:0"
-    reply = Reply("Hi", provider="aws.bedrock", tokens=Tokens(1000, 5))
+    output = {"message": {"role": "assistant", "content": [{"text": "Hi"}]}}
+    usage = {"inputTokens": 1000, "outputTokens": 5}
+    reply = {"output": output, "stopReason": "end_turn", "usage": usage}
     assert cost_of_value(reply, modelId=model) == listed(model, 1000, 5, "aws")
 
 
