@@ -138,6 +138,10 @@ def _malformed(text: str) -> str:
 
 def _conclude(fault: Chaos, holder: Any) -> None:
     """Make the rest of the response agree, in whichever provider's format it is."""
+    inner = (get(holder, key) for key in ("message", "output", "content", "response_metadata"))
+    for each in (*items(holder, "choices"), *items(holder, "candidates"), *inner):
+        if each and not isinstance(each, str | list):
+            _conclude(fault, each)
     if fault.type == "truncated_reply":
         for key, word in _CUT_OFF.items():
             if isinstance(was := get(holder, key), str) and was.isupper():
@@ -146,9 +150,5 @@ def _conclude(fault: Chaos, holder: Any) -> None:
                 put(holder, key, word)
     elif fault.type == "empty_reply":
         for key in ("tool_calls", "invalid_tool_calls", "output", "content", "parts"):
-            if isinstance(get(holder, key), list):
+            if items(holder, key):
                 put(holder, key, [])
-    inner = (get(holder, key) for key in ("message", "output", "content", "response_metadata"))
-    for each in (*items(holder, "choices"), *items(holder, "candidates"), *inner):
-        if each and not isinstance(each, str | list):
-            _conclude(fault, each)
