@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from agentguard.errors import ConfigError
 from agentguard.providers.registry import BUILT_IN
 from agentguard.providers.replies import Reply, RequestedCall
 from agentguard.providers.usage import Tokens
+from agentguard.rules.contracts.call_ids import new_call_id
+
+T = TypeVar("T")
 
 
 class FrameworkMessage(dict[str, Any]):
@@ -58,6 +61,14 @@ class FrameworkReply(Reply):
                 f"response, not {type(response).__name__}"
             )
         return cls(**{each.name: getattr(reply, each.name) for each in fields(Reply)})
+
+    def written_into(self, response: T) -> T:
+        """A copy of a provider's ``response`` that has this reply's text and calls."""
+        reply = Reply.copy(self)
+        for call in reply.tool_calls:
+            call.id = new_call_id() if call.id is None else call.id
+        written: T = BUILT_IN.rewritten(response, reply)
+        return written
 
     def set_usage(
         self, input_tokens: int, output_tokens: int, cache_read: int = 0, cache_write: int = 0

@@ -203,7 +203,7 @@ def is_context_overflow(error: BaseException, read: ReadError = _no_reading) -> 
     if _kind(error, read) == "overflow" or "context_length_exceeded" in codes_of(error):
         return True
     status = status_of(error)
-    is_in_stream = status in (None, 200) and any(_body(each) for each in _causes(error))
+    is_in_stream = status in (None, 200) and any(_body(each) for each in causes(error))
     return (status in (400, 413, 422) or is_in_stream) and _says(error, _OVERFLOW_PHRASES)
 
 
@@ -336,7 +336,7 @@ def _header(error: BaseException, name: str) -> str | None:
 
 def _googles_delay(error: BaseException) -> float | None:
     """Google sends no header, and has ``"retryDelay": "7s"`` among the error's details."""
-    for each in _causes(error):
+    for each in causes(error):
         details = _field(_field(_peek(each, "details"), "error"), "details")
         for detail in details if isinstance(details, list) else ():
             if re.fullmatch(r"\d+(\.\d+)?s", delay := str(_field(detail, "retryDelay"))):

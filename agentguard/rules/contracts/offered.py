@@ -8,6 +8,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.function import Functions
 from agentguard.errors import ConfigError
 from agentguard.providers.fields import get
+from agentguard.providers.names import valid_name
 from agentguard.values.rendering import render, texts_in
 
 Schemas = Mapping[str, Mapping[str, Any]]
@@ -59,5 +60,5 @@ def _own_tools(call: Call) -> Schemas:
         with suppress(ConfigError):  # then no model can have been offered it
             if tool.pipeline is None:
                 tool.build()
-            schemas[tool.name] = tool.arguments.json_schema()
+            schemas[tool.name] = schemas[valid_name(tool.name)] = tool.arguments.json_schema()
     return schemas
