@@ -136,9 +136,9 @@ class LangChain(Provider):
 
 
 def _finish(about: Any) -> Any:
+    if about.get("object") == "response" and about.get("status"):
+        return finish_of(about)  # its finish_reason does not say why a reply is incomplete
     finish = next((about[key] for key in _FINISHES if about.get(key)), None)
-    if finish is None and about.get("object") == "response":
-        return finish_of(about)
     if isinstance(finish, str) and finish == finish[: len(finish) // 2] * 2:
         return finish[: len(finish) // 2]  # adding chunks up joins a word that came twice
     return finish

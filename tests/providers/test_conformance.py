@@ -3,7 +3,6 @@
 import copy
 import importlib
 import json
-import warnings
 from pathlib import Path
 
 import pytest
@@ -23,7 +22,9 @@ CALLS = [("call00007", *ORDER_7), ("call00008", *ORDER_8)]
 SCENARIOS = {}
 """The test for each column of the table in the manual."""
 
-pytestmark = pytest.mark.filterwarnings("error:Pydantic serializer warnings")
+pytestmark = pytest.mark.filterwarnings(
+    "error:Pydantic serializer warnings", "ignore::DeprecationWarning:cohere"
+)
 
 
 class Status(BaseModel):
@@ -92,9 +93,8 @@ def spent(run):
 
 def revalidated(value):
     """An SDK's object can still be serialised, and holds no raw data where it wants a class."""
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        if isinstance(value, BaseModel):
-            value.model_dump_json()
+    if isinstance(value, BaseModel):
+        value.model_dump_json()
     return value
 
 
@@ -258,6 +258,18 @@ def test_calls_are_written_into_the_end_of_a_stream(sdk, server, client, questio
     for each in written:
         streamed.add(each, BUILT_IN.read_event(each))
     assert (len(streamed.whole().tool_calls), streamed.reply.ending) == (2, "whole")
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+def test_a_call_in_the_text_reaches_the_caller_as_a_call(sdk, server, client, question, stream):
+    guard = ag.Guard(enforce=["decision.*"])
+    get_order = guard.tool(lambda order_id: "sent", name="get_order", effect="read")
+    pieces = ["<tool_", 'call>{"name": "get_order", "arguments": {"order_id": 7}}', "</tool_call>"]
+    server.says(sdk.events(pieces) if stream else sdk.whole("".join(pieces)))
+    answer = guard.decision(lambda messages: client(messages, stream=stream))(question)
+    text, calls = sdk.read_stream(list(answer)) if stream else sdk.read(answer)
+    with guard.run():
+        assert (text, calls, get_order(**calls[0][1])) == ("", [ORDER_7], "sent")
 
 
 def test_ids_and_results_are_written_into_a_history(sdk, server, client, question):

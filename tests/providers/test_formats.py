@@ -197,6 +197,7 @@ def test_coheres_rarer_events():
         ({"finish_reason": "SAFETY"}, "declined"),
         ({"finish_reason": "lengthlength"}, "cut_off"),
         ({"object": "response", "status": "failed"}, "failed"),
+        ({"object": "response", "status": "incomplete", "finish_reason": "incomplete"}, "cut_off"),
         ({}, None),
     ],
 )

@@ -35,7 +35,7 @@ def whole(text, calls=(), ending="whole"):
         for id_, name, given in calls
     ]
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
-    about = {"id": "r1", "object": "response", "model": "m"}
+    about = {"id": "r1", "object": "response", "model": "m", "created_at": 1}
     return about | {"output": output, "usage": usage} | _ENDINGS[ending]
 
 
@@ -44,7 +44,7 @@ def events(pieces, calls=(), ending="whole"):
     opening = response | {"output": [], "usage": None, "status": "in_progress"}
     sent = [("created", {"response": opening})]
     for index, item in enumerate(response["output"]):
-        at = {"output_index": index, "item_id": "m1"}
+        at = {"output_index": index, "item_id": item.setdefault("id", f"fc{index}")}
         if item["type"] == "message":
             empty, kind, deltas = {"content": []}, "output_text", pieces
             at["content_index"] = 0
