@@ -37,18 +37,22 @@ call is needed, please make the tool calls an empty list '[]'.
 
 def get_parcel(parcel_id: int):
     """Look up where a parcel is."""
+    return {"parcel_id": parcel_id}
 
 
 def refund(order_id: str, amount: float):
     """Refund an amount of an order."""
+    return {"order_id": order_id, "amount": amount}
 
 
 def get_weather(city: str, unit: Literal["celsius", "fahrenheit"]):
     """Get the weather in a city."""
+    return {"city": city, "unit": unit}
 
 
 def set_timer(minutes: int, label: str):
     """Start a timer."""
+    return {"minutes": minutes, "label": label}
 
 
 KITS = {"shop": (get_parcel, refund), "home": (get_weather, set_timer)}
@@ -92,6 +96,11 @@ def make_request(kit, number):
     words, calls = TEMPLATES[kit][number % len(TEMPLATES[kit])]
     meant = [[name, {key: values[v] for key, v in keys.items()}] for name, keys in calls]
     return words.format(**values), meant
+
+
+def distinct_requests(kit, count):
+    requests = dict(make_request(kit, number) for number in range(2 * count))
+    return [(kit, words, meant) for words, meant in requests.items()][:count]
 
 
 def make_guard(kit):
@@ -215,10 +224,12 @@ def judge(kit, words, meant, reply, tally):
             except ag.GuardError:
                 tally[arm, "refused"] += 1
                 continue
-            usable = [tools.dispatch(name, arguments).ok for name, arguments in calls]
+            results = [(name, tools.dispatch(name, arguments)) for name, arguments in calls]
         tally[arm, "with calls"] += bool(calls)
-        tally[arm, "usable"] += bool(calls) and all(usable)
-        tally[arm, "as requested"] += bool(calls) and calls == meant
+        tally[arm, "usable"] += bool(calls) and all(result.ok for _, result in results)
+        tally[arm, "ran as requested"] += (
+            bool(calls) and [[n, r.value] for n, r in results] == meant
+        )
         tally[arm, "lifted wrongly"] += bool(calls) and calls != written_calls(reply)
 
 
@@ -231,7 +242,7 @@ def main():
     options = parser.parse_args()
     logging.getLogger("agentguard").setLevel(logging.CRITICAL)
     groups = {
-        "tool requests": [(kit, *make_request(kit, n)) for kit in KITS for n in range(50)],
+        "tool requests": [each for kit in KITS for each in distinct_requests(kit, 50)],
         "requests that no tool fits": [(kit, words, []) for kit in KITS for words in NO_TOOL_FITS],
     }
     replies = replies_to([each for group in groups.values() for each in group], options)
@@ -240,7 +251,7 @@ def main():
         for kit, words, meant in requests:
             judge(kit, words, meant, replies[kit, words], tally)
         print(f"{f'{len(requests)} {title}':32}{'unguarded':>10}{'guarded':>10}")
-        for row in ("with calls", "usable", "as requested", "lifted wrongly", "refused"):
+        for row in ("with calls", "usable", "ran as requested", "lifted wrongly", "refused"):
             print(f"  {row:30}{tally['unguarded', row]:10}{tally['guarded', row]:10}")
 
 
