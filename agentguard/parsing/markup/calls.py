@@ -19,7 +19,7 @@ _LEAD = 200
 _GOES_ON = LazyPattern(r"[\w,，、;；(（\"'“‘「=*-]")
 _SENTENCE_END = LazyPattern(r"(?<!e\.g)[.!?](?=\s)|[。！？\n]")
 _SHOWS = LazyPattern(
-    r"\b(?:example|for instance|e\.g|such as|like (?:this|so)|looks? like|syntax"
+    r"\b(?:(?<![@./])example(?!\.\w)|for instance|e\.g|such as|like (?:this|so)|looks? like|syntax"
     r"|(?:would|could|might) (?:be|call|emit|look|send|use|write)|you (?:can|would|could)"
     r"|(?:do not|don't|never|won't|will not) (?:call|run|execute))\b|例如|示例|比如|举例"
 )

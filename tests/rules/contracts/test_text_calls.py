@@ -97,7 +97,7 @@ def test_ordinary_text_flows_as_it_comes(guard, run):
 
 
 def test_checks_see_the_prose_and_leave_the_call_whole(guard, run):
-    text = f"Ask li@shop.test.\n{MARKUP}"
+    text = f"Ask li@example.com.\n{MARKUP}"
     events = list(deciding(guard, chunks(*text), checks=checks.pii("redact"))(HELLO))
     assert (deltas(events), streamed_calls(events)) == ("Ask [EMAIL].", [CALLS[0]])
 
