@@ -140,6 +140,12 @@ def test_a_reply_that_names_no_model_is_priced_by_the_request_and_its_provider(c
     assert cost_of_value(reply, modelId=model) == listed(model, 1000, 5, "aws")
 
 
+def test_usage_that_the_user_adds_is_priced_by_its_tokens(make):
+    with make(budget=ag.Budget(cost=100)).run() as run:
+        run.add_usage(1000, 5, model=CLAUDE)
+    assert run.usage.cost == listed(CLAUDE, 1000, 5)
+
+
 def test_pricing_uses_no_network_and_starts_no_update(cost_of_value, monkeypatch):
     used = []
     monkeypatch.setattr(socket, "socket", lambda *_, **__: used.append("socket"))
