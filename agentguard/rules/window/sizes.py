@@ -29,11 +29,12 @@ def parts_of(native: Any, provider: Provider, message: Message) -> Iterator[str 
     for call in message.calls:
         yield call.name
         yield _as_text(call.arguments)
+    counted = {id(call.arguments) for call in message.calls}
     for result in message.results:
         for block in result.content if isinstance(result.content, list) else [result.content]:
             media = _media_in(block, set())
             yield from [None] * media if media else [_as_text(block)]
-    counted = {id(c.arguments) for c in message.calls} | {id(r.content) for r in message.results}
+            counted.add(id(block))
     yield from [None] * _media_in(native, counted)
 
 
