@@ -20,6 +20,7 @@ from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.budgets.usage import count_usage, count_usage_on
 from agentguard.rules.contracts.call_ids import CallIds
 from agentguard.rules.contracts.endings import failure_of
+from agentguard.rules.contracts.histories import BrokenHistory
 from agentguard.rules.contracts.reask import ReplyContract
 from agentguard.rules.contracts.reasoning import InlineReasoning
 from agentguard.rules.contracts.text_calls import TextCalls
@@ -61,6 +62,7 @@ class DecisionFunction(GuardedFunction):
         _YieldValue,
         Slow,
         Fallbacks,
+        BrokenHistory,
         FitWindow,
         ReplyContract,
         # For each reply, from the last up
