@@ -11,10 +11,17 @@ from agentguard.audit.transcripts import Audited, transcripts
 from agentguard.engine.function import Functions
 from agentguard.errors import ConfigError
 from agentguard.guard import Guard
-from agentguard.providers.transcripts import read_definitions, read_transcript
+from agentguard.providers.fields import get
+from agentguard.providers.names import valid_name
+from agentguard.providers.registry import Providers
+from agentguard.providers.transcripts import RecordedTurn, read_definitions, read_transcript
 from agentguard.replay import Contracts, contract_of, replay_turns
 from agentguard.text import suggest
 from agentguard.values.files import read_json_values
+
+# A run may be the body of a request, to any API.
+_HISTORY_KEYS = ("messages", "contents", "input")
+_TOOL_HOLDERS = ("toolConfig", "config")
 
 
 @dataclass
@@ -45,15 +52,18 @@ def replay_files(
     guard: Guard, files: Sequence[Path], tools_file: Path | None = None, *, compare: bool = False
 ) -> Report:
     """With ``compare``, against what an audit log says happened, or else against the defaults."""
-    known, usual = None if tools_file is None else _read_tools(tools_file), Guard("replay")
+    providers = guard._config.providers
+    known = None if tools_file is None else _read_tools(providers, tools_file)
+    usual = Guard("replay", providers=providers.each)
     report, times, runs = Report(), Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for place, record in (found for path in files for found in _records(path)):
+    for place, record in (found for path in files for found in _records(providers, path)):
         try:
-            tools, own = _tools_of(record, known), _own_tools(guard, record)
+            turns = read_transcript(providers, record["messages"])
+            tools, own = _tools_of(providers, record, known), _own_tools(guard, record, turns)
             if tools or own is None:
                 run = guard.replay(record["messages"], tools or None)
             else:
-                run = replay_turns(guard._config, read_transcript(record["messages"]), own)
+                run = replay_turns(guard._config, turns, own)
             before = record.get("audited") if isinstance(record, Audited) else None
             if compare and before is None:
                 before = [
@@ -72,7 +82,7 @@ def replay_files(
         times.update(seen)
         runs.update(set(seen))
         report.runs += 1
-        calls = sum(len(turn.calls) for turn in read_transcript(record["messages"]))
+        calls = sum(len(turn.calls) for turn in turns)
         report.tool_calls += calls
         report.unchecked += tools is None and own is None and calls > 0
         report.stopped += any(
@@ -90,14 +100,15 @@ def replay_files(
     return report
 
 
-def _own_tools(guard: Guard, record: dict[str, Any]) -> Contracts | None:
+def _own_tools(guard: Guard, record: dict[str, Any], turns: list[RecordedTurn]) -> Contracts | None:
     """The guard's contracts, for the tools that it has. Any other may take what it likes."""
     if isinstance(record, Audited) and not record["has_content"]:
         return None
     tools = guard._config.shared(Functions).of("tool")
     if not (own := {tool.name: tool.arguments for tool in tools if tool.pipeline}):
         return None
-    called = {call.name for turn in read_transcript(record["messages"]) for call in turn.calls}
+    own = {valid_name(name): contract for name, contract in own.items()} | own
+    called = {call.name for turn in turns for call in turn.calls}
     return {name: own.get(name) or contract_of(name) for name in called}
 
 
@@ -143,7 +154,7 @@ def _change(
     return {"added": added, "removed": removed} if added or removed else {}
 
 
-def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(providers: Providers, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file holds runs, a list of runs, or the messages of one run."""
     if is_audit_log(path):
         with open_log(path) as log:
@@ -154,52 +165,73 @@ def _records(path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
     found = False
     for line, value in read_json_values(path):
         place = f"{path}, line {line}"
-        if _is_message(value):
+        if _is_message(providers, value):
             loose.append(value)
             continue
-        several = isinstance(value, list) and not (value and _is_message(value[0]))
+        several = isinstance(value, list) and not (value and _is_message(providers, value[0]))
         for index, run in enumerate(value if several else [value]):
             where = f"{place}, item {index + 1}" if several else place
             record = {"messages": run} if isinstance(run, list) else run
-            if not isinstance(record, dict) or "messages" not in record:
+            if (key := _history_key(record)) is None:
                 raise ConfigError(
-                    f'{where}: expected a list of messages, or an object with "messages"'
+                    f'{where}: expected a list of messages, or an object with "messages", '
+                    '"contents" or "input"'
                 )
             found = True
-            yield where, record
+            yield where, record | {"messages": record[key]}
     if loose:
         yield str(path), {"messages": loose}
     elif not found:
         raise ConfigError(f"{path}: it holds no runs")
 
 
-def _is_message(value: Any) -> bool:
-    return isinstance(value, dict) and "role" in value and "messages" not in value
+def _history_key(record: Any) -> str | None:
+    if not isinstance(record, dict):
+        return None
+    lists = (key for key in _HISTORY_KEYS if isinstance(record.get(key), list))
+    return "messages" if "messages" in record else next(lists, None)
 
 
-def _read_tools(path: Path) -> list[Any] | dict[str, Any]:
+def _is_message(providers: Providers, value: Any) -> bool:
+    if not isinstance(value, dict) or "messages" in value:
+        return False
+    return "role" in value or (
+        _history_key(value) is None and providers.read_message(value)[1] is not None
+    )
+
+
+def _tools_in(request: Any) -> Any:
+    holders = (request, *(get(request, key) for key in _TOOL_HOLDERS))
+    return next((tools for each in holders if (tools := get(each, "tools")) is not None), None)
+
+
+def _read_tools(providers: Providers, path: Path) -> list[Any] | dict[str, Any]:
     values = [value for _, value in read_json_values(path)]
     if not values:
         raise ConfigError(f"{path}: it holds no tool definitions")
-    tools = values[0] if len(values) == 1 and not _is_definition(values[0]) else values
-    if isinstance(tools, dict) and isinstance(tools.get("tools"), list):
-        tools = tools["tools"]  # a request's body, or an MCP server's answer
+    tools = values[0] if len(values) == 1 and not _is_definition(providers, values[0]) else values
+    if isinstance(tools, dict) and isinstance(_tools_in(tools), list):
+        tools = _tools_in(tools)  # a request's body, or an MCP server's answer
     try:
         for definitions in tools.values() if isinstance(tools, dict) else [tools]:
-            read_definitions(definitions)
+            read_definitions(providers, definitions)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return tools
 
 
-def _is_definition(value: Any) -> bool:
+def _is_definition(providers: Providers, value: Any) -> bool:
     return isinstance(value, dict) and (
-        isinstance(value.get("function"), dict) or isinstance(value.get("name"), str)
+        isinstance(value.get("function"), dict) or providers.read_tools(value) is not None
     )
 
 
-def _tools_of(record: dict[str, Any], known: list[Any] | dict[str, Any] | None) -> Any:
+def _tools_of(
+    providers: Providers, record: dict[str, Any], known: list[Any] | dict[str, Any] | None
+) -> Any:
     own = record.get("tools")
+    if own is None and isinstance(nested := _tools_in(record), list):
+        own = nested if any(_is_definition(providers, each) for each in nested) else None
     if own is not None and not isinstance(own, str):
         return own
     if not isinstance(known, dict):

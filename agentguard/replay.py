@@ -20,7 +20,7 @@ from agentguard.errors import ContractError
 from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolPolicies
 from agentguard.layers.unknown_tool import UnknownTool, printable_name
-from agentguard.providers.chat import tokens_of
+from agentguard.providers.names import valid_name
 from agentguard.providers.transcripts import (
     RecordedCall,
     RecordedTurn,
@@ -41,12 +41,12 @@ _ANY_OBJECT = {"type": "object"}
 
 
 def replay(config: GuardConfig, messages: Any, tools: Any) -> Run:
-    turns = read_transcript(messages)
+    turns = read_transcript(config.providers, messages)
     contracts: Contracts | None = None
     if isinstance(tools, Toolset):  # its own contracts, whose validators no schema can express
         contracts = {name: tool.arguments for name, tool in tools_of(tools).items()}
     elif tools is not None:
-        contracts = _Defined(read_definitions(tools))
+        contracts = _Defined(read_definitions(config.providers, tools))
     return replay_turns(config, turns, contracts)
 
 
@@ -71,10 +71,10 @@ class _RecordedTool(ToolFunction):
 
     RULES = tuple(rule for rule in ToolFunction.RULES if rule.needs is None)
 
-    def __init__(self, config: GuardConfig, arguments: Arguments, options: Any) -> None:
+    def __init__(self, config: GuardConfig, name: str, arguments: Arguments, options: Any) -> None:
         super().__init__(config, _never_called, None, {})
         self.arguments, self.options = arguments, options
-        self.name = printable_name(arguments.contract.tool_name)
+        self.name = printable_name(name)
 
     def configure(self) -> None:
         pass
@@ -89,6 +89,9 @@ class _Replay:
         self._contracts, self._policies = contracts, live.shared(ToolPolicies)
         own = live.shared(Functions).of("tool")
         self._options = {tool.name: tool.options for tool in own if tool.pipeline}
+        names = [*self._options, *(contracts or ())]
+        self._own_names = {valid_name(name): name for name in names if valid_name(name) != name}
+        """Of the tools that some APIs know by another name."""
         self._tools: dict[str, _RecordedTool] = {}
         self._unknown = UnknownTool(self._config)
 
@@ -102,14 +105,14 @@ class _Replay:
                     continue
                 if not turn.continues:
                     await run_call(model_call, _MODEL_CALL.handle)
-                run.count(tokens_of(turn.usage), 0.0)
+                run.count(turn.tokens, 0.0)
                 for recorded in turn.calls:
                     await self._tool_call(run, recorded)
         return run
 
     async def _tool_call(self, run: Run, recorded: RecordedCall) -> None:
-        name, known = recorded.name, self._contracts
-        if known is None or name in known:
+        name, known = self._own_names.get(recorded.name, recorded.name), self._contracts
+        if known is None or name in known or valid_name(name) in known:
             tool = self._tools.get(name) or self._tools.setdefault(name, self._tool(name))
             call = tool.new_call({}, run, False)
             tool.load(call, recorded.arguments)
@@ -126,8 +129,11 @@ class _Replay:
 
     def _tool(self, name: str) -> _RecordedTool:
         options = self._options.get(name) or self._policies.merged([name], {"retry": None})
-        contract = contract_of(name) if self._contracts is None else self._contracts[name]
-        return _RecordedTool(self._config, contract, options)
+        if (known := self._contracts) is None:
+            contract = contract_of(name)
+        else:
+            contract = known[name if name in known else valid_name(name)]
+        return _RecordedTool(self._config, name, contract, options)
 
 
 async def _recorded_result(call: Call) -> Any:

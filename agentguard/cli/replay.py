@@ -24,7 +24,7 @@ def replay(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every violation as JSON.")] = False,
 ) -> None:
-    """Show what each rule would have done to recorded runs in OpenAI's chat format."""
+    """Show what each rule would have done to recorded runs, in any provider's format."""
     with exit_on_bad_input():
         policy = Guard("replay") if guard is None else load_guard(guard)
         report = replay_files(policy, files, tools, compare=guard is not None)

@@ -132,7 +132,7 @@ def test_a_history_that_starts_with_an_orphaned_result_can_still_be_trimmed():
     ("messages", "tools", "complaint"),
     [
         ("hello", None, "messages must be a list"),
-        ([{"role": "assistant", "content": [{"type": "tool_use"}]}], None, "Anthropic's format"),
+        ([{"role": "assistant", "content": [{"type": "tool_use"}]}], None, "call 1 has no name"),
         ([{"role": "assistant", "tool_calls": "look"}], None, "tool_calls must be a list"),
         ([], [{"parameters": {}}], r"tools\[0\] has no name"),
         ([], [{"name": "look", "parameters": "id"}], "must be a JSON Schema"),
