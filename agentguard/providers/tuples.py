@@ -20,6 +20,13 @@ def add_tuple_items(schema: Any) -> None:
             node["items"] = items
 
 
+def remove_tuple_items(schema: Any) -> None:
+    """The reverse of ``add_tuple_items``."""
+    for node in reversed([*_innermost_first(schema)]):
+        if "items" in node and node["items"] == _items_for(node):
+            del node["items"]
+
+
 def _items_for(node: dict[str, Any]) -> Any:
     places = node.get("prefixItems", [] if node.get("maxItems") == 0 else None)
     if not isinstance(places, list):

@@ -1,5 +1,6 @@
 """A real model's replies, paid for once and then served from a file."""
 
+import copy
 import hashlib
 import json
 import threading
@@ -12,6 +13,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from agentguard.errors import ConfigError
+from agentguard.providers.fields import items
+from agentguard.providers.registry import BUILT_IN
+from agentguard.providers.tuples import remove_tuple_items
 from agentguard.values.files import read_json_values
 
 VERSION = 1
@@ -49,7 +53,9 @@ class Recording:
     def answer(self, path: str, request: Any, headers: Mapping[str, str]) -> Raw:
         """A request that comes again gets the next reply to it, as a model's answers vary."""
         endpoint = path.partition("?")[0].rpartition("/")[2]
-        key = hashlib.sha256(json.dumps([endpoint, request], sort_keys=True).encode()).hexdigest()
+        key = _key(endpoint, request)
+        if key not in self._replies and (old := _old_key(endpoint, request)) in self._replies:
+            key = old
         with self._lock:
             replies, turn = self._replies.get(key, []), self._served[key]
             if turn < len(replies) or (replies and self._upstream is None):
@@ -65,6 +71,17 @@ class Recording:
                 self._replies.setdefault(key, []).append(reply)
                 self._served[key] += 1
         return reply
+
+
+def _key(endpoint: str, request: Any) -> str:
+    return hashlib.sha256(json.dumps([endpoint, request], sort_keys=True).encode()).hexdigest()
+
+
+def _old_key(endpoint: str, request: Any) -> str:
+    """Earlier releases described a tuple with no ``items``, and their recordings must play."""
+    for tool in items(request := copy.deepcopy(request), "tools"):
+        remove_tuple_items([*(BUILT_IN.read_tools(tool) or {}).values()])
+    return _key(endpoint, request)
 
 
 def _forward(url: str, request: Any, headers: Mapping[str, str]) -> Raw:

@@ -1,6 +1,8 @@
 """Tool definitions that each provider accepts."""
 
 import copy
+import hashlib
+import json
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from histories import guard_with
 from agentguard.providers.names import valid_name
 from agentguard.providers.registry import BUILT_IN
 from agentguard.providers.tuples import add_tuple_items
+from agentguard.testing import Recording
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
@@ -124,3 +127,16 @@ def test_items_forbid_nothing_that_was_allowed(schema):
 def test_every_other_schema_stays_as_it_is(schema):
     add_tuple_items(after := copy.deepcopy(schema))
     assert after == schema
+
+
+def test_a_recording_from_before_tuples_had_items_still_plays(guard, tmp_path):
+    def draw(line: tuple[tuple[int, int], list[str]]): ...
+
+    request = {"tools": guard.toolset([draw]).schemas()}
+    old = copy.deepcopy(request)
+    line = old["tools"][0]["function"]["parameters"]["properties"]["line"]
+    del line["items"], line["prefixItems"][0]["items"]
+    key = hashlib.sha256(json.dumps(["completions", old], sort_keys=True).encode()).hexdigest()
+    entry = {"version": 1, "request": key, "status": 200, "content_type": "", "body": "Drawn."}
+    (path := tmp_path / "model.jsonl").write_text(json.dumps(entry))
+    assert Recording(path).answer("/v1/chat/completions", request, {}).body == "Drawn."
