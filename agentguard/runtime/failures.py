@@ -1,6 +1,7 @@
 """What an exception says about its cause, read without importing the client that raised it."""
 
 import errno
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -48,19 +49,36 @@ _QUOTA_CODES = (
     "credit_balance_exhausted",
     "billing_hard_limit_reached",
     "Arrearage",  # Alibaba
+    "PrepaidBillOverdue",
+    "PostpaidBillOverdue",
+    "AllocationQuota.FreeTierOnly",
     "exceeded_current_quota_error",  # Moonshot
 )
-_QUOTA_PHRASES = ("insufficient balance", "余额不足", "已欠费")
+_QUOTA_PHRASES = (
+    "insufficient balance",  # Moonshot, Z.ai
+    "余额不足",
+    "已欠费",
+    "free allocated quota exceeded",  # Alibaba
+    "prepayment credits are depleted",  # Gemini
+)
+_LIMIT_PER_MINUTE = ("error-code#token-limit", "please increase your quota limit")
+"""Alibaba sends these with the code that elsewhere means an empty account."""
+_MODEL_CLIENTS = ("openai", "anthropic", "google", "mistralai", "cohere")
 _OVERFLOW_PHRASES = (
     "prompt is too long",  # Anthropic
     "maximum context length",  # OpenAI, DeepSeek, Mistral, vLLM
     "exceeds the context window",
     "exceeds the available context size",  # llama.cpp
+    "greater than the context length",  # LM Studio
+    "exceeds the maximum number of tokens",  # Gemini
+    "maximum prompt length",  # xAI
+    "context window exceeds limit",  # MiniMax
     "range of input length should be",  # Alibaba
     "exceeded model token limit",  # Moonshot
     "input token length too long",
     "prompt exceeds max length",  # Z.ai
     "prompt 超长",
+    "more than max tokens allowed",
 )
 _KINDS_BY_CLASS = {
     "quota": {
@@ -141,8 +159,8 @@ def is_transient(error: BaseException, read: ReadError = _no_reading) -> bool:
     # An error in mid-stream has a status of 200 or none, and only its code tells.
     return (
         not _TRANSIENT_CODES.isdisjoint(codes_of(error))
-        or any(_peek(each, "is_retryable") is True for each in _causes(error))
-        or any(map(_is_network_fault, _causes(error)))
+        or any(_peek(each, "is_retryable") is True for each in causes(error))
+        or any(map(_is_network_fault, causes(error)))
     )
 
 
@@ -174,15 +192,19 @@ def is_spent_quota(error: BaseException, read: ReadError = _no_reading) -> bool:
     if _kind(error, read) == "quota":
         return True
     if any(code in _QUOTA_CODES or "spend_limit" in code for code in codes_of(error)):
-        return True
-    # With another status, the balance may be that of a customer whom a tool was to charge.
-    return status_of(error) == 429 and _says(error, _QUOTA_PHRASES)
+        return not _says(error, _LIMIT_PER_MINUTE)
+    # From another client, the balance may be that of a customer whom a tool was to charge.
+    if (status := status_of(error)) == 402:
+        return any(package in _MODEL_CLIENTS for package, _ in _classes(error))
+    return status == 429 and _says(error, _QUOTA_PHRASES)
 
 
 def is_context_overflow(error: BaseException, read: ReadError = _no_reading) -> bool:
     if _kind(error, read) == "overflow" or "context_length_exceeded" in codes_of(error):
         return True
-    return status_of(error) in (400, 413, 422) and _says(error, _OVERFLOW_PHRASES)
+    status = status_of(error)
+    is_in_stream = status in (None, 200) and any(_body(each) for each in causes(error))
+    return (status in (400, 413, 422) or is_in_stream) and _says(error, _OVERFLOW_PHRASES)
 
 
 def retry_after(error: BaseException, now: float) -> float | None:
@@ -200,12 +222,12 @@ def retry_after(error: BaseException, now: float) -> float | None:
             seconds = max(0.0, mktime_tz(moment) - now)
         if seconds >= 0:
             return seconds
-    return None
+    return _googles_delay(error)
 
 
 def status_of(error: BaseException) -> int | None:
     """That of the error, or if it wraps another and has none, of that one."""
-    for each in _causes(error):
+    for each in causes(error):
         response = _peek(each, "response")
         found = [_peek(h, name) for h in (each, response) for name in ("status_code", "status")]
         if any(package == "google" for package, _ in _lineage(each)):
@@ -222,7 +244,7 @@ def status_of(error: BaseException) -> int | None:
 
 def codes_of(error: BaseException) -> Iterator[str]:
     """The error codes and types that a provider put in its reply."""
-    for each in _causes(error):
+    for each in causes(error):
         body, found = _body(each), [_peek(each, "type")]
         if not any(package == "aiohttp" for package, _ in _lineage(each)):  # it warns about .code
             found.append(_peek(each, "code"))
@@ -239,7 +261,7 @@ def describe(error: BaseException) -> str:
     return type(error).__name__ + (f" (HTTP {status})" if status and status >= 400 else "")
 
 
-def _causes(error: BaseException) -> list[BaseException]:
+def causes(error: BaseException) -> list[BaseException]:
     """The error, then what it was raised from. The guard's own errors speak for themselves."""
     chain = [error]
     while len(chain) < 8 and not isinstance(last := chain[-1], GuardError | Refuse):
@@ -253,15 +275,15 @@ def _kind(error: BaseException, read: ReadError) -> str | None:
     """What a provider makes of it, or else what its class says."""
     classes = _classes(error)
     by_class = (kind for kind, known in _KINDS_BY_CLASS.items() if not classes.isdisjoint(known))
-    return next(filter(None, map(read, _causes(error))), None) or next(by_class, None)
+    return next(filter(None, map(read, causes(error))), None) or next(by_class, None)
 
 
 def _classes(error: BaseException) -> set[tuple[str, str]]:
-    return {name for each in _causes(error) for name in _lineage(each)}
+    return {name for each in causes(error) for name in _lineage(each)}
 
 
 def _says(error: BaseException, phrases: tuple[str, ...]) -> bool:
-    said = " ".join(f"{each} {_body(each)}" for each in _causes(error)).lower()
+    said = " ".join(f"{each} {_body(each)}" for each in causes(error)).lower()
     return any(phrase in said for phrase in phrases)
 
 
@@ -302,13 +324,23 @@ def _is_bad_certificate(error: BaseException) -> bool:
 
 
 def _header(error: BaseException, name: str) -> str | None:
-    for each in _causes(error):
+    for each in causes(error):
         response = _peek(each, "response")
         of_botocore = _field(_field(response, "ResponseMetadata"), "HTTPHeaders")
         for headers in (_peek(response, "headers"), _peek(each, "headers"), of_botocore):
             for key, value in (_peek(headers, "items") or tuple)():
                 if str(key).lower() == name:
                     return str(value)
+    return None
+
+
+def _googles_delay(error: BaseException) -> float | None:
+    """Google sends no header, and has ``"retryDelay": "7s"`` among the error's details."""
+    for each in causes(error):
+        details = _field(_field(_peek(each, "details"), "error"), "details")
+        for detail in details if isinstance(details, list) else ():
+            if re.fullmatch(r"\d+(\.\d+)?s", delay := str(_field(detail, "retryDelay"))):
+                return float(delay[:-1])
     return None
 
 
