@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from agentguard.providers.base import Provider
+from agentguard.providers.fields import get
 from agentguard.providers.messages import CallResult, Message
 from agentguard.providers.registry import Providers
 from agentguard.providers.replies import RequestedCall
@@ -79,9 +80,9 @@ class Pairing:
         opening: list[Exchange] = []
         for at in range(start, len(messages)):
             provider, message = providers.read_message(messages[at])
-            if message is None:
+            if message is None or (message.continues and _is_reference(messages[at])):
                 current = current or self._open(at, provider)
-                current.is_opaque, current.end = True, at + 1
+                current.is_opaque = True  # so it is never rewritten, and needs no bounds
             elif message.results:
                 if current is None:
                     current = self._open(at, provider)
@@ -152,6 +153,11 @@ class Pairing:
             faults.append(Fault("no_call", at, result.id))
         if len(faults) > before:
             exchange.needs_rewriting = True
+
+
+def _is_reference(item: Any) -> bool:
+    """It stands for an item that the provider holds, which may be a call."""
+    return bool(get(item, "type") == "item_reference")
 
 
 def _goes_on(exchange: Exchange, message: Message) -> bool:

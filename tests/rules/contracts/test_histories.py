@@ -224,6 +224,13 @@ def test_a_history_that_the_provider_holds_is_no_fault(argument):
     assert seen(send(history, **{argument: None})[1]) == REPAIRED
 
 
+def test_a_call_may_be_a_reference_to_one_that_the_provider_holds():
+    api, held = FORMATS["responses"], [{"type": "item_reference", "id": "fc_1"}]
+    history = api.user("Go.") + api.assistant("So.") + held
+    assert_sound(history + api.results(A))
+    assert_sound(history + api.calls(B) + api.results(A, B))
+
+
 def test_without_ids_or_beside_what_cannot_be_read_nothing_is_a_fault():
     assert_sound(interrupted(FORMATS["gemini"]))
     assert_sound(interrupted(FORMATS["ollama"]))
