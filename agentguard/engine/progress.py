@@ -95,6 +95,7 @@ class Progress:
         return self.wrote or self.writes_inside > 0
 
 
+@dataclass(slots=True)
 class Generation:
     """What a decision has learnt from its model's replies."""
 
@@ -107,7 +108,7 @@ class Generation:
     counted_reply: object = None
     counted_on_errors: tuple[object, ...] = ()
     """The replies that guarded decisions inside this one have found on their errors."""
-    is_passed_on = False
+    is_passed_on: bool = False
     """Whether a guarded decision inside this one has counted and judged the reply already."""
     response: object = None
     reply: Reply | None = None

@@ -52,6 +52,20 @@ class GuardedAsyncStream(_Stream):
         await self.aclose()
 
 
+class TwoWayStream(GuardedStream, GuardedAsyncStream):  # type: ignore[misc]
+    """For a sync function's stream that can be read with ``async for`` too."""
+
+    async def __anext__(self) -> Any:
+        import asyncio
+
+        if (item := await asyncio.to_thread(next, self._items, self)) is self:
+            raise StopAsyncIteration
+        return item
+
+    async def aclose(self) -> None:
+        self.close()
+
+
 def result_or_stream(pipeline: Coroutine[Any, Any, Any]) -> Any:
     context = copy_context()
     try:
@@ -80,9 +94,9 @@ def _handed_over(item: Any, pipeline: Any, context: Context) -> Any:
         return item.value
     source = item.value.source
     # Started here, so that closing or dropping it ends the pipeline even if it is never read.
-    if not hasattr(source, "__anext__"):
+    if not item.value.is_async:
         next(items := iterate(lambda: pipeline, context, item))
-        return GuardedStream(items, source)
+        return (TwoWayStream if hasattr(source, "__anext__") else GuardedStream)(items, source)
     async_items = aiterate(lambda: pipeline, context, item)
     with suppress(StopIteration):
         async_items.asend(None).send(None)

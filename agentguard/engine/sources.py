@@ -7,7 +7,7 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.deadlines import Deadline
-from agentguard.engine.streaming import ConsumerSignal, emit, hand_over
+from agentguard.engine.streaming import ConsumerSignal, emit, hand_over, is_read_async
 from agentguard.runtime.workers import Workers
 
 
@@ -31,7 +31,7 @@ class Source:
         self, call: Call, iterator: Any, deadline: Deadline | None, workers: Workers | None
     ) -> None:
         self._call, self._iterator = call, iterator
-        self._is_async = hasattr(iterator, "__anext__")
+        self._is_async = is_read_async(call, iterator)
         self._deadline, self._workers = deadline, workers
         self._context = copy_context()
         self.returned: Any = None

@@ -28,6 +28,7 @@ class ConsumerSignal(BaseException):
 
 class Opened(NamedTuple):
     source: Any
+    is_async: bool
 
 
 class _Item:
@@ -54,10 +55,15 @@ def hand_over(call: Call, source: Any) -> Generator[Any, Any, None]:
     if call.origin.stream_refusal is not None:
         raise ConfigError(call.origin.stream_refusal)
     if not call.progress.streams:
-        call.progress.streams, call.is_async = True, hasattr(source, "__anext__")
+        call.progress.streams, call.is_async = True, is_read_async(call, source)
         call.run.hold()
         call.progress.holds_run = True
-        yield _Item(Opened(source))
+        yield _Item(Opened(source, call.is_async))
+
+
+def is_read_async(call: Call, source: Any) -> bool:
+    """One that can be read both ways, as LiteLLM's, goes by the function that returned it."""
+    return hasattr(source, "__anext__") and (call.is_async or not hasattr(source, "__next__"))
 
 
 def is_stream(value: Any) -> bool:

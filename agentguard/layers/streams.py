@@ -11,7 +11,7 @@ from agentguard.engine.progress import Generation
 from agentguard.engine.sources import Flow
 from agentguard.parsing.contract import Contract
 from agentguard.providers.events import Event, StreamedReply
-from agentguard.rules.budgets.usage import count_reply, streamed_prompt
+from agentguard.rules.budgets.usage import count_reply
 from agentguard.rules.contracts.answers import check_not_empty
 from agentguard.rules.contracts.endings import (
     failure_of,
@@ -108,7 +108,7 @@ class _CountedFlow(TextFlow):
                 output=max(tokens.output, written),
             )
         count_reply(call, replace(reply, tokens=tokens))
-        generation.reported_prompt = streamed_prompt(reply)
+        generation.reported_prompt = reply.prompt_tokens or reply.tokens.input
 
 
 class ReplyFlow(_CountedFlow):

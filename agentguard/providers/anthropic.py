@@ -165,6 +165,8 @@ def _event(item: Any, kind: str) -> Event:
         event.repeats_text = kind.endswith("_stop")
     if event.usage is not None:
         event.tokens = _sum([event.usage, *_other_iterations(event.usage)])
+        if get(event.usage, "input_tokens") is not None:
+            event.prompt_tokens = _tokens(event.usage).input
     return event
 
 

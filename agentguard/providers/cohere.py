@@ -58,6 +58,7 @@ class Cohere(ChatCompletions):
                 event.finish, event.error = "error", {"message": said}
             if (usage := get(delta, "usage")) is not None:
                 event.tokens, event.usage = _tokens(usage), usage
+                event.prompt_tokens = _count(get(usage, "tokens"), "input_tokens")
         elif kind == "citation-start":
             event.repeats_text = True
         return event

@@ -27,7 +27,7 @@ def ending_of(finish: Any) -> Ending | None:
     """``None`` if nothing was said. Some SDKs give the word in an enum, or in capitals."""
     if not finish:
         return None
-    return _ENDINGS.get(word_of(finish), "unknown")
+    return _ENDINGS.get(finish.lower() if type(finish) is str else word_of(finish), "unknown")
 
 
 def word_of(finish: Any) -> str:

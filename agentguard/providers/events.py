@@ -34,6 +34,7 @@ class Event:
     tokens: Tokens | None = None
     """Running totals, where they come more than once."""
     usage: Any = None
+    prompt_tokens: int | None = None
     model: Any = None
     id: Any = None
     has_other_output: bool = False
@@ -118,6 +119,7 @@ class StreamedReply:
             reply.tokens = Tokens(*map(join, reply.tokens, event.tokens))
             # Anthropic tells of the cache in its first event, and of searches in its last.
             reply.usage = (reply.usage or {}) | _stated(event.usage)
+            reply.prompt_tokens = event.prompt_tokens or reply.prompt_tokens
             self.has_final_usage = reply.finish is not None
 
 

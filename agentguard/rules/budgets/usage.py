@@ -6,7 +6,6 @@ from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
 from agentguard.engine.requested_model import requested_model
 from agentguard.engine.streaming import is_stream
-from agentguard.providers.chat import tokens_of
 from agentguard.providers.fields import get, items
 from agentguard.providers.replies import Reply
 from agentguard.runtime.failures import causes
@@ -77,8 +76,3 @@ def count_reply(call: Call, reply: Reply) -> None:
 def billed_apart(usage: Any) -> list[Any]:
     """The usage of each request that Anthropic made by itself, on the way to the reply."""
     return [each for each in items(usage, "iterations") if get(each, "type") in _BILLED_APART]
-
-
-def streamed_prompt(reply: Reply) -> int:
-    """The size of the request, of which a stream's events say only what was billed."""
-    return reply.tokens.input - sum(tokens_of(each).input for each in billed_apart(reply.usage))

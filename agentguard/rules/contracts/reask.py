@@ -11,7 +11,7 @@ from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ConfigError, ContractError
 from agentguard.options import require_count
 from agentguard.rules.contracts import endings, unreadable
-from agentguard.rules.contracts.feedback import with_feedback
+from agentguard.rules.contracts.feedback import can_carry_feedback, prompt_parameter, with_feedback
 from agentguard.rules.contracts.replies import accept_reply
 
 DEFAULT_REASKS = 2
@@ -26,14 +26,10 @@ class ReplyContract(Rule):
     def __init__(self, target: GuardedFunction) -> None:
         options, self._parameters, self._target = target.options, target.parameters, target
         self._contract, self._checks = target.returns, target.checks("checks")
-        reasks, param = options.get("reasks", DEFAULT_REASKS), options.get("param")
+        reasks, param = options.get("reasks", DEFAULT_REASKS), prompt_parameter(target)
         require_count("reasks", reasks, 0)
         if param is not None:
             self._parameters.subject(param)
-        else:
-            param = next(
-                (n for n in ("messages", "prompt") if n in self._parameters.declared), None
-            )
         if param is None and reasks and (self._contract is not None or "reasks" in options):
             raise ConfigError(
                 f"{target.name} has no messages or prompt parameter to carry feedback, so it cannot"
@@ -71,7 +67,7 @@ class ReplyContract(Rule):
 
     def _again(self, call: Call, asked: dict[str, Any], error: ContractError) -> Any:
         prompt = asked.get(self._param, self._parameters.default(self._param))
-        if not isinstance(prompt, str | list | tuple):
+        if not can_carry_feedback(call.config.providers, prompt):
             raise ConfigError(
                 f"{call.name} cannot be asked again: {self._param} is neither text nor a list of "
                 "messages. Name another with param=, or set reasks=0."

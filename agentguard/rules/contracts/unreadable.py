@@ -22,7 +22,7 @@ _API_NAMES = (
 )
 _API_FIELDS = frozenset({*_API_NAMES, *(name.replace("_", "") for name in _API_NAMES)})
 _ENVELOPES = frozenset({"usage", "choices", "candidates", "results", "output", "meta", "raw"})
-_ADVICE = "Give the SDK's own objects or plain text, or add a Provider: see docs/providers.md."
+_ADVICE = "Give the SDK's own response, its events or plain text, or add a Provider: see docs/providers.md."
 
 
 def note_if_unreadable(call: Call, value: Any) -> None:
@@ -67,7 +67,14 @@ def _names(value: Any) -> Iterable[Any]:
 
 
 def _is_raw(value: Any) -> bool:
-    """An HTTP response, or its bytes."""
-    if isinstance(value, (dict, BaseModel)):
+    """An HTTP response, its bytes, or a stream that is no iterator, as botocore's are."""
+    if isinstance(value, dict):
+        return any(_is_stream_class(value.get(key)) for key in ("stream", "body"))
+    if isinstance(value, BaseModel):
         return False
-    return isinstance(value, (bytes, bytearray)) or hasattr(value, "status_code")
+    is_http = isinstance(getattr(value, "status_code", None), int)
+    return is_http or isinstance(value, (bytes, bytearray)) or _is_stream_class(value)
+
+
+def _is_stream_class(value: Any) -> bool:
+    return type(value).__name__.endswith(("EventStream", "StreamingBody"))

@@ -33,6 +33,7 @@ class Row:
         SimpleNamespace(answer="hi", usage=SimpleNamespace(input_tokens=3)),
         SimpleNamespace(status_code=200),
         b'{"choices": []}',
+        {"stream": type("EventStream", (), {})()},
     ],
 )
 def test_each_is_recorded_and_the_first_is_warned_of(guard, run, reply):
