@@ -365,7 +365,7 @@ class Guard(Approvals):
             expect_untrusted(config)
 
     def replay(self, messages: Sequence[Any], tools: Sequence[Any] | Toolset | None = None) -> Run:
-        """Record what the rules would have done to a transcript in OpenAI's chat format.
+        """Record what the rules would have done to a transcript in any provider's format.
 
         Nothing is run, enforced or reported elsewhere. With ``tools``, a toolset or a list of
         definitions, the calls' names and arguments are checked too.

@@ -11,6 +11,7 @@ from agentguard.providers.replies import Reply, RequestedCall
 from agentguard.providers.usage import Tokens
 
 _SYSTEM = "aws.bedrock"
+_ROLES = ("user", "assistant", "system")
 _BLOCKS = {
     *("text", "image", "document", "video", "audio", "toolUse", "toolResult", "guardContent"),
     *("cachePoint", "reasoningContent", "citationsContent", "searchResult"),
@@ -122,7 +123,9 @@ class Bedrock(Provider):
 
     @needs("content")
     def read_message(self, message: Any) -> Message | None:
-        if not _has_blocks(message) or not (role := string(message, "role")):
+        if not _has_blocks(message) or (role := string(message, "role")) not in _ROLES:
+            return None
+        if get(message, "tool_calls"):  # a chat message whose blocks leave out their type
             return None
         blocks = get(message, "content")
         if role == "user" and (results := [_result(b) for b in blocks if get(b, "toolResult")]):

@@ -57,17 +57,17 @@ def is_from(value: Any, package: str) -> bool:
 
 
 def items(holder: Any, name: str) -> list[Any]:
-    value = get(holder, name)
+    value = holder.get(name) if type(holder) is dict else get(holder, name)
     return list(value) if value and isinstance(value, (list, tuple)) else []
 
 
 def count(holder: Any, name: str) -> int:
-    value = get(holder, name)
+    value = holder.get(name) if type(holder) is dict else get(holder, name)
     return value if type(value) is int and value > 0 else 0
 
 
 def string(holder: Any, name: str) -> str:
-    value = get(holder, name)
+    value = holder.get(name) if type(holder) is dict else get(holder, name)
     return value if isinstance(value, str) else ""
 
 

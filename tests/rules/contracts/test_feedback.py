@@ -6,6 +6,7 @@ import pytest
 from helpers import Script
 from histories import FORMATS, alternates, guard_with, outline
 
+import agentguard as ag
 from agentguard.providers.registry import BUILT_IN
 from agentguard.rules.contracts.feedback import can_carry_feedback, with_feedback
 
@@ -64,3 +65,14 @@ def test_a_plain_message_stands_in_where_the_sdks_class_cannot_be_found():
 
     sent = with_feedback(BUILT_IN, [Human()], "many", "A number.")
     assert sent[1:] == FORMATS["openai"].assistant("many") + FORMATS["openai"].user("A number.")
+
+
+def test_contents_carry_feedback_only_where_the_decision_needs_a_prompt():
+    guard, api, model = guard_with(), FORMATS["gemini"], Script("many", "3")
+    (content,) = api.user("Count.")
+    assert guard.decision(int)(lambda contents: model(contents))(content) == 3
+    assert model.calls[1][0][:2] == [content, *api.assistant("many")]
+    blank = Script("")
+    with pytest.raises(ag.ContractError):
+        guard.decision(lambda contents: blank(contents))("Count.")
+    assert blank.count == 1
