@@ -1,7 +1,6 @@
 """``Adapter``: a guard's five layers, as a framework's hooks call them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import partial
 from typing import Any, TypedDict, Unpack, cast
 
 from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
@@ -31,9 +30,8 @@ from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.actions.approvers import Approver, describe_request
 from agentguard.rules.actions.untrusted import reads_untrusted
 from agentguard.rules.contracts.answers import NO_TRACEBACK
-from agentguard.rules.contracts.offered import OFFERED, offered_tools
+from agentguard.rules.contracts.offered import OFFERED
 from agentguard.rules.contracts.opt_in import repairs
-from agentguard.rules.contracts.reasoning import model_of
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
 from agentguard.rules.window.window import Window
@@ -183,9 +181,7 @@ class Adapter:
         """For the text of one streamed attempt, inside ``send``."""
         checks: Any = (NO_TRACEBACK, *self.output_checks) if self.output_checks else ()
         call = CALL.get()
-        if call is None or call.layer != "decision":  # there is no attempt yet
-            return Preview(self._config, checks, "", dict)
-        return Preview(self._config, checks, model_of(call), partial(offered_tools, call))
+        return Preview(self._config, checks, call if call and call.layer == "decision" else None)
 
     def tool(
         self,

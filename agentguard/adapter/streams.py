@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from agentguard.engine.call import Call
@@ -17,9 +17,10 @@ from agentguard.engine.watchers import Observer
 from agentguard.errors import GuardError
 from agentguard.parsing.markup.calls import CallHoldback
 from agentguard.providers.replies import Reply
+from agentguard.rules.contracts.offered import offered_tools
 from agentguard.rules.contracts.opt_in import repairs
 from agentguard.rules.contracts.reasoning import RULE as REASONING
-from agentguard.rules.contracts.reasoning import StreamedReasoning
+from agentguard.rules.contracts.reasoning import StreamedReasoning, model_of, report_leak
 from agentguard.rules.contracts.stream_checks import CheckedStream
 from agentguard.rules.contracts.text_calls import RULE as TEXT_CALL
 
@@ -27,16 +28,14 @@ T = TypeVar("T")
 
 
 class Preview:
-    """For one attempt at a reply. It records nothing: the verdict on the whole text does that.
+    """For one attempt at a reply. The verdict on the whole text is what gets recorded.
 
     Text flows as soon as the checks that find spans have decided on it. Any other check that could
     stop or change the answer holds all of it. Reasoning and the markup of tool calls are held back
     if their rules are turned up.
     """
 
-    def __init__(
-        self, config: GuardConfig, checks: Sequence[Check], model: str, tools: Callable[[], Any]
-    ) -> None:
+    def __init__(self, config: GuardConfig, checks: Sequence[Check], attempt: Call | None) -> None:
         holding = [check for check in checks if can_refuse(config, check)]
         self._flows = all(isinstance(check, SpanCheck) for check in holding)
         silent = replace(config, observer=Observer())
@@ -44,8 +43,12 @@ class Preview:
         call.run.executor = None
         self._checked = CheckedStream(call, holding) if self._flows else None
         self._sent: list[str] = []
-        self._reasoning = StreamedReasoning(config, model) if repairs(config, REASONING) else None
-        self._holdback = CallHoldback(cache(tools)) if repairs(config, TEXT_CALL) else None
+        self._attempt = attempt = attempt or call
+        self._reasoning = self._holdback = None
+        if repairs(config, REASONING):
+            self._reasoning = StreamedReasoning(config, model_of(attempt))
+        if repairs(config, TEXT_CALL):
+            self._holdback = CallHoldback(cache(partial(offered_tools, attempt)))
         self._held, self._released = "", 0
 
     def push(self, text: str) -> str:
@@ -63,9 +66,8 @@ class Preview:
     def _without_markup(self, text: str) -> str:
         if self._reasoning is not None:
             text = self._reasoning.push(text)
-            if (
-                self._reasoning.leaked
-            ):  # none of what went out was the answer, so ``rest`` has it all
+            if self._reasoning.leaked:  # what went out was no answer, so ``rest`` has it all
+                report_leak(self._attempt)
                 self._checked = None
                 return ""
         if self._holdback is None:

@@ -109,7 +109,7 @@ class Auditor(Recorder):
         self, call: Call, outcome: str, error: BaseException | None, duration: float | None
     ) -> StepRow:
         run, (step_id, began) = call.run, call.state[_STEP]
-        generation = call.state.get(Generation, Generation)
+        generation = call.state.get(Generation, _NO_GENERATION)
         return _new(
             StepRow,
             (
@@ -163,6 +163,7 @@ class Auditor(Recorder):
         return f"{next(self._numbers):016x}"
 
 
+_NO_GENERATION = Generation()
 _STEP = "audit.step"
 """The key of a call's id in the log, and of when it began."""
 _READS = (None, "read")

@@ -1,6 +1,7 @@
 """The decision layer: a call to a model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from typing import Any, TypedDict
 
 from agentguard.engine.bodies import Body
@@ -84,6 +85,7 @@ class DecisionFunction(GuardedFunction):
         require_known("guard.decision", "option", options, DecisionOptions.__annotations__)
         load_repairs()
         self._spec = spec
+        self.own_class = spec if is_dataclass(spec) or hasattr(spec, "model_fields") else None
         self.value_checks = self.checks("checks")
         # Those of a typed decision are for its value, and cannot judge just any reply.
         self.own_checks = self.value_checks if spec is None else ()

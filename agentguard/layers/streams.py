@@ -126,7 +126,7 @@ class ReplyFlow(_CountedFlow):
         else:
             self._notes.append(note_reasoning)
         if repairs(call.config, "decision.text_call"):
-            self._held_calls = HeldCalls(call, self.streamed)
+            self._held_calls = HeldCalls(call, self.streamed, self._text)
             stages.append(self._held_calls)
         else:
             self._notes.append(note_text_call)

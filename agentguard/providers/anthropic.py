@@ -72,8 +72,10 @@ class Anthropic(Provider):
     @needs("type")
     def read_event(self, item: Any) -> Event | None:
         kind = string(item, "type")
-        if kind.startswith(_EVENTS) or kind == "ping":
+        if kind.startswith(_EVENTS):
             return _event(item, kind)
+        if kind == "ping":  # anyone may send one, so it says nothing of whose stream this is
+            return Event("")
         if kind == "error" and get(get(item, "error"), "type") is not None:
             return Event("anthropic", finish="error", error=get(item, "error"))
         if kind in _HELPER_EVENTS and is_from(item, "anthropic"):

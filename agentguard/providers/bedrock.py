@@ -39,7 +39,7 @@ class Bedrock(Provider):
 
     @needs("stopReason", "content")
     def read_reply(self, response: Any) -> Reply | None:
-        if (finish := get(response, "stopReason")) is None:
+        if not (finish := string(response, "stopReason") or None):
             if get(response, "role") != "assistant" or not _has_blocks(response):
                 return None
         elif get(_message_in(response), "content") is None or get(response, "output") is None:

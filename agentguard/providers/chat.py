@@ -35,13 +35,15 @@ class ChatCompletions(Provider):
     def read_reply(self, response: Any) -> Reply | None:
         choices = get(response, "choices")
         if not isinstance(choices, list):
+            if is_from(response, "openai") and (error := _error(None, response)):
+                return Reply(finish="error", provider=self.system, error=error)  # with status 200
             return self._reply(response) if get(response, "role") == "assistant" else None
         choice = choices[0] if choices else None
         usage, message = get(response, "usage") or get(choice, "usage"), get(choice, "message")
         if isinstance(message if choices else usage, str | None):
             return None
         reply = self._reply(message)
-        reply.error = get(choice, "error") or get(response, "error")
+        reply.error = _error(choice, response)
         reply.finish = "error" if reply.error else reply.finish or get(choice, "finish_reason")
         reply.model, reply.id = get(response, "model"), get(response, "id")
         reply.tokens, reply.usage = tokens_of(usage), usage
@@ -118,14 +120,15 @@ class ChatCompletions(Provider):
     def _reply(self, message: Any) -> Reply:
         reply = Reply(text_of(content := get(message, "content")), provider=self.system)
         reply.reasoning = _reasoning(message, content)
-        if refusal := get(message, "refusal"):
-            reply.text, reply.finish = str(refusal), "refusal"
-        reply.has_other_output = bool(get(message, "audio") or get(message, "function_call"))
+        if refusal := string(message, "refusal"):
+            reply.text, reply.finish = refusal, "refusal"
+        reply.has_other_calls = bool(string(get(message, "function_call"), "name"))
         for call in items(message, "tool_calls"):
             if get(call, "function") is None:
-                reply.has_other_output = True
+                reply.has_other_calls = True
             else:
                 reply.tool_calls.append(_call(call))
+        reply.has_other_output = reply.has_other_calls or bool(get(message, "audio"))
         return reply
 
     def _chunk(self, item: Any) -> Event:
@@ -135,17 +138,21 @@ class ChatCompletions(Provider):
         if usage := get(item, "usage") or get(choice, "usage"):
             event.tokens, event.usage = tokens_of(usage), usage
         delta = get(choice, "delta")
-        event.error = get(choice, "error") or get(item, "error")
+        event.error = _error(choice, item)
         event.finish = "error" if event.error else get(choice, "finish_reason")
         if choices:
-            event.unfollowable = len(choices) > 1 or bool(get(choice, "index")) or delta is None
+            is_elsewhere = delta is None and bool(get(choice, "text") or get(choice, "message"))
+            event.unfollowable = len(choices) > 1 or bool(get(choice, "index")) or is_elsewhere
             content = get(delta, "content")
             event.text, event.reasoning = text_of(content), _reasoning(delta, content)
-            if get(delta, "refusal"):
-                event.finish, event.has_other_output = "refusal", True
             if calls := items(delta, "tool_calls"):
                 event.calls = [_piece(each) for each in calls if get(each, "function") is not None]
-                event.has_other_output = len(event.calls) < len(calls)
+            event.has_other_calls = len(event.calls) < len(calls) or bool(
+                get(delta, "function_call")
+            )
+            event.has_other_output = event.has_other_calls or bool(get(delta, "audio"))
+            if string(delta, "refusal"):
+                event.finish, event.has_other_output = "refusal", True
         return event
 
 
@@ -190,6 +197,16 @@ def _call(call: Any) -> RequestedCall:
 def call_data(call: RequestedCall) -> dict[str, Any]:
     function = {"name": call.name, "arguments": as_json(call.arguments)}
     return {"id": call.id, "type": "function", "function": function}
+
+
+def _error(choice: Any, response: Any) -> Any:
+    """Some servers send an empty one with every reply."""
+    error = get(choice, "error") or get(response, "error")
+    if not error or isinstance(error, str):
+        return error or None
+    return (
+        error if string(error, "message") or string(error, "code") or count(error, "code") else None
+    )
 
 
 def _id(holder: Any, name: str) -> str | None:

@@ -1,5 +1,6 @@
 """What each API's word for the end of a reply means."""
 
+from enum import Enum
 from typing import Any, Literal
 
 Ending = Literal["whole", "paused", "cut_off", "declined", "invalid", "failed", "unknown"]
@@ -25,7 +26,7 @@ _ENDINGS = {word: ending for ending, words in _WORDS.items() for word in words.s
 
 def ending_of(finish: Any) -> Ending | None:
     """``None`` if nothing was said. Some SDKs give the word in an enum, or in capitals."""
-    if not finish:
+    if not finish or not isinstance(finish, (str, Enum)):
         return None
     return _ENDINGS.get(finish.lower() if type(finish) is str else word_of(finish), "unknown")
 

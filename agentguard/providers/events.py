@@ -38,6 +38,7 @@ class Event:
     model: Any = None
     id: Any = None
     has_other_output: bool = False
+    has_other_calls: bool = False
     block: Hashable = None
     """Which of the reply's blocks this belongs to, in an API that has them."""
     opens_aside: bool = False
@@ -66,7 +67,8 @@ class StreamedReply:
         self._texts: list[tuple[Hashable, str]] = []
         self._thoughts: list[str] = []
         self._asides: set[Hashable] = set()
-        self._calls: dict[Hashable, list[CallPiece]] = {}
+        self._calls: list[list[CallPiece]] = []
+        self._open: dict[Hashable, list[CallPiece]] = {}
 
     def add(self, item: Any, event: Event | None) -> str:
         """Returns what the model wrote in this item, reasoning and arguments included."""
@@ -81,7 +83,7 @@ class StreamedReply:
         for piece in event.calls:
             written += piece.arguments
             if event.block not in self._asides:
-                self._calls.setdefault(piece.which, []).append(piece)
+                self._add_piece(piece)
         if not self.has_content:
             has_output = event.has_other_output or bool(event.calls)
             self.has_content = has_output or not is_blank(event.text)
@@ -102,15 +104,27 @@ class StreamedReply:
                 "".join(piece.arguments for piece in pieces),
                 pieces[0].id,
             )
-            for pieces in self._calls.values()
+            for pieces in self._calls
         ]
         return reply
 
+    def _add_piece(self, piece: CallPiece) -> None:
+        pieces = self._open.get(piece.which)
+        # Some servers give every call the index 0.
+        if pieces is None or (piece.name and piece.id and piece.id != pieces[0].id):
+            pieces = self._open[piece.which] = []
+            self._calls.append(pieces)
+        pieces.append(piece)
+
     def _note_facts(self, event: Event) -> None:
         reply = self.reply
-        reply.provider, reply.model = reply.provider or event.provider, event.model or reply.model
+        reply.provider, reply.model = (
+            reply.provider or event.provider or None,
+            event.model or reply.model,
+        )
         reply.id, reply.error = reply.id or event.id, event.error or reply.error
         reply.has_other_output = reply.has_other_output or event.has_other_output
+        reply.has_other_calls = reply.has_other_calls or event.has_other_calls
         # A refusal or an error is often followed by an ordinary closing event.
         if ending_of(event.finish) and reply.ending in (None, "whole"):
             reply.finish = event.finish

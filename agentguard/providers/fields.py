@@ -35,7 +35,7 @@ def built(holder: Any, name: str, data: Any) -> Any:
         return data
     if isinstance(holder, BaseModel) and name in type(holder).model_fields:
         return _field_adapter(kind, name).validate_python(data)
-    return json.loads(json.dumps(data), object_hook=lambda fields: SimpleNamespace(**fields))
+    return _with_attributes(data)
 
 
 def built_like(item: Any, class_name: str, data: dict[str, Any], *, or_data: bool = False) -> Any:
@@ -118,6 +118,19 @@ def declared_fields(kind: type) -> frozenset[str] | None:
     if issubclass(kind, BaseModel) and _getter(kind) is not getattr:
         return frozenset({*dir(kind), *kind.model_fields})
     return None
+
+
+def _with_attributes(data: Any) -> Any:
+    """For a stand-in of an SDK's object. A call's arguments are a dict there too."""
+    if isinstance(data, list):
+        return list(map(_with_attributes, data))
+    if not isinstance(data, dict):
+        return data
+    fields = {
+        k: v if k in ("input", "args", "arguments") else _with_attributes(v)
+        for k, v in data.items()
+    }
+    return SimpleNamespace(**fields)
 
 
 @lru_cache(maxsize=512)

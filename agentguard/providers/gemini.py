@@ -1,6 +1,7 @@
 """Google's Gemini API, as google-genai gives it (snake_case) and as it is sent (camelCase)."""
 
 from collections.abc import Sequence
+from enum import Enum
 from functools import cache
 from typing import Any
 
@@ -36,7 +37,8 @@ class Gemini(Provider):
 
     @needs(*_MARKS, "parts")
     def read_reply(self, response: Any) -> Reply | None:
-        if get(response, "role") == "model" and items(response, "parts"):
+        parts = items(response, "parts") if get(response, "role") == "model" else ()
+        if not all(isinstance(part, str) for part in parts):
             return _content(response)
         return _response(response)
 
@@ -138,7 +140,9 @@ def _response(response: Any) -> Reply | None:
         reply.finish = word_of(finish) if finish else None
         if said := _field(candidates[0], "finish_message"):
             reply.error = None if reply.ending in (None, "whole") else {"message": said}
-    elif blocked := _field(_field(response, "prompt_feedback"), "block_reason"):
+    elif (blocked := _field(_field(response, "prompt_feedback"), "block_reason")) and isinstance(
+        blocked, str | Enum
+    ):
         word = word_of(blocked)
         reply = Reply(finish=word if ending_of(word) == "declined" else "content_filter")
     elif _count(usage, "prompt_token_count") or _count(usage, "total_token_count"):

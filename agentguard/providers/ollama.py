@@ -19,7 +19,9 @@ class Ollama(ChatCompletions):
     def read_reply(self, response: Any) -> Reply | None:
         if is_from(response, "ollama") and get(response, "role") == "assistant":
             return _message(response)
-        return _response(response)
+        if (reply := _response(response)) is not None and get(response, "done") is False:
+            reply.finish = "error"  # the server gave up, and sent what it had
+        return reply
 
     def write_reply(self, response: Any, reply: Reply) -> None:
         own = items(_message_in(response), "tool_calls")

@@ -1,7 +1,8 @@
 """A guard's providers, each asked in turn."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -55,7 +56,10 @@ class Providers:
             if reply.tool_calls:
                 raise NotImplementedError
             return reply.text
-        self._read("read_reply", response)[0].write_reply(copied := copy.deepcopy(response), reply)
+        with _if_writable():
+            self._read("read_reply", response)[0].write_reply(
+                copied := copy.deepcopy(response), reply
+            )
         return copied
 
     def read_event(self, item: Any) -> Event | None:
@@ -73,7 +77,8 @@ class Providers:
 
     def with_calls(self, items: list[Any], calls: Sequence[RequestedCall]) -> list[Any]:
         """Raises ``NotImplementedError`` if this stream cannot bring calls."""
-        return self._read("read_event", items[0])[0].write_calls(copy.deepcopy(items), calls)
+        with _if_writable():
+            return self._read("read_event", items[0])[0].write_calls(copy.deepcopy(items), calls)
 
     def read_message(self, message: Any) -> tuple[Provider, Message | None]:
         """With the provider that read it."""
@@ -93,6 +98,15 @@ class Providers:
             if (read := reader(value)) is not None:
                 return provider, read
         return self.each[-1], None
+
+
+@contextmanager
+def _if_writable() -> Iterator[None]:
+    """A value may be frozen, lack the field, or hold a lock that cannot be copied."""
+    try:
+        yield
+    except (AttributeError, LookupError, StopIteration, TypeError, ValueError) as error:
+        raise NotImplementedError from error
 
 
 def _readers(

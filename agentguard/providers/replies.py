@@ -41,6 +41,8 @@ class Reply:
     id: Any = None
     usage: Any = None
     """The API's own account of the tokens, for prices that ``tokens`` cannot tell."""
+    has_other_calls: bool = False
+    """Whether it asks the application for a call that is no function's, such as a custom tool's."""
     prompt_tokens: int | None = None
     """The size of the request, if that is less than the input that is billed."""
 

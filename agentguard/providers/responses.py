@@ -88,6 +88,7 @@ class Responses(Provider):
                     CallPiece(index, string(added, "name"), "", string(added, "call_id"))
                 ]
             event.has_other_output = get(added, "type") not in _ORDINARY_ITEMS
+            event.has_other_calls = event.has_other_output and get(added, "call_id") is not None
             event.opens_aside = _is_commentary(added)
         elif (response := get(item, "response")) is not None:
             event.model, event.id = get(response, "model"), get(response, "id")
@@ -185,6 +186,7 @@ def _add_item(reply: Reply, item: Any) -> None:
         reply.reasoning += "\n".join(string(part, "text") for part in parts)
     else:
         reply.has_other_output = True
+        reply.has_other_calls = reply.has_other_calls or get(item, "call_id") is not None
 
 
 def _is_commentary(item: Any) -> bool:

@@ -166,7 +166,7 @@ def of_package(package, **fields):
 
 def test_ollamas_message_keeps_its_arguments_as_data():
     written = rewritten(of_package("ollama", role="assistant", content="a"), "a", CALL)
-    assert vars(written.tool_calls[0].function.arguments) == {"order_id": 7}
+    assert written.tool_calls[0].function.arguments == {"order_id": 7}
 
 
 def test_mistrals_calls_stay_apart_where_the_server_numbers_none():

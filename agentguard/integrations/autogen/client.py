@@ -71,13 +71,14 @@ class GuardedClient:
             result = await create(FrameworkMessage.to_native(history, translate.message_of))
             return translate.reply_of(result, self._model)
 
+        offered = () if options.get("tool_choice") == "none" else options.get("tools", ())
         invocation, history = Invocation.current(), list(translate.history_of(messages))
         try:
             return await invocation.adapter.ask(
                 send,
                 history,
                 model=self._model,
-                tools=lambda: [getattr(t, "schema", t) for t in options.get("tools", ())],
+                tools=lambda: [getattr(tool, "schema", tool) for tool in offered],
                 answers=self._is_answer(options),
             )
         except (GuardError, ConfigError) as error:

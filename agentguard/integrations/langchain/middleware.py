@@ -110,7 +110,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
                 send,
                 history,
                 model=model if isinstance(model, str) else None,
-                tools=lambda: [convert_to_openai_tool(tool) for tool in request.tools],
+                tools=lambda: _offered(request),
                 answers=self._faces_user and request.response_format is None,
                 is_async=is_async,
             )
@@ -153,6 +153,11 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         inner = copy.copy(self)
         inner._faces_user = False
         return inner
+
+
+def _offered(request: ModelRequest[Any]) -> list[dict[str, Any]]:
+    is_forbidden = request.tool_choice in ("none", {"type": "none"})
+    return [] if is_forbidden else [convert_to_openai_tool(tool) for tool in request.tools]
 
 
 def _awaitable(handler: Handler) -> Callable[[Any], Awaitable[Any]]:

@@ -68,14 +68,19 @@ def reply_of(output: list[Any], usage: Any, native: Any) -> FrameworkReply:
 def output_of(reply: FrameworkReply, output: list[Any]) -> list[Any]:
     """``output``, with the text and the calls of the checked ``reply``."""
     calls, rewritten = iter(reply.tool_calls), []
-    text = None if reply.text == reply_of(output, None, None).text else reply.text
-    unplaced = text
+    messages = [item for item in output if item.type == "message"]
+    unplaced = reply.text
     for item in output:
         if item.type == "function_call" and (call := next(calls, None)):
             rewritten.append(item.model_copy(update={"arguments": _as_text(call.arguments)}))
-        elif item.type == "message" and text is not None:
-            rewritten.append(item.model_copy(update={"content": _content(unplaced or "")}))
-            unplaced = None
+        elif item.type == "message":
+            # The SDK's answer is the last message, so that takes whatever has changed.
+            own = reply_of([item], None, None).text
+            text = unplaced if item is messages[-1] else own if unplaced.startswith(own) else ""
+            unplaced = unplaced.removeprefix(text)
+            rewritten.append(
+                item if text == own else item.model_copy(update={"content": _content(text)})
+            )
         elif item.type != "function_call":
             rewritten.append(item)
     if unplaced:

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
@@ -36,7 +37,16 @@ from agentguard.integrations.openai_agents.invocations import current_invocation
 Attempt = Callable[[Model, dict[str, Any]], Awaitable[FrameworkReply]]
 
 _PARAMETERS = list(inspect.signature(Model.get_response).parameters)[1:]
-_CUT_OFF = ("max_output_tokens", "finish_reason='length'")
+_ENDINGS = {
+    "max_output_tokens": "length",
+    "finish_reason='length'": "length",
+    "reason='content_filter'": "content_filter",
+    "status=incomplete": "incomplete",
+    "status=failed": "failed",
+    "status=cancelled": "cancelled",
+    "terminal event `error`": "error",
+}
+"""The SDK raises for a reply that ended badly, and only the error's text says how."""
 _WITHOUT_TEXT = ("response.created", "response.output_item.added", "response.content_part.added")
 
 
@@ -107,10 +117,12 @@ class GuardedModel(Model):
             try:
                 reply = await attempt(ending.model, asked | {"input": sent})
             except ModelBehaviorError as error:
-                if not any(sign in str(error) for sign in _CUT_OFF):
+                signs = (word for sign, word in _ENDINGS.items() if sign in str(error))
+                if (finish := next(signs, None)) is None:
                     raise
                 reply = items.reply_of([], getattr(error, "_terminal_usage", None), error)
-                ending.finish = "length"
+                code = re.search(r"\bcode='?(\w+)", str(error))
+                reply.finish, reply.error = finish, code and {"code": code[1]}
             reply.finish = reply.finish or ending.finish
             return reply
 
@@ -204,6 +216,8 @@ def _remember_calls(output: list[Any]) -> list[Any]:
 
 
 def _definitions(asked: dict[str, Any]) -> list[dict[str, Any]]:
+    if asked["model_settings"].tool_choice == "none":
+        return []
     tools = [(t.name, t.params_json_schema) for t in asked["tools"] if isinstance(t, FunctionTool)]
     tools += [(handoff.tool_name, handoff.input_json_schema) for handoff in asked["handoffs"]]
     return [{"name": name, "parameters": schema} for name, schema in tools]

@@ -46,7 +46,9 @@ class GuardedModel(WrapperModel):
         def attempt(sent: list[ModelMessage]) -> Awaitable[ModelResponse]:
             return self.wrapped.request(sent, model_settings, model_request_parameters)
 
-        return translate.response_of(await self._ask(messages, model_request_parameters, attempt))
+        return translate.response_of(
+            await self._ask(messages, model_settings, model_request_parameters, attempt)
+        )
 
     @asynccontextmanager
     async def request_stream(
@@ -67,7 +69,7 @@ class GuardedModel(WrapperModel):
         async def work(emit: Callable[[Any], None]) -> None:
             filtered.emit, filtered.task = emit, asyncio.current_task()
             try:
-                filtered.finish(await self._ask(messages, parameters, attempt))
+                filtered.finish(await self._ask(messages, model_settings, parameters, attempt))
             except asyncio.CancelledError:
                 if not filtered.cancelled:
                     raise
@@ -78,7 +80,11 @@ class GuardedModel(WrapperModel):
             yield filtered
 
     async def _ask(
-        self, messages: list[ModelMessage], parameters: ModelRequestParameters, attempt: Attempt
+        self,
+        messages: list[ModelMessage],
+        settings: ModelSettings | None,
+        parameters: ModelRequestParameters,
+        attempt: Attempt,
     ) -> FrameworkReply:
         async def send(history: list[Any]) -> FrameworkReply:
             reply = translate.reply_of(await attempt(translate.messages_of(history, messages)))
@@ -88,7 +94,8 @@ class GuardedModel(WrapperModel):
 
         answers = parameters.allow_text_output and parameters.output_object is None
         history = translate.history_of(messages)
-        offered = (*parameters.function_tools, *parameters.output_tools)
+        is_forbidden = settings is not None and settings.get("tool_choice") in ("none", [])
+        offered = (*(() if is_forbidden else parameters.function_tools), *parameters.output_tools)
         reply = await self._adapter.ask(
             send,
             history,

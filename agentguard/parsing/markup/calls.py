@@ -106,6 +106,8 @@ def _introduces_example(prose: str, opening: Opening) -> bool:
     # With no marker to go by, what follows a colon or other JSON may be only a part of that.
     if opening == "unmarked" and prose and prose[-1] not in ".!?…。！？":
         return True
+    if prose.endswith(("?", "？")):  # it asks whether to make the call
+        return True
     sentence = _SENTENCE_END.split(prose[-_LEAD:].rstrip(".!。！"))[-1]
     return _SHOWS.search(sentence.lower()) is not None
 

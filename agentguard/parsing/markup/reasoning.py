@@ -25,7 +25,7 @@ _HEADER = LazyPattern(
     r"(?:<\|start\|>assistant)?(?: to=[^\s<]{1,140}+ ?)?"
     r"<\|channel\|>(analysis|commentary|final)[^\n]{0,200}?<\|message\|>"
 )
-_MENTION_BEFORE = LazyPattern(r"(?:[\w,] |[(（“‘「]|\b(?:tags?|tokens?)\b[^.\n]*:\s*)\Z")
+_MENTION_BEFORE = LazyPattern(r"(?:[\w,] |[(（“‘「]|[:：]\s*)\Z")
 _MENTION_AFTER = LazyPattern(
     r" (?:tags?|blocks?|tokens?|elements?|is|and|or|marks|opens|starts|begins|closes|ends)\b"
     r"|[.,;:)。，、）”’」…]|[\"'](?!\w)| ?(?:标签|标记|和 ?<)"

@@ -18,9 +18,14 @@ def reply_of(call: Call, response: Any) -> Reply | None:
     """Read once, for all the rules that ask."""
     generation = call.state_of(Generation)
     if generation.response is not response:
-        reply = call.config.providers.read_reply(response)
+        reply = None if is_own_value(call, response) else call.config.providers.read_reply(response)
         generation.response, generation.reply = response, reply
     return generation.reply
+
+
+def is_own_value(call: Call, response: Any) -> bool:
+    """An instance of a decision's own class is no reply, whatever its fields are called."""
+    return type(response) is getattr(call.origin.target, "own_class", None)
 
 
 def rewritten(call: Call, response: Any, reply: Reply) -> Any:

@@ -1,7 +1,6 @@
 """A reply that did not end well is no answer, and its tool calls never run."""
 
 import json
-from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
@@ -9,7 +8,8 @@ from agentguard.errors import ContractError, ReplyFailed
 from agentguard.parsing.contract import Contract
 from agentguard.providers.endings import word_of
 from agentguard.providers.fields import get
-from agentguard.providers.replies import Reply
+from agentguard.providers.replies import Reply, RequestedCall
+from agentguard.rules.contracts.offered import offered_tools
 from agentguard.text import clip, printable
 
 IDS = tuple(
@@ -30,7 +30,7 @@ def refuse_bad_ending(call: Call, reply: Reply, *, is_typed: bool, is_empty: boo
             call.fault(failure_of(call, reply))
         case "invalid":
             _fault(call, "decision.failed", _ended_with(reply), "No tool was run. Reply again.")
-        case "declined" if is_typed or is_empty or reply.tool_calls:
+        case "declined" if is_typed or is_empty or reply.tool_calls or reply.has_other_calls:
             _fault(call, "decision.declined", "The model declined to answer.", "Reply as asked.")
         case "declined":
             return _record(call, "decision.declined", "The reply was declined or filtered.")
@@ -59,7 +59,7 @@ def judge_sudden_end(call: Call, reply: Reply, contract: Contract | None) -> Non
     """For a stream with no finish reason. Some servers never send one, so it may well be whole."""
     message = "The stream stopped without saying that the reply was finished."
     if reply.tool_calls:
-        may_be_incomplete = not all(_is_whole_json(each.arguments) for each in reply.tool_calls)
+        may_be_incomplete = not all(_is_whole(call, each) for each in reply.tool_calls)
     elif contract is not None:  # the parser refuses an object or a list that is not closed
         has_container = reply.text.rstrip().endswith(("}", "]", "```"))
         may_be_incomplete = not has_container or contract.shape.takes("string")
@@ -71,9 +71,12 @@ def judge_sudden_end(call: Call, reply: Reply, contract: Contract | None) -> Non
         _record(call, "decision.unfinished", message)
 
 
-def _is_whole_json(text: Any) -> bool:
+def _is_whole(call: Call, requested: RequestedCall) -> bool:
+    if not requested.arguments.strip():
+        schema = offered_tools(call).get(requested.name)
+        return schema is not None and not schema.get("properties")
     try:
-        return isinstance(json.loads(text), dict)
+        return isinstance(json.loads(requested.arguments), dict)
     except (ValueError, RecursionError):
         return False
 

@@ -1,14 +1,16 @@
 """The tools that a model was offered, and the texts that it was shown."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.function import Functions
 from agentguard.errors import ConfigError
+from agentguard.providers.endings import word_of
 from agentguard.providers.fields import get
 from agentguard.providers.names import valid_name
+from agentguard.rules.contracts.feedback import prompt_parameter
 from agentguard.values.rendering import render, texts_in
 
 Schemas = Mapping[str, Mapping[str, Any]]
@@ -23,13 +25,8 @@ _LONGEST_RESULT = 1_000_000
 
 def offered_tools(call: Call) -> Schemas:
     """Those of the request. Where that is built out of sight, the guard's own."""
-    arguments = call.arguments
     from_adapter: Callable[[], Any] | None = call.state.get(OFFERED)
-    if arguments.get("tool_choice") == "none":
-        return {}
-    inner = (get(arguments.get(name), "tools") for name in _WITH_TOOLS)
-    given = arguments.get("tools", next(filter(None, inner), _UNSEEN))
-    if not (given := from_adapter() if from_adapter else given):
+    if not (given := from_adapter() if from_adapter else _requested_tools(call)):
         return {}
     if isinstance(given, list | tuple):
         read = [call.config.providers.read_tools(definition) for definition in given]
@@ -41,17 +38,42 @@ def offered_tools(call: Call) -> Schemas:
     return _own_tools(call)
 
 
-def others_words(call: Call) -> Iterator[str]:
-    """What the request holds of users' messages and tools' results."""
-    for name, value in call.arguments.items():
+def _forbids_calls(choice: Any) -> bool:
+    """Whether a request's ``tool_choice`` is "none", in whichever spelling."""
+    return word_of(get(choice, "type") or get(choice, "mode") or choice or "") == "none"
+
+
+def others_words(call: Call, arguments: Mapping[str, Any]) -> list[str] | None:
+    """Users' messages and tools' results, or ``None`` if the conversation is out of sight."""
+    texts: list[str] = []
+    prompt = arguments.get(prompt_parameter(call.origin.target) or "")
+    is_in_sight = isinstance(prompt, str)
+    for name, value in arguments.items():
         if name in ("tools", "model", "system", "instructions", *_WITH_TOOLS):
             continue
         for item in value if isinstance(value, list | tuple) else [value]:
             message = call.config.providers.read_message(item)[1]
+            is_in_sight = is_in_sight or message is not None or value is prompt
             if message is None or message.role not in ("assistant", "system"):
-                yield from texts_in(item)
+                texts += texts_in(item)
             for result in message.results if message else ():
-                yield render(result.content, _LONGEST_RESULT)  # as the model sees data
+                texts.append(render(result.content, _LONGEST_RESULT))  # as the model sees data
+    return texts if is_in_sight else None
+
+
+def _requested_tools(call: Call) -> Any:
+    parameters = getattr(call.origin.target, "parameters", None)
+    defaults = (
+        {name: parameters.default(name) for name in parameters.declared} if parameters else {}
+    )
+    arguments = defaults | call.arguments
+    mode = get(get(arguments.get("config"), "tool_config"), "function_calling_config")
+    if _forbids_calls(arguments.get("tool_choice") or mode):
+        return None
+    for holder in (arguments, *map(arguments.get, _WITH_TOOLS)):
+        if "tools" in holder if isinstance(holder, Mapping) else hasattr(holder, "tools"):
+            return get(holder, "tools")
+    return _UNSEEN
 
 
 def _own_tools(call: Call) -> Schemas:

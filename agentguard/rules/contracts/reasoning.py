@@ -12,8 +12,9 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.spans import SpanCheck
 from agentguard.engine.verdicts import run_checks
 from agentguard.parsing.markup.reasoning import ReasoningFilter, split_reasoning
+from agentguard.rules.budgets.usage import reply_of
 from agentguard.rules.contracts.endings import refuse_empty
-from agentguard.rules.contracts.opt_in import note, repaired, usable_reply
+from agentguard.rules.contracts.opt_in import note, repaired
 from agentguard.rules.contracts.stream_checks import Piece
 
 RULE = "decision.reasoning"
@@ -31,6 +32,10 @@ def note_reasoning(call: Call, text: str) -> None:
         note(call, RULE, _MESSAGE)
 
 
+def report_leak(call: Call) -> None:
+    call.report(RULE, f"{_MESSAGE} It had no opening tag, and has gone out in the stream.")
+
+
 class InlineReasoning(Rule):
     """A typed decision needs no such rule: its parser skips reasoning."""
 
@@ -41,10 +46,10 @@ class InlineReasoning(Rule):
         self._checks = _finding_spans(target.checks("checks"))
 
     async def accept(self, call: Call, response: Any) -> Any:
-        if (reply := usable_reply(call, response)) is None:
+        if (reply := reply_of(call, response)) is None:
             return response
         reasoning, answer = split_reasoning(reply.text)
-        if answer is reply.text:
+        if answer is reply.text or reply.ending in ("cut_off", "invalid", "failed"):
             return response
         without = reply.copy()
         without.text = answer
@@ -130,7 +135,7 @@ class WithoutReasoning:
         for piece in self._waiting:
             piece.text = self._answer if piece is self._latest else ""
         if self._filter.leaked:
-            self._call.report(RULE, f"{_MESSAGE} It had no opening tag, and has gone out.")
+            report_leak(self._call)
         else:
             self._call.report(RULE, _MESSAGE, "repaired")
             await run_checks(self._call, self._checks, split_reasoning("".join(self._texts))[0])

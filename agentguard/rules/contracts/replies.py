@@ -6,12 +6,13 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.progress import Generation
+from agentguard.errors import ContractError
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch, Repair
 from agentguard.parsing.modes import MODEL
 from agentguard.parsing.type_contract import TypeContract
 from agentguard.providers.replies import Reply
-from agentguard.rules.budgets.usage import reply_of, rewritten
+from agentguard.rules.budgets.usage import is_own_value, reply_of, rewritten
 from agentguard.rules.contracts.endings import refuse_bad_ending, refuse_empty
 from agentguard.rules.contracts.reporting import contract_error, report_repairs
 from agentguard.rules.contracts.unreadable import note_if_unreadable
@@ -24,7 +25,8 @@ def accept_reply(call: Call, contract: Contract | None, response: Any) -> Any:
     """The parsed value, or with no contract the response with its tool calls repaired."""
     reply = Reply() if response is None else reply_of(call, response)
     if reply is None:
-        note_if_unreadable(call, response)
+        if not is_own_value(call, response):
+            note_if_unreadable(call, response)
         return response if contract is None else _parsed(call, contract, response, None)
     call.state_of(Generation).text = reply.text
     is_typed, is_empty = contract is not None, reply.empty
@@ -92,7 +94,12 @@ def _with_readable_calls(call: Call, response: Any, reply: Reply) -> Any:
     repaired = reply.copy()
     for index, arguments in rewrites.items():
         repaired.tool_calls[index].arguments = arguments
-    return rewritten(call, response, repaired)
+    try:
+        return rewritten(call, response, repaired)
+    except NotImplementedError:
+        message = "A tool call's arguments need a repair, which the response could not take."
+        call.reply, advice = calls_as_text(reply), "Make the call again, with valid JSON."
+        raise call.make_error(ContractError, CALL_RULE, message, f"{message} {advice}") from None
 
 
 def _may_be_empty(contract: Contract, response: Any) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from functools import cache, partial
+from io import StringIO
 from typing import Any, NamedTuple
 
 from agentguard.engine.call import Call
@@ -24,6 +25,8 @@ _ADVICE = (
     "No tool was run. If you want to call a tool, make a real call to one that was offered, and "
     "write nothing after it. If you only meant to show one, put it in a code block."
 )
+_JUDGED = "judged markup"
+"""In ``call.state``, what a decision inside this one has judged, and with more in view."""
 
 
 class WrittenCalls(NamedTuple):
@@ -32,21 +35,26 @@ class WrittenCalls(NamedTuple):
     doubt: str | None
 
 
-def written_calls(call: Call, text: str) -> WrittenCalls | None:
-    """Markup inside the model's reasoning is only a thought."""
+def written_calls(call: Call, text: str, shown: str | None = None) -> WrittenCalls | None:
+    """Markup inside reasoning is only a thought. ``shown`` is what earlier stages have left."""
     answer = split_reasoning(text)[1]
     if (found := find_calls(answer, partial(offered_tools, call))) is None:
         return None
-    markup, doubt = answer[found.start :], found.doubt
-    if doubt is None and not text.endswith(markup):
+    markup, doubt, shown = answer[found.start :], found.doubt, text if shown is None else shown
+    if call.config.turns_up(RULE):
+        if call.parent is not None:
+            call.parent.state[_JUDGED] = markup
+        if call.state.get(_JUDGED) == markup:
+            return None
+    if doubt is None and not shown.endswith(markup):
         doubt = "it is mixed with reasoning"
     if doubt is None and call.config.turns_up(RULE):
-        if not (sources := list(others_words(call))):
+        if (sources := others_words(call, call.state[TextCalls])) is None:
             doubt = "the conversation is not among the arguments, so it could have been copied"
         elif is_copied(found, answer, sources):
             doubt = "it is copied from a user's message or a tool's result"
     calls = [RequestedCall(name, arguments, new_call_id()) for name, arguments in found.calls]
-    return WrittenCalls(text.removesuffix(markup), calls, doubt)
+    return WrittenCalls(shown.removesuffix(markup), calls, doubt)
 
 
 def note_text_call(call: Call, text: str) -> None:
@@ -64,6 +72,9 @@ class TextCalls(Rule):
 
     def __init__(self, target: GuardedFunction) -> None:
         self.applies = target.returns is None
+
+    def prepare(self, call: Call) -> None:
+        call.state[TextCalls] = call.arguments  # before any is trimmed, or quotes a reply
 
     def accept(self, call: Call, response: Any) -> Any:
         reply = usable_reply(call, response)
@@ -90,8 +101,9 @@ class TextCalls(Rule):
 class HeldCalls:
     """A stage of a stream. It holds back what may be markup, until the end shows what it is."""
 
-    def __init__(self, call: Call, streamed: StreamedReply) -> None:
-        self._call, self._streamed = call, streamed
+    def __init__(self, call: Call, streamed: StreamedReply, raw: StringIO) -> None:
+        """``raw`` has the stream's text as it came."""
+        self._call, self._streamed, self._raw = call, streamed, raw
         self._holdback = CallHoldback(cache(partial(offered_tools, call)))
         self._held: deque[Piece] = deque()
         self._texts: list[str] = []
@@ -104,7 +116,9 @@ class HeldCalls:
         self._texts += texts
         self._held += pieces
         self._has_calls = self._has_calls or any(p.event and p.event.calls for p in pieces)
-        if last and (written := written_calls(self._call, "".join(self._texts))):
+        if last and (
+            written := written_calls(self._call, self._raw.getvalue(), "".join(self._texts))
+        ):
             self._lift(written)
         free, ready = self._holdback.push("".join(texts)), []
         while self._held:
@@ -140,7 +154,7 @@ class HeldCalls:
         try:
             items = [piece.item for piece in self._held if piece.reasoning is None]
             self._call.config.providers.with_calls(items, written.calls)
-        except (NotImplementedError, IndexError, StopIteration):
+        except NotImplementedError:
             return "the stream's events could not be rewritten"
         return None
 

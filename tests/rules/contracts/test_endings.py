@@ -173,3 +173,43 @@ def test_a_providers_own_search_is_not_the_typed_answer(guard, run):
         {"type": "message_delta", "delta": {"stop_reason": "end_turn"}},
     ]
     assert deciding(guard, events, spec=dict)(HELLO) == {"query": "answered"}
+
+
+def test_whole_calls_pass_from_a_server_that_sends_no_finish_reason(guard, run):
+    def whole(id_, name, arguments):
+        function = {"name": name, "arguments": arguments}
+        return chunk(tool_calls=[{"index": 0, "id": id_, "function": function}])
+
+    ping = guard.tool(name="ping")(lambda: "pong")
+    events = [whole("a", "pay", '{"n": 1}'), whole("b", "pay", '{"n": 2}'), whole("c", "ping", "")]
+    assert (list(deciding(guard, events)(HELLO)), ping()) == (events, "pong")
+
+
+OTHER_CALLS = [{"function_call": {"name": "pay"}}, {"tool_calls": [{"custom": {"name": "pay"}}]}]
+
+
+@pytest.mark.parametrize("fields", OTHER_CALLS)
+def test_other_kinds_of_call_pass_only_if_the_reply_ended_well(guard, run, fields):
+    assert len(list(deciding(guard, [chunk(**fields), chunk("stop")])(HELLO))) == 2
+    filtered = completion("Paying.", "content_filter")
+    filtered["choices"][0]["message"] |= fields
+    for reply in (filtered, [chunk(**fields), chunk("content_filter")]):
+        with pytest.raises(ag.ContractError, match="declined"):
+            list(deciding(guard, reply, reasks=0)(HELLO))
+
+
+def test_an_empty_error_is_none(guard, run):
+    assert deciding(guard, completion("7", error={"message": "", "code": 0}), spec=int)(HELLO) == 7
+
+
+def test_an_error_with_status_200_and_an_ollama_reply_that_is_not_done_are_failures(guard, run):
+    from openai.types.chat import ChatCompletion
+
+    only_error = ChatCompletion.construct(error={"message": "upstream", "code": 502})
+    not_done = {"model": "m", "done": False, "response": "12"}
+    assert deciding(guard, only_error, not_done, "1234", spec=int, retry=2)(HELLO) == 1234
+    assert seen(run) == [("decision.failed", "retried")] * 2
+
+
+def test_a_ping_does_not_make_plain_text_a_providers_stream(guard, run):
+    assert deciding(guard, ["12", {"type": "ping"}, "34"], spec=int)(HELLO) == 1234

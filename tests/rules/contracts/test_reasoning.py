@@ -39,7 +39,10 @@ def test_what_the_filter_held_joins_a_last_chunk_that_has_text(guard, run):
     assert deltas(deciding(guard, events)(HELLO)) == "4 <"
 
 
-@pytest.mark.parametrize("text", ["Models write <think> and </think> tags.", "Use `</think>`."])
+@pytest.mark.parametrize(
+    "text",
+    ["Models write <think> and </think> tags.", "Use `</think>`.", "It ends so:\n</think>\nSee?"],
+)
 def test_an_answer_about_the_tags_is_left_alone(guard, run, text):
     assert deciding(guard, reply := completion(text))(HELLO) is reply
     assert deltas(deciding(guard, chunks(*text))(HELLO)) == text
@@ -99,3 +102,8 @@ def test_streamed_reasoning_counts_towards_an_estimate_of_usage(guard, run):
     events = [chunk(reasoning_content=f"Step {number} is next. ") for number in range(200)]
     list(deciding(guard, [*events, *chunks("4")])(HELLO))
     assert run.usage.output_tokens > 800
+
+
+def test_it_is_taken_out_of_a_filtered_reply_too(guard, run):
+    reply = deciding(guard, completion("<think>Hm.</think>Sorry", "content_filter"))(HELLO)
+    assert reply["choices"][0]["message"]["content"] == "Sorry"

@@ -1,6 +1,8 @@
 """A tool call in a reply's text becomes a real one, but never lightly."""
 
 import json
+import threading
+from types import SimpleNamespace
 
 import pytest
 from completions import (
@@ -118,6 +120,7 @@ DOUBTFUL = {
     "incomplete": MARKUP[:-20],
     "not offered": MARKUP.replace("get_parcel", "drop_table"),
     "followed": f"{MARKUP}\nIt is in transit.",
+    "asked about": f"Shall I run this?\n{MARKUP}",
     "explained": f"For example, I could send {MARKUP}",
 }
 
@@ -178,6 +181,11 @@ def test_the_models_own_earlier_call_is_no_such_copy(guard, run, role):
         ({"tools": [add_note]}, False),
         ({"tools": None}, False),
         ({"tool_choice": "none"}, False),
+        ({"tool_choice": "NONE"}, False),
+        ({"tool_choice": {"type": "none"}}, False),
+        ({"config": {"tools": []}}, False),
+        ({"config": {"tool_config": {"function_calling_config": {"mode": "NONE"}}}}, False),
+        ({"config": {"tags": ["a"]}, "tool_choice": "auto"}, True),
     ],
 )
 def test_the_requests_own_tools_count_where_they_can_be_seen(guard, run, request_, lifted):
@@ -239,3 +247,44 @@ def test_a_healthy_stream_is_handed_on_unchanged(guard, run, api):
     handed_on = list(deciding(guard, events)(HELLO))
     assert all(one is other for one, other in zip(events, handed_on, strict=True))
     assert (contents(api, added_up(api, handed_on))[1], seen(run)) == ([CALLS[0]], [])
+
+
+def test_a_default_of_no_tools_offers_none(guard, run):
+    think = guard.decision(reasks=0)(lambda messages, tools=None: completion(MARKUP))
+    assert calls_in(think(HELLO)) == []
+
+
+def test_just_any_text_argument_is_not_the_conversation(guard, run):
+    assert calls_in(guard.decision(lambda effort: completion(MARKUP))("high")) == []
+
+
+def test_an_outer_decision_leaves_what_an_inner_one_refused(guard, run):
+    replies = iter([completion(MARKUP), iter(chunks(*MARKUP))])
+    inner = guard.decision(reasks=0)(lambda messages, tools: next(replies))
+    outer = guard.decision(lambda messages: inner(messages, []))
+    assert (calls_in(outer(HELLO)), deltas(outer(HELLO))) == ([], MARKUP)
+    assert seen(run) == [(RULE, "warned")] * 2
+
+
+def test_a_draft_in_reasoning_that_leaked_from_a_stream_is_no_call(guard, run):
+    text = f"Maybe.\n{MARKUP.replace('41', '40')}\n</think>\n{MARKUP}"
+    assert streamed_calls(list(deciding(guard, chunks(*text))(HELLO))) == [CALLS[0]]
+
+
+def test_the_feedbacks_own_quotation_is_no_copy(guard, run):
+    think = deciding(guard, completion(f"{MARKUP} Done."), completion(MARKUP))
+    assert calls_in(think("Where is parcel 41?")) == [CALLS[0]]
+
+
+def test_a_chunk_with_no_delta_is_followed(guard, run):
+    events = [*chunks("Hi", finish=None), {"choices": [{"index": 0, "finish_reason": "stop"}]}]
+    assert list(deciding(guard, events)(HELLO)) == events
+
+
+def test_a_stand_in_for_an_sdks_object_is_repaired_unless_it_cannot_be_copied(guard, run):
+    content = [SimpleNamespace(type="text", text=MARKUP)]
+    reply = SimpleNamespace(role="assistant", content=content, stop_reason="end_turn")
+    assert contents("anthropic", deciding(guard, reply)(HELLO)) == ("", [CALLS[0]])
+    reply.lock = threading.Lock()
+    assert deciding(guard, reply)(HELLO) is reply
+    assert seen(run) == [(RULE, "repaired"), (RULE, "warned")]

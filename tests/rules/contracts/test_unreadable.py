@@ -4,6 +4,7 @@ import warnings
 from dataclasses import dataclass
 from datetime import date
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from completions import HELLO, deciding
@@ -83,3 +84,19 @@ def test_so_are_dicts_under_checks_which_could_split_a_match(guard, run, layer):
 def test_items_of_the_users_own_class_are_whole_values(guard, run):
     stream = deciding(guard, [Row("a"), Row("b")], checks=checks.pii())(HELLO)
     assert (list(stream), seen(run)) == ([Row("a"), Row("b")], [])
+
+
+def test_an_instance_of_the_decisions_type_is_no_reply_whatever_its_fields(guard, run):
+    class Booking(BaseModel):
+        done: bool = True
+        model: str = "Civic"
+        response: str = "Booked"
+        stop_reason: str = "fraud"
+
+    assert (deciding(guard, Booking(), spec=Booking)(HELLO), seen(run)) == (Booking(), [])
+
+
+def test_a_mock_in_a_users_test_is_read_as_what_it_stands_for(guard, run):
+    reply = Mock(choices=[Mock(message=Mock(content="7"))])
+    assert (deciding(guard, reply, spec=int)(HELLO), seen(run)) == (7, [])
+    assert deciding(guard, bare := Mock())(HELLO) is bare
