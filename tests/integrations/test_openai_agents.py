@@ -6,11 +6,13 @@ from datetime import date
 from typing import Annotated
 
 import agents
+import httpx2
 import pytest
 from agent_setup import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
 from agents.mcp import MCPServerStdio
 from drivers.openai_agents import client_at, model_at
+from openai import AsyncOpenAI
 from pydantic import AfterValidator, BaseModel
 
 import agentguard as ag
@@ -373,3 +375,40 @@ async def test_in_shadow_mode_a_reply_that_is_cut_off_fails_as_it_does_unguarded
     agent = agent_at(serve(Say("It has", truncated=True)))
     with pytest.raises(agents.ModelBehaviorError):
         await GuardedRunner(ag.Guard(shadow=True)).run(agent, "Go")
+
+
+def agent_given(*bodies):
+    """An agent whose client gets each Responses body in turn."""
+    replies = iter(bodies)
+    head = {"id": "r", "object": "response", "created_at": 0, "model": "m", "status": "completed"}
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, json=head | next(replies)))
+    http = httpx2.AsyncClient(transport=transport)
+    client = AsyncOpenAI(base_url="http://127.0.0.1", api_key="unused", http_client=http)
+    return Agent("shop", model=agents.OpenAIResponsesModel("m", client))
+
+
+def saying(*texts):
+    head = {"type": "message", "id": "m", "role": "assistant", "status": "completed"}
+    parts = ({"type": "output_text", "text": text, "annotations": []} for text in texts)
+    return {"output": [head | {"content": [part]} for part in parts]}
+
+
+@pytest.mark.parametrize(
+    ("ending", "rule"),
+    [
+        ({"status": "failed", "error": {"code": "server_error", "message": "x"}}, "failed"),
+        ({"status": "cancelled"}, "failed"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "max_messages"}}, "failed"),
+        ({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, "declined"),
+    ],
+)
+async def test_a_response_that_ended_badly_is_tried_again(guard, seen, ending, rule):
+    agent = agent_given(saying("It is") | ending, saying("Sent."))
+    result = await GuardedRunner(guard, retry=ag.Retry(1, wait=0)).run(agent, "Where is it?")
+    assert (result.final_output, seen) == ("Sent.", [(f"decision.{rule}", "retried")])
+
+
+async def test_a_redacted_answer_stays_the_last_message(guard):
+    agent = agent_given(saying("Looking.", "Mail li@example.com"))
+    result = await GuardedRunner(guard, output_checks=REDACT).run(agent, "Whom do I ask?")
+    assert result.final_output == "Mail [EMAIL]"
