@@ -158,7 +158,7 @@ def test_work_that_would_escape_the_guard_is_refused(guard, run):
         (lambda g: g.input(max_chars=0)(lambda q: q), "max_chars"),
         (lambda g: g.output(fallback=ag.answer_without_tool)(lambda: ""), "a tool's last fallback"),
         (lambda g: g.toolset([lambda: 1, lambda: 2]), "Two tools are named"),
-        (lambda g: g.toolset([]).schemas("gemini"), "format must be one of"),
+        (lambda g: g.toolset([]).schemas("palm"), "format must be one of"),
         (lambda g: g.run(principal="someone"), "must be a Principal"),
         (lambda g: ag.Guard(shadow=["loops.*"]), "no rule matches 'loops"),
         (lambda g: ag.Guard(middleware=[print]), "async def"),
