@@ -111,7 +111,7 @@ class Responses(Provider):
         output, number = list(get(response, "output") or ()), get(closing, "sequence_number") or 0
         added: list[Any] = []
         for index, call in enumerate(calls, len(output)):
-            for kind, data in _call_events(_call_data(call) | {"id": f"fc_{call.id}"}):
+            for kind, data in _call_events(_call_data(call)):
                 name = kind.replace(".", "_").title().replace("_", "")
                 data |= {
                     "type": kind,
@@ -198,8 +198,8 @@ def _call(item: Any) -> RequestedCall:
 
 
 def _call_data(call: RequestedCall) -> dict[str, Any]:
-    arguments = as_json(call.arguments)
-    return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
+    ids = {"id": f"fc_{call.id}", "call_id": call.id}
+    return {"type": "function_call", **ids, "name": call.name, "arguments": as_json(call.arguments)}
 
 
 def _call_events(item: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:

@@ -133,7 +133,7 @@ ORDER = {"orderLines": [{"amount": 5, "day": "2027-01-02"}], "fee": "1.5"}
         (Payment, Payment(amount=5)),
         (Order, ORDER),
         (dict[str, set[Cents]], {"a": [1, 2]}),
-        (Annotated[str, AfterValidator("id-{}".format)], "7"),
+        (Annotated[str, AfterValidator(lambda text: f"id-{text}")], "7"),
         (Annotated[int, AfterValidator(lambda n: min(n * 100, 900))], 5),
     ],
     ids=["bounded", "text", "data", "instance", "nested", "set", "prefix", "capped"],
