@@ -22,12 +22,13 @@ ON ?= 3.11
 CORE := $(VENV)/core
 LOWEST := $(VENV)/lowest
 CORE_TESTS := --ignore=tests/integrations -m "not slow$(if $(ALL),, and not heavy)"
-# Files that start many interpreters, and say little of a Python version or of a dependency's.
+# Each repeats the tests that lean most on the interpreter, or on the dependencies.
 ifndef ALL
-CORE_TESTS += $(addprefix --ignore=tests/,audit/test_log.py gate/test_empty_files.py)
-ONLY_ON_LOWEST := cli/test_check.py service/test_service.py stores/test_processes.py
-NOT_ON_LOWEST := engine/test_cancellation.py runtime/test_finalizers.py stores/test_fork.py
-NOT_ON_LOWEST += providers/test_conformance.py
+ON_ANOTHER_PYTHON := engine layers parsing runtime telemetry testing values rules/contracts \
+	rules/resilience service/test_conversions.py stores/test_fork.py test_project.py
+ON_LOWEST := cli layers parsing telemetry rules/contracts rules/resilience gate/test_findings.py \
+	gate/test_services.py providers/test_streams.py service stores/test_store_conformance.py \
+	stores/test_store_recovery.py
 endif
 
 # With COVERAGE=1 the tests measure the processes that they start, for `make coverage` to judge.
@@ -61,7 +62,7 @@ test-crewai: $(CREW)/has-crewai
 test-core: | $(UV)
 	$(UV) venv --quiet --clear --python "$(ON)" $(CORE)
 	$(INSTALL) $(CORE) --editable ".[test,demo,cli,otlp,prices,redis]"
-	$(CORE)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix --ignore=tests/,$(ONLY_ON_LOWEST))
+	$(CORE)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix tests/,$(ON_ANOTHER_PYTHON))
 
 # Without --no-deps, one package could lift another above its declared bound unnoticed.
 # genai-prices needs a later pydantic than the package does, so it comes in afterwards.
@@ -70,7 +71,7 @@ test-lowest: | $(UV)
 	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml \
 		$(addprefix --extra=,demo cli service otlp prices redis) --output-file $(LOWEST)/lowest.txt
 	$(INSTALL) $(LOWEST) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(LOWEST)/lowest.txt
-	$(LOWEST)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix --ignore=tests/,$(NOT_ON_LOWEST))
+	$(LOWEST)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix tests/,$(ON_LOWEST))
 	$(INSTALL) $(LOWEST) $$(grep ^genai-prices $(LOWEST)/lowest.txt)
 	$(LOWEST)/bin/python -m pytest tests/rules/budgets -k price
 

@@ -92,6 +92,7 @@ def outcome(answer):
 
 
 @pytest.mark.heavy
+@pytest.mark.heavy
 @pytest.mark.parametrize("action", ["redact", "block"])
 @pytest.mark.parametrize("name", CHECKS)
 @searching

@@ -97,6 +97,7 @@ def test_what_cannot_fit_is_refused_and_can_be_split(run):
     assert max(map(window.count, pieces)) <= 50
 
 
+@pytest.mark.heavy
 def test_a_1000_turn_session_stays_inside_its_window_with_its_pin():
     """The provider counts twice what the estimate does, and has 300 tokens of tools."""
     window, history, counted, grew = ag.Window(4000), [SYSTEM], [], 0
@@ -193,6 +194,7 @@ turns = st.lists(
 )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("provider", ["chat", "responses", "anthropic"])
 @searching
 @given(turns, st.integers(300, 600), st.booleans())
