@@ -44,7 +44,7 @@ def replies():
         "OpenAI, text": ChatCompletion(**text),
         "OpenAI, a tool call": ChatCompletion(**completion("tool_calls", tool_calls=[CALL])),
         "Anthropic, text": Message(**message),
-        "OpenAI, a stream of 56 chunks": [ChatCompletionChunk(**each) for each in pieces],
+        "OpenAI, a stream of 51 chunks": [ChatCompletionChunk(**each) for each in pieces],
         "A dict": text,
         "Plain text": TEXT,
     }

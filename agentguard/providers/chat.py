@@ -11,6 +11,7 @@ from agentguard.providers.fields import (
     as_schema,
     built,
     count,
+    fields_of,
     get,
     is_from,
     items,
@@ -38,7 +39,7 @@ class ChatCompletions(Provider):
             if is_from(response, "openai") and (error := _error(None, response)):
                 return Reply(finish="error", provider=self.system, error=error)  # with status 200
             return self._reply(response) if get(response, "role") == "assistant" else None
-        choice = choices[0] if choices else None
+        response, choice = fields_of(response), fields_of(choices[0]) if choices else None
         usage, message = get(response, "usage") or get(choice, "usage"), get(choice, "message")
         if isinstance(message if choices else usage, str | None):
             return None
@@ -118,6 +119,7 @@ class ChatCompletions(Provider):
         return {name: as_schema(get(function, "parameters"))} if name else None
 
     def _reply(self, message: Any) -> Reply:
+        message = fields_of(message)
         reply = Reply(text_of(content := get(message, "content")), provider=self.system)
         reply.reasoning = _reasoning(message, content)
         if refusal := string(message, "refusal"):
@@ -132,12 +134,12 @@ class ChatCompletions(Provider):
         return reply
 
     def _chunk(self, item: Any) -> Event:
-        choices = get(item, "choices")
-        choice = choices[0] if choices else None
+        choices = get(item := fields_of(item), "choices")
+        choice = fields_of(choices[0]) if choices else None
         event = Event(self.system, model=get(item, "model"), id=get(item, "id"))
         if usage := get(item, "usage") or get(choice, "usage"):
             event.tokens, event.usage = tokens_of(usage), usage
-        delta = get(choice, "delta")
+        delta = fields_of(get(choice, "delta"))
         event.error = _error(choice, item)
         event.finish = "error" if event.error else get(choice, "finish_reason")
         if choices:
@@ -158,6 +160,7 @@ class ChatCompletions(Provider):
 
 def tokens_of(usage: Any) -> Tokens:
     """Also for the Responses API, and for the proxies that keep Anthropic's names."""
+    usage = fields_of(usage)
     read = count(usage, "cache_read_input_tokens")
     written = count(usage, "cache_creation_input_tokens")
     given = count(usage, "prompt_tokens") or count(usage, "input_tokens") + read + written

@@ -21,6 +21,14 @@ def get(holder: Any, name: str) -> Any:
     return _getter(kind)(holder, name, None)
 
 
+def fields_of(holder: Any) -> Any:
+    """A pydantic model as a dict, for reading many of its fields. Anything else stays as it is."""
+    if type(holder) is dict or not isinstance(holder, BaseModel):
+        return holder
+    extra = getattr(holder, "__pydantic_extra__", None)
+    return holder.__dict__ | extra if extra else holder.__dict__
+
+
 def put(holder: Any, name: str, value: Any) -> None:
     if isinstance(holder, dict):
         holder[name] = value
