@@ -11,7 +11,8 @@ from agentguard.audit.settings import Audit
 from agentguard.clock import Clock
 from agentguard.engine.check import Check, name_of
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.function import Functions, provide_for
+from agentguard.engine.function import provide_for
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Middleware, users_middleware
 from agentguard.engine.run import Run
 from agentguard.engine.watchers import Recorder

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentguard.audit.reader import Filter, is_audit_log, open_log
 from agentguard.audit.transcripts import Audited, transcripts
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.providers.fields import get

@@ -11,7 +11,7 @@ from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import timed_out
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import drive
 from agentguard.engine.pipeline import Pipeline, run_call
 from agentguard.engine.run import Run

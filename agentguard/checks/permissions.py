@@ -9,6 +9,7 @@ from agentguard.engine.sessions import fact_key
 from agentguard.engine.verdicts import Fail, UnlessStored
 from agentguard.errors import ConfigError
 from agentguard.options import callables, names, require_type
+from agentguard.stores.base import Expect
 from agentguard.text import clip
 from agentguard.values.rendering import render
 
@@ -63,7 +64,7 @@ def preceded_by(tool: str, *, same: str | Sequence[str] | Mapping[str, str] = ()
         if any(fact in run.memory for run in call.run.lineage):
             return True
         refusal = Fail(f"{call.name} was not run. {first}.")
-        return refusal if call.run.session_id is None else UnlessStored(fact, refusal)
+        return refusal if call.run.session_id is None else UnlessStored([Expect(fact, "")], refusal)
 
     return BuiltIn(
         "preceded_by", check, arguments=theirs, follows=(tool, tuple(sorted(ours_by_theirs)))

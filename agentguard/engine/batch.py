@@ -18,8 +18,12 @@ from agentguard.runtime.eventloop import is_cancelled, on_event_loop
 from agentguard.runtime.finalizers import in_finalizer
 from agentguard.stores.base import Expect, Operation, Outcome, Transactions
 from agentguard.stores.client import Remedy, StoreClient, resend
+from agentguard.stores.updates import Update
 
 RULE = "store.unavailable"
+_UPDATE_ATTEMPTS = 4
+
+Deferred = Sequence[Operation] | Update
 
 
 class Conflict(BaseException):
@@ -75,7 +79,7 @@ class StoreBatch:
     def __init__(self, call: Call) -> None:
         self.pending: list[Claim] = []
         self._call = call
-        self._deferred: deque[tuple[StoreClient, Sequence[Operation]]] = deque()
+        self._deferred: deque[tuple[StoreClient, Deferred]] = deque()
         self._closed = False
 
     def claim(
@@ -84,7 +88,7 @@ class StoreBatch:
         self.pending.append(claim := Claim(self, store, operations, needed_for))
         return claim
 
-    def defer(self, store: StoreClient, *transactions: Sequence[Operation]) -> None:
+    def defer(self, store: StoreClient, *transactions: Deferred) -> None:
         """Send them later; or now, if the call is over and they are a late reply's."""
         self._deferred.extend((store, operations) for operations in transactions)
         if self._closed:
@@ -124,14 +128,14 @@ class StoreBatch:
         batches = self._take_deferred()
         try:
             while batches:
-                store, transactions = batches.popitem()
+                store, deferred = batches.popitem()
                 try:
-                    await self._settle(store, transactions)
+                    await self._settle(store, *deferred)
                 except StoreError as error:
                     self._report(error)
         finally:
-            for store, transactions in batches.items():
-                store.post(transactions)
+            for store, deferred in batches.items():
+                _post(store, *deferred)
 
     async def close(self, error: BaseException | None = None) -> None:
         """``error`` is what ends the call, whose caller may have no time left."""
@@ -154,24 +158,26 @@ class StoreBatch:
         self._closed = True
         if in_finalizer() or on_event_loop():
             self._post_deferred()
-        for store, transactions in self._take_deferred().items():
+        for store, (transactions, updates) in self._take_deferred().items():
+            _post(store, [], updates)
             try:
-                store.transact(
-                    transactions, resend(transactions), if_down=not self._call.progress.started
-                )
+                if transactions:
+                    if_down = not self._call.progress.started
+                    store.transact(transactions, resend(transactions), if_down=if_down)
             except StoreError as error:
                 self._report(error)
 
     def _post_deferred(self) -> None:
-        for store, transactions in self._take_deferred().items():
-            store.post(transactions)
+        for store, deferred in self._take_deferred().items():
+            _post(store, *deferred)
 
-    def _take_deferred(self) -> dict[StoreClient, list[Sequence[Operation]]]:
-        batches: dict[StoreClient, list[Sequence[Operation]]] = {}
+    def _take_deferred(self) -> dict[StoreClient, tuple[list[Any], list[Update]]]:
+        """For each store, its transactions and its updates."""
+        batches: dict[StoreClient, Any] = {}
         with suppress(IndexError):  # an attempt that timed out may be taking them too
             while self._deferred:
-                store, operations = self._deferred.popleft()
-                batches.setdefault(store, []).append(operations)
+                store, each = self._deferred.popleft()
+                batches.setdefault(store, ([], []))[isinstance(each, Update)].append(each)
         return batches
 
     async def _commit_to(self, store: StoreClient, dry: bool) -> None:
@@ -239,13 +245,24 @@ class StoreBatch:
             return await store.atransact(transactions, remedy)
         return store.transact(transactions, remedy)
 
-    async def _settle(self, store: StoreClient, transactions: Transactions) -> None:
+    async def _settle(
+        self, store: StoreClient, transactions: Transactions, updates: list[Update]
+    ) -> None:
         # A call that never ran gives its claims back, however long the store is gone.
-        remedy, if_down = resend(transactions), not self._call.progress.started
-        if self._call.is_async:
-            await store.atransact(transactions, remedy, if_down=if_down)
-        else:
-            store.transact(transactions, remedy, if_down=if_down)
+        if_down = not self._call.progress.started
+        try:
+            for _ in range(_UPDATE_ATTEMPTS):
+                if not transactions and (not updates or store.failed_recently):
+                    return
+                sent = [*(each.operations() for each in updates), *transactions]
+                if self._call.is_async:
+                    outcomes = await store.atransact(sent, resend(transactions), if_down=if_down)
+                else:
+                    outcomes = store.transact(sent, resend(transactions), if_down=if_down)
+                transactions = ()
+                updates = [u for u, o in zip(updates, outcomes, strict=False) if not u.is_done(o)]
+        finally:
+            _post(store, [], updates)
 
     def _report(self, error: StoreError) -> None:
         latest = self._call.progress.violation
@@ -263,6 +280,13 @@ def batch_of(call: Call) -> StoreBatch:
     batch: StoreBatch = call.progress.batch or StoreBatch(call)
     call.progress.batch = batch
     return batch
+
+
+def _post(store: StoreClient, transactions: Transactions, updates: list[Update]) -> None:
+    if transactions:
+        store.post(transactions)
+    for update in updates:
+        store.post_update(update)
 
 
 _NEVER = Expect("never", "")

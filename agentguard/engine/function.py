@@ -10,6 +10,7 @@ from agentguard.engine.check import Check, built_ins, name_of
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
 from agentguard.engine.flows import accepting
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed, compose
 from agentguard.engine.parameters import Parameters, callers_scope
 from agentguard.engine.pipeline import Hooks, Pipeline, hooks_of, run_call, run_in_own_run
@@ -36,6 +37,8 @@ class GuardedFunction:
     subject: str | None = None
     """The parameter that the layer is about: the request, the state or the messages."""
     effect: str | None = None
+    is_stored = False
+    """Whether its calls are kept in the session's history, beyond their run."""
 
     def __init__(
         self,
@@ -155,21 +158,6 @@ class GuardedFunction:
             return None
         require_amount("timeout", timeout)
         return Deadline(timeout, self.workers)
-
-
-class Functions:
-    """A guard's functions, held weakly because a toolset may be built for each request."""
-
-    def __init__(self) -> None:
-        self._known: WeakKeyDictionary[GuardedFunction, None] = WeakKeyDictionary()
-
-    def add(self, target: GuardedFunction) -> None:
-        self._known[target] = None
-
-    def of(self, *layers: Layer) -> Iterator[Any]:
-        # keyrefs() copies in one step, so another thread may add meanwhile.
-        alive = (reference() for reference in self._known.keyrefs())
-        return (target for target in alive if target is not None and target.layer in layers)
 
 
 def provide_for(config: GuardConfig, checks: Iterable[Check]) -> None:

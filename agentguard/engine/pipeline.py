@@ -104,7 +104,7 @@ async def run_call(call: Call, handle: Proceed) -> Any:
             call.settle(error, "blocked")  # a middleware's own
         raise
     finally:
-        outcome = progress.outcome or ("ok" if failure is None else _outcome(call, failure))
+        outcome = progress.outcome or ("ok" if failure is None else outcome_of(call, failure))
         took = clock.now() - started
         step = Step(call.layer, call.name, outcome, took, call.attempt, progress.approved_by)
         for each in run.lineage:
@@ -183,7 +183,7 @@ def _record_failure(call: Call, error: Exception) -> None:
         call.settle(error, "blocked" if isinstance(error, Refuse) else "warned")
 
 
-def _outcome(call: Call, error: BaseException) -> StepOutcome:
+def outcome_of(call: Call, error: BaseException) -> StepOutcome:
     if not is_failure(error):
         return "interrupted"
     if isinstance(error, ApprovalRequired):

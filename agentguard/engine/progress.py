@@ -7,6 +7,7 @@ from typing import Any
 from agentguard.engine.run import StepOutcome
 from agentguard.engine.watchers import AttemptRecorder
 from agentguard.errors import GuardError
+from agentguard.history.records import CallRecord
 from agentguard.providers.replies import Reply
 from agentguard.violation import Action, Violation
 
@@ -57,6 +58,8 @@ class Progress:
     started: bool = False
     """Whether the function's body was entered."""
     returned: bool = False
+    is_error: bool = False
+    """Whether its latest result says that it is a failure. Shadow mode lets that through."""
     is_pending: bool = False
     """Whether it is allowed, and its result is still to be reported."""
     wrote: bool = False
@@ -88,6 +91,8 @@ class Progress:
     batch: Any = None
     """Its ``StoreBatch``, once it needs a store."""
     recorder: AttemptRecorder | None = None
+    record: CallRecord | None = None
+    """What the history has of it, once it has ended."""
 
     @property
     def has_effects(self) -> bool:

@@ -15,6 +15,11 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.executor import EXECUTOR, Executor
+from agentguard.engine.functions import Functions
+from agentguard.history.history import History
+from agentguard.history.stored import PREFIX as HISTORY
+from agentguard.history.transcript import Transcript
+from agentguard.stores.base import digest
 from agentguard.engine.watchers import Recorder
 from agentguard.errors import ConfigError, GuardError
 from agentguard.options import require_amount, require_count
@@ -43,6 +48,12 @@ _TRACEPARENT = (
 def current_run() -> Run | None:
     """The run that this code is part of, or ``None``."""
     return RUN.get()
+
+
+def session_key(run: Run) -> str:
+    """Tenant, principal and session together, so that a shared session id shares nothing."""
+    who = run.principal
+    return digest(who and who.tenant, who and who.id, run.session_id)
 
 
 StepOutcome = Literal[
@@ -79,6 +90,7 @@ class Run:
         self.violations: list[Violation] = []
         self.steps: list[Step] = []
         self.usage = Usage()
+        self.transcript = Transcript()
         self.memory: dict[object, Any] = {}
         """What the rules remember for the length of this run, each under its own key."""
         self.lineage: tuple[Run, ...] = (self,)
@@ -104,6 +116,7 @@ class Run:
         self.audits: tuple[Recorder, ...] = () if config.audit is None else (config.audit,)
         """The logs that know of this run. A tool of another guard may bring its own."""
         self.closed = False
+        self._history_key: str | None = None
         self._was_entered = False
         self._token: Token[Run | None] | None = None
         self._exit_error: BaseException | None = None
@@ -123,6 +136,20 @@ class Run:
     def source(self) -> str | None:
         """``"validation"`` for test traffic."""
         return None if self.executor is None else self.executor.source
+
+    @property
+    def history(self) -> History:
+        """What the user has said, and what tools have done in this run and its session."""
+        config = self.config
+        tool_named = config.shared(Functions).tool_named
+        return History(self.transcript, config.store, self.history_key, tool_named)
+
+    @property
+    def history_key(self) -> str | None:
+        """Where the store has the session's history."""
+        if self._history_key is None and self.session_id is not None:
+            self._history_key = HISTORY + session_key(self)
+        return self._history_key
 
     @property
     def elapsed(self) -> float:
@@ -304,4 +331,7 @@ class Run:
         self.remote_parent = parent.remote_parent
         self.session_id = self.session_id or parent.session_id
         self.principal = self.principal or parent.principal
+        if (self.session_id, self.principal) == (parent.session_id, parent.principal):
+            self.transcript = parent.transcript
+        self._history_key = None
         parent.hold()

@@ -4,17 +4,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.run import Run
+from agentguard.engine.run import Run, session_key
 from agentguard.errors import ConfigError
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
 from agentguard.values.canonical import NotData, canonical, comparable
-
-
-def session_key(run: Run) -> str:
-    """Tenant, principal and session together, so that a shared session id shares nothing."""
-    who = run.principal
-    return digest(who and who.tenant, who and who.id, run.session_id)
 
 
 def required_session(call: Call, purpose: str) -> str:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import FunctionType
@@ -23,9 +24,11 @@ from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import resolve
 from agentguard.engine.offloading import offloaded
 from agentguard.errors import ContractError, GuardError, PolicyError, SecurityError
+from agentguard.history.checking import CHECKING, Checking, Incomplete, StoreNeeded
+from agentguard.history.history import stored_records
 from agentguard.options import require_choice, require_type
 from agentguard.runtime.failures import describe, is_failure
-from agentguard.stores.base import Expect
+from agentguard.stores.base import Operation
 from agentguard.violation import Kind
 
 _ERRORS: dict[str, type[GuardError]] = {
@@ -63,24 +66,24 @@ class Replace:
 
 
 class UnlessStored(NamedTuple):
-    """A built-in's verdict: a failure, unless the store turns out to have ``key``."""
+    """A built-in's verdict: a failure, unless these operations hold when the call is to run."""
 
-    key: str
+    operations: Sequence[Operation]
     failure: Fail
+    give_back: Sequence[Operation] = ()
+    """What takes them back, if the call then does not run."""
 
 
 async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
     """Put ``value`` through ``checks`` in order, and return it as they left it."""
+    checking = Checking(is_async=call.is_async) if checks else None
     for check in checks:
         try:
-            if call.is_async and _only_reads(check):
-                whole = call.arguments if value is call else value
-                verdict = await offloaded(call, whole, check, value)
-            else:
-                verdict = check(value)
-            if verdict is None or verdict is True:
-                continue
-            verdict = await resolve(call, verdict)
+            verdict = await _verdict_of(call, check, value, checking)
+        except Incomplete as lack:
+            how = f"could not be completed: {lack}. {lack.advice}".rstrip()
+            _crashed(call, check, how, lack, f", because {lack}")
+            continue
         except Exception as error:
             if not is_failure(error):
                 raise
@@ -94,6 +97,27 @@ async def run_checks(call: Call, checks: Sequence[Check], value: Any) -> Any:
         if isinstance(verdict, UnlessStored) and not call.config.store.shared:
             await batch_of(call).commit(dry=True)  # with no round trip to save, refuse in order
     return value
+
+
+async def _verdict_of(call: Call, check: Check, value: Any, checking: Any) -> Any:
+    token = CHECKING.set(checking)
+    try:
+        while True:
+            try:
+                if call.is_async and _only_reads(check):
+                    whole = call.arguments if value is call else value
+                    verdict = await offloaded(call, whole, check, value)
+                else:
+                    verdict = check(value)
+                if verdict is None or verdict is True:
+                    return verdict
+                return await resolve(call, verdict)
+            except StoreNeeded as needed:
+                place = needed.store, needed.key
+            checking.stored[place] = await place[0].off_loop(partial(stored_records, *place))
+    finally:
+        with suppress(ValueError):  # the garbage collector closed it, in some other context
+            CHECKING.reset(token)
 
 
 def can_refuse(config: GuardConfig, check: Check) -> bool:
@@ -114,7 +138,9 @@ def act_on(call: Call, check: Check, verdict: Any, value: Any) -> Replace | None
     rule = rule_of(check)
     if isinstance(verdict, UnlessStored):
         needed_for = name if call.config.enforces(rule) else None
-        claim = batch_of(call).claim(call.config.store, [Expect(verdict.key, "")], needed_for)
+        claim = batch_of(call).claim(call.config.store, verdict.operations, needed_for)
+        if verdict.give_back:
+            claim.give_back = lambda _: [verdict.give_back]
         claim.ignores_outage = True
         claim.on_conflict = partial(act_on, call, check, verdict.failure, value)
         return None
@@ -160,12 +186,12 @@ def _place(check: Check) -> int | None:
     return zlib.crc32(repr((code.co_filename, *code.co_positions(), *texts)).encode())
 
 
-def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None) -> None:
+def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None, why: str = "") -> None:
     message = f"the check {name_of(check)} {how}"
     if any(isinstance(layer, FailOpen) for layer in layers_of(check)):
         call.report("check.crashed", message)
         return
-    feedback = "A required check could not be completed, so this was refused."
+    feedback = f"A required check could not be completed{why}, so this was refused."
     error = call.make_error(PolicyError, "check.crashed", message, feedback)
     error.__cause__ = cause
     call.refuse(error)

@@ -9,7 +9,8 @@ from agentguard.engine.call import Call
 from agentguard.engine.check import Check
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
-from agentguard.engine.function import Functions, GuardedFunction
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed, compose
 from agentguard.engine.rule import Rule
 from agentguard.engine.streaming import emit, is_stream

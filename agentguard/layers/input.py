@@ -5,7 +5,7 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.engine.run import Run
 from agentguard.layers.runs import EntryPoint
 from agentguard.options import names

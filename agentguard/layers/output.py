@@ -8,7 +8,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
 from agentguard.engine.flows import accepting
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.streaming import is_stream
 from agentguard.layers.runs import EntryPoint

@@ -1,6 +1,7 @@
 """The tool layer: a function that a model may call."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from agentguard.engine.bodies import Body
@@ -8,7 +9,8 @@ from agentguard.engine.call import Call
 from agentguard.engine.check import name_of
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
-from agentguard.engine.function import Functions, GuardedFunction
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
@@ -33,7 +35,11 @@ from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
 from agentguard.rules.resilience.retry import Retries
 from agentguard.rules.resilience.slow import Slow
-from agentguard.values.rendering import render
+from agentguard.values.rendering import jsonable, render
+from agentguard.rules.grounding.calls import RecordRead, RecordWrite
+from agentguard.history.records import CallRecord
+from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import MODEL
 
 
 class ToolFunction(GuardedFunction):
@@ -46,6 +52,8 @@ class ToolFunction(GuardedFunction):
         StopOnError,
         UnknownOutcome,
         Before,
+        RecordRead,
+        RecordWrite,
         ResultSize,
         Summarize,
         RememberIds,
@@ -94,6 +102,7 @@ class ToolFunction(GuardedFunction):
     def configure(self) -> None:
         self.options = self.config.shared(ToolPolicies).merged(self.names, self.own_options)
         self.effect = self.options["effect"]
+        self.is_stored = self.effect != "read" or bool(self.options.get("remember"))
         # A policy names parameters for many tools, and not each has them all.
         self.parameters.ignore_if_present(names("ignore", self.options.get("ignore")))
         self.arguments, self.returns = self.argument_contract(), self.result_contract()
@@ -125,6 +134,13 @@ class ToolFunction(GuardedFunction):
         call.arguments, call.origin.raw = self.arguments.read(written)
         call.origin.from_model = True
 
+    def give_types(self, record: CallRecord) -> None:
+        """To a record that came as JSON, so that a check reads it as it would one of this run."""
+        record.arguments = _typed(record.arguments, lambda d: self.arguments.check(d, MODEL)[0])
+        if record.ok:
+            record.result = _typed(record.result, self.returns.typed)
+        record.is_data = False
+
     async def _gather(self, call: Call, body: Body, deadline: Deadline | None) -> Any:
         """A model cannot be handed a stream, so it gets the items, as many as there is room for."""
         items, size, limit = [], 0, size_limit(self)
@@ -137,6 +153,14 @@ class ToolFunction(GuardedFunction):
                     items.append(item)
                     size += len(render(item, limit)) + 2
         return items
+
+
+def _typed(data: Any, build: Callable[[Any], Any]) -> Any:
+    """``data`` stays as it is if a validator would change it a second time."""
+    with suppress(Mismatch):
+        if jsonable(value := build(data)) == data:
+            return value
+    return data
 
 
 def run_of_its_own(config: GuardConfig, name: str) -> Run:

@@ -41,6 +41,9 @@ class ToolOptions(TypedDict, total=False):
     approve_for: Covers | None
     once: bool | str | Sequence[str]
     untrusted: bool
+    remember: bool
+    claims: str | Sequence[str]
+    generated: str | Sequence[str]
     undo: Callable[..., Any] | None
     dry_run: Callable[..., Any] | None
     polls: int | None
@@ -66,6 +69,9 @@ _VALIDATORS: dict[str, Callable[[str, Any], object]] = {
     ),
     "once": lambda name, value: isinstance(value, bool) or names(name, value),
     "untrusted": lambda name, value: require_type(name, value, bool, "True or False"),
+    "remember": lambda name, value: require_type(name, value, bool, "True or False"),
+    "claims": names,
+    "generated": names,
     "undo": lambda name, value: require_type(name, value, Callable, "a callable"),
     "dry_run": lambda name, value: require_type(name, value, Callable, "a callable"),
     "polls": lambda name, value: None if isinstance(value, bool) else require_count(name, value),

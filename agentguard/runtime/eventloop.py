@@ -29,6 +29,10 @@ def on_event_loop() -> bool:
     return running_loop() is not None
 
 
+def current_task() -> Any:
+    return sys.modules["asyncio"].current_task() if on_event_loop() else None
+
+
 def is_cancelled(error: BaseException) -> bool:
     """Whether the task's deadline has passed, even if ``error`` is only a result of that."""
     if not on_event_loop():

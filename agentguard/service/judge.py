@@ -8,7 +8,7 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.check import Check
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import in_thread, is_large, offloaded
 from agentguard.engine.pipeline import Pipeline, run_call

@@ -13,7 +13,8 @@ from agentguard.adapter.tools import FrameworkTool
 from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.function import Functions, GuardedFunction
+from agentguard.engine.function import GuardedFunction
+from agentguard.engine.functions import Functions
 from agentguard.engine.handoff import ErrorText
 from agentguard.engine.pipeline import Pipeline
 from agentguard.errors import ConfigError

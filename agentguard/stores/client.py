@@ -29,6 +29,7 @@ from agentguard.stores.base import (
     Transactions,
     not_applied,
 )
+from agentguard.stores.updates import Update
 
 R = TypeVar("R")
 
@@ -36,6 +37,8 @@ Remedy = Callable[[list[Outcome] | None], Transactions]
 """From what came of an unanswered request, ``None`` if it was not applied, to what to send next."""
 
 MAX_BACKLOG = 10_000
+_MOST_UPDATES = 1_000
+"""Each takes round trips of its own, and must leave room for what gives claims back."""
 _BATCH = 200
 _THREADS = 16
 _SKIP_SECONDS = 2.0
@@ -101,6 +104,15 @@ class StoreClient:
         """Send them without waiting. No later request of this process overtakes them."""
         self._add(_Owed(not_applied, resend(transactions)))
 
+    def post_update(self, update: Update) -> None:
+        """As ``post``. It is tried until it holds."""
+
+        def apply() -> None:
+            while not update.is_done(self._send([update.operations()])[0]):
+                pass
+
+        self._add(_Owed(apply, lambda _: ()), _MOST_UPDATES)
+
     def find(self, prefix: str, starts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
         self._catch_up()
         try:
@@ -160,10 +172,10 @@ class StoreClient:
         if remedy is not None and (was_sent or remedy(None)):
             self._add(_Owed(request.find_out, remedy))
 
-    def _add(self, owed: _Owed) -> None:
+    def _add(self, owed: _Owed, limit: int | None = None) -> None:
         if self._process != os.getpid():
             self._start_afresh()
-        if len(self._backlog) < MAX_BACKLOG:
+        if len(self._backlog) < (limit or MAX_BACKLOG):
             self._backlog.append(owed)
             when_safe(self._wake)
         else:

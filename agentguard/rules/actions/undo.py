@@ -14,6 +14,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import resolve
 from agentguard.engine.run import RUN
 from agentguard.rules.actions.once import forget_actions
+from agentguard.rules.grounding.calls import record_undone
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import ATTEMPT
 
@@ -117,4 +118,5 @@ async def _in_fresh_run(done: Call, undo: Undo, result: Any, is_async: bool) -> 
                 variable.reset(token)
     if forgetting := forget_actions(done):
         batch_of(call).defer(done.config.store, forgetting)
-        await batch_of(call).close()
+    record_undone(done, call)
+    await batch_of(call).close()

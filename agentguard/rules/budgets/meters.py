@@ -11,7 +11,8 @@ from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.run import Run
-from agentguard.engine.sessions import required_session, session_key
+from agentguard.engine.sessions import required_session
+from agentguard.engine.run import session_key
 from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import is_control_flow

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.function import Functions
+from agentguard.engine.functions import Functions
 from agentguard.errors import ConfigError
 from agentguard.providers.endings import word_of
 from agentguard.providers.fields import get

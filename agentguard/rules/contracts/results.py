@@ -73,6 +73,10 @@ class Results:
         call.fault(error)
         return value
 
+    def typed(self, data: Any) -> Any:
+        """JSON data in the result's type, if it has one. Raises ``Mismatch``."""
+        return data if self._contract is None else self._contract.check(data, RESULT)[0]
+
     def keep(self, value: Any) -> dict[str, Any]:
         """A result as JSON data, from which ``restore`` gives it back."""
         if self._contract is not None and self._contract.shape.kind != "any":
@@ -103,7 +107,7 @@ class ResultContract(Rule):
 
     def accept(self, call: Call, result: Any) -> Any:
         is_plain = type(result) is self._results.beyond_doubt
-        call.state[ReportedError] = has_failed = not is_plain and reports_error(result)
+        call.progress.is_error = has_failed = not is_plain and reports_error(result)
         if is_plain or has_failed:
             return result
         checked = self._results.check(call, result)
@@ -119,7 +123,7 @@ class ReportedError(Rule):
         self._limit = size_limit(target)
 
     def accept(self, call: Call, result: Any) -> Any:
-        if call.state[ReportedError]:
+        if call.progress.is_error:
             call.progress.returned = False
             call.fault(reported_error(call, result, self._limit))
         return result

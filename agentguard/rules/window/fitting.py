@@ -18,7 +18,7 @@ from agentguard.engine.batch import batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.middleware import finish_now
 from agentguard.engine.offloading import offloaded
-from agentguard.engine.sessions import session_key
+from agentguard.engine.run import session_key
 from agentguard.errors import ContractError, StoreError
 from agentguard.providers import histories
 from agentguard.providers.base import Provider
