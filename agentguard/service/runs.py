@@ -14,7 +14,8 @@ from agentguard.errors import error_named
 from agentguard.layers.runs import GuardedRun
 from agentguard.principal import Principal
 from agentguard.providers.usage import Usage
-from agentguard.rules.loops.history import History
+from agentguard.rules.loops.recent import RecentCalls
+from agentguard.rules.loops.streak import restored
 from agentguard.service.locks import RunLock
 from agentguard.service.protocol import Question
 from agentguard.stores.base import digest
@@ -31,12 +32,13 @@ def _digest(value: Any) -> object:
         return digest(jsonable(value))
 
 
-class StoredHistory(History):
+class StoredCalls(RecentCalls):
     """Calls are compared by digest, which means the same in every process."""
 
     __slots__ = ()
 
     snapshot = staticmethod(_digest)
+    mark = staticmethod(digest)
 
     def add(self, key: Any, result: Any, error: object, polls: int) -> bool:
         return super().add(key, self.snapshot(result), error and self.snapshot(error), polls)
@@ -70,7 +72,8 @@ def _state_of(run: Run) -> dict[str, Any]:
         "trace_id": run.trace_id,
         "started": run.config.clock.time() - run.elapsed,
         "usage": astuple(run.usage),
-        "loops": astuple(memory[History])[:-1],
+        "loops": astuple(memory[RecentCalls])[:-2],
+        "stalls": asdict(memory[RecentCalls].streak),
         "flags": [key for key, value in memory.items() if isinstance(key, str) and value is True],
         "strikes": [[key, count] for key, count in memory.items() if isinstance(key, tuple)],
         "cited": {each.pattern: [*memory.get(each, ())] for each in run.config.cited},
@@ -79,7 +82,7 @@ def _state_of(run: Run) -> dict[str, Any]:
 
 
 def _restore(run: Run, state: dict[str, Any]) -> None:
-    run.memory[History] = StoredHistory()
+    run.memory[RecentCalls] = StoredCalls()
     if not state:
         return
     if run.remote_parent is None:
@@ -88,7 +91,8 @@ def _restore(run: Run, state: dict[str, Any]) -> None:
     run.usage = Usage(*state["usage"])
     if state["loops"]:
         keys, echoes, *rest = state["loops"]
-        run.memory[History] = StoredHistory(tuple(map(tuple, keys)), tuple(echoes), *rest)
+        run.memory[RecentCalls] = StoredCalls(tuple(map(tuple, keys)), tuple(echoes), *rest)
+    run.memory[RecentCalls].streak = restored(state.get("stalls", {}))  # older versions have none
     run.memory.update(dict.fromkeys(state["flags"], True))
     run.memory.update({tuple(key): count for key, count in state["strikes"]})
     run.memory.update({each: {*state["cited"].get(each.pattern, ())} for each in run.config.cited})

@@ -8,7 +8,9 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.rule import Rule
 from agentguard.errors import ApprovalRequired, ConfigError, GuardError, LoopError
 from agentguard.options import require_count
-from agentguard.rules.loops.history import LONGEST_CYCLE, History
+from agentguard.rules.loops.recent import LONGEST_CYCLE, RecentCalls
+from agentguard.rules.loops.stalls import RULE as STALLED
+from agentguard.rules.loops.stalls import Stalls
 from agentguard.values.snapshot import snapshot
 
 CYCLE_ROUNDS = 3
@@ -28,6 +30,8 @@ class Loops:
 
     ``same_tool`` also raises when one tool is called that many times running, whatever its
     arguments. Healthy agents do that often, so it is off unless set.
+
+    ``stop`` calls in a row that bring nothing new in other ways are a stall, ``loop.stalled``.
     """
 
     warn: int = 3
@@ -58,41 +62,50 @@ class Finding(NamedTuple):
 
 
 class LoopGuard(Rule):
-    ids = tuple(_WORDING)
+    ids = (*_WORDING, STALLED)
 
     def __init__(self, target: GuardedFunction) -> None:
         loops = target.config.setting(Loops)
         self.applies, self._loops = loops is not None, loops or Loops()
         self._polls = target.options.get("polls") or 0
         self._counts_tools = self._loops.same_tool is not None
+        self._stalls = Stalls(target, self._loops.stop, self._polls)
 
     def prepare(self, call: Call) -> None:
         """A call is known by its validated arguments; or where there are none, as it came."""
         memory, origin = call.run.memory if call.parent is None else _memory_of(call), call.origin
-        history: History = memory.get(History) or memory.setdefault(History, History())
+        recent: RecentCalls = memory.get(RecentCalls) or memory.setdefault(
+            RecentCalls, RecentCalls()
+        )
         is_read = origin.raw is None or origin.raw.mismatch is None
-        key = call.name, history.snapshot(call.arguments if is_read else origin.raw.source)
+        key = call.name, recent.snapshot(call.arguments if is_read else origin.raw.source)
         if origin.unvalidated is not None:
             with call.run.lock:
-                key = history.first_key_of((call.name, snapshot(origin.unvalidated)), key)
-        call.state[LoopGuard] = history, key
-        if key in history.keys:
-            _before_repeat(call, history, key, self._polls)
+                key = recent.first_key_of((call.name, snapshot(origin.unvalidated)), key)
+        call.state[LoopGuard] = recent, key
+        if key in recent.keys:
+            _before_repeat(call, recent, key, self._polls)
 
     def finish(self, call: Call, result: Any, error: Exception | None = None) -> Any:
         if LoopGuard not in call.state:  # its arguments were refused, or only its result has come
             self.prepare(call)
-        (history, key), progress = call.state[LoopGuard], call.progress
+        (recent, key), progress = call.state[LoopGuard], call.progress
         if (error := progress.shadowed_error or error) is not None:
             kept, failure = None, _signature(error)
         else:  # a stream's items are gone, so it cannot be said to equal another
             kept, failure = object() if progress.streams else result, None
         with call.run.lock:
-            if not (history.add(key, kept, failure, self._polls) or failure or self._counts_tools):
+            may_stall = self._stalls.needs_look(call, recent, key)
+            if recent.add(key, kept, failure, self._polls) or failure or self._counts_tools:
+                findings = _judge(recent, self._loops, self._polls)
+            elif may_stall:
+                findings = []
+            else:
                 return result
-            findings = _judge(history, self._loops, self._polls)
         for finding in findings:
             _act(call, finding)
+        if may_stall:
+            self._stalls.look(call, recent, kept, error)
         return result
 
     def fail(self, call: Call, error: Exception) -> None:
@@ -109,8 +122,8 @@ class NewTurn(Rule):
 
 def start_turn(call: Call) -> None:
     """A user may well ask for the same thing again."""
-    if (history := (memory := _memory_of(call)).get(History)) is not None:
-        memory[History] = type(history)()
+    if (recent := (memory := _memory_of(call)).get(RecentCalls)) is not None:
+        memory[RecentCalls] = type(recent)()
 
 
 def _memory_of(call: Call) -> dict[object, Any]:
@@ -123,29 +136,29 @@ def _memory_of(call: Call) -> dict[object, Any]:
     return call.run.memory
 
 
-def _before_repeat(call: Call, history: History, key: Any, polls: int) -> None:
+def _before_repeat(call: Call, recent: RecentCalls, key: Any, polls: int) -> None:
     with call.run.lock:
-        history.snapshot_results_of(key)  # now, in case the tool changes what it returned before
-        polled_out = history.repeats == polls and history.keys[0] == key
+        recent.snapshot_results_of(key)  # now, in case the tool changes what it returned before
+        polled_out = recent.repeats == polls and recent.keys[0] == key
     if polled_out and call.config.enforces("loop.repeat"):
         _act(call, Finding("loop.repeat", polls, True, True))
 
 
-def _judge(history: History, loops: Loops, polls: int) -> list[Finding]:
+def _judge(recent: RecentCalls, loops: Loops, polls: int) -> list[Finding]:
     """Every limit that has been reached, those that stop the run first."""
-    repeats, errors, warn = history.repeats, history.same_errors, max(loops.warn, polls - 2)
+    repeats, errors, warn = recent.repeats, recent.same_errors, max(loops.warn, polls - 2)
     limits = [("loop.repeat", repeats, polls + 1 if polls else loops.stop, True)]
     findings = []
-    for length in range(2, min(LONGEST_CYCLE, len(history.keys)) + 1):
-        rounds = max(CYCLE_ROUNDS, history.polls_within(length))
-        echoes, needed = history.echoes[length - 1], length * (rounds - 1)
+    for length in range(2, min(LONGEST_CYCLE, len(recent.keys)) + 1):
+        rounds = max(CYCLE_ROUNDS, recent.polls_within(length))
+        echoes, needed = recent.echoes[length - 1], length * (rounds - 1)
         if echoes >= needed and repeats < length:
             findings.append(Finding("loop.cycle", rounds, True, echoes == needed))
             break
     if errors > repeats:
         limits.append(("loop.error", errors, max(SAME_ERROR_STOP, loops.stop, polls + 1), True))
     if loops.same_tool:
-        limits.append(("loop.same_tool", history.same_tools, max(loops.same_tool, polls + 1), True))
+        limits.append(("loop.same_tool", recent.same_tools, max(loops.same_tool, polls + 1), True))
     limits.append(
         ("loop.error", errors, warn, False)
         if errors > repeats

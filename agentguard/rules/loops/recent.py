@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from agentguard.rules.loops.streak import Streak
 from agentguard.values.snapshot import snapshot
 
 LONGEST_CYCLE = 4
@@ -12,8 +13,8 @@ _NO_ECHOES = (0,) * LONGEST_CYCLE
 
 
 @dataclass(slots=True)
-class History:
-    """Callers hold the run's lock, except to ask ``key in history.keys``."""
+class RecentCalls:
+    """Callers hold the run's lock, except to ask ``key in recent.keys``."""
 
     keys: tuple[Any, ...] = ()
     """Each recent call's name and arguments, newest first."""
@@ -26,8 +27,20 @@ class History:
     _entries: list[list[Any]] = field(default_factory=list)
 
     _spellings: list[tuple[Any, Any]] = field(default_factory=list)
+    streak: Streak = field(default_factory=Streak)
 
     snapshot = staticmethod(snapshot)
+
+    @staticmethod
+    def mark(key: Any) -> object:
+        """A key as something to look up, which keeps no argument alive."""
+        name, arguments = key
+        try:
+            return hash(
+                (name, frozenset(arguments.items()) if type(arguments) is dict else arguments)
+            )
+        except TypeError:  # such as a subclass of str that has no hash
+            return object()
 
     @property
     def repeats(self) -> int:
