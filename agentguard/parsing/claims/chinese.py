@@ -64,7 +64,7 @@ def claims(sentence: str) -> Iterator[Found]:
             action = CHINESE.get(verb[0]) or _named(after) or _named(before)
             about = before + verb[0] + after
             if action and not _is_in_answer(action, about):
-                yield Found(action, voice, about)
+                yield Found(action, voice, about, about)
         if _CONDITIONS.search(clause):
             return
         is_hearsay = is_hearsay or _HEARSAY.search(clause) is not None

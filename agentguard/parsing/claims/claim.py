@@ -15,6 +15,8 @@ class Claim:
     voice: Voice = "own"
     about: str = ""
     """The words around the verb, in lower case, which say what was acted on."""
+    thing: str = ""
+    """The part of ``about`` that is the verb's object, without what qualifies it."""
     is_wording: bool = False
 
 
@@ -24,6 +26,7 @@ class Found(NamedTuple):
     action: str
     voice: Voice
     about: str
+    thing: str = ""
 
 
 def words(text: str) -> frozenset[str]:

@@ -7,7 +7,7 @@ from agentguard.parsing.claims.claim import Found, Voice, words
 from agentguard.parsing.claims.topics import EDITS
 from agentguard.values.patterns import LazyPattern
 
-_TOKEN = LazyPattern(r"[a-z]+(?:'[a-z]+)?|[\d$€£¥][\d.,:]*\d|[\d$€£¥,;:?()—–]|(?<= )-(?= )")
+_TOKEN = LazyPattern(r"may \d+|[a-z]+(?:_[a-z]+)*(?:'[a-z]+)?|[\d$€£¥][\d.,:]*\d|[\d$€£¥,;:?()—–]|(?<= )-(?= )")
 _REACH = 24  # words on each side of a verb; a bound keeps the work linear
 
 _LIGHT = words(LIGHT_DONE + " complete successful opened")
@@ -23,6 +23,7 @@ _ADVERBS = words(
 _HAVE = words("has have it's that's they've you've everything's")
 _WAS = words("was were")
 _IS = words("is are you're it's that's they're everything's")
+_AUXILIARIES = words("has have was were is are")
 _SPEAKERS: dict[str, Voice] = {"i": "own", "i've": "own", "we": "result", "we've": "result"}
 _OPENERS = _BREAKS | _ADVERBS | words("and that yes ok okay done sure requested")
 
@@ -41,8 +42,10 @@ _PAST = words(
     "yesterday ago earlier previously originally last recently initially january february march"
     " april june july august september october november december"
 )
+_REASONS = words("since because although though given")
 _RELATIVES = words("that which who")
 _DETERMINERS = words("the a an your their his her my it them this these all both")
+_AFTER_OBJECT = words("and to with that which about for from based of in on at under regarding")
 _TEXTS = words(
     "draft summary list table outline plan itinerary example examples snippet code function"
     " paragraph sentence wording text version answer response translation essay poem story"
@@ -73,11 +76,15 @@ def claims(sentence: str) -> Iterator[Found]:
         if _is_hedged(before, subject, rest, voice) or after[len(rest) : len(rest) + 1] == ["?"]:
             continue
         previous = voice
-        is_active = bool(rest) and (rest[0] in _DETERMINERS or voice == "own")
-        thing = _own_words(rest) if is_active else subject
+        is_active = voice == "own" or (bool(rest) and rest[0] in _DETERMINERS)
+        is_active = is_active or "we" in subject or "we've" in subject
+        if is_active and verb == "confirmed":
+            continue  # "I confirmed your booking" may be a look-up
+        thing = _own_words(rest) if is_active else _subject(before)
         action = _action(verb, thing, rest)
         if action and not _is_in_answer(action, thing, subject + rest):
-            yield Found(action, voice, " ".join(thing + rest))
+            about = rest if is_active else thing + rest
+            yield Found(action, voice, " ".join(about), " ".join(_own_words(thing)))
 
 
 def is_asserted(before: str, after: str) -> bool:
@@ -113,17 +120,22 @@ def _passive_voice(
         lead = _without_adverbs(lead[:-1])
         if not lead or not (lead[-1] in _HAVE or lead[-1].endswith("'s")):
             return None
-    if len(lead) > 1 and lead[-2] in _RELATIVES:
-        return None
+    if len(lead) > 2 and lead[-2] in _RELATIVES and lead[-3] != ",":
+        return None  # "the file that was deleted"
+    if len(lead) > 2 and lead[-2] in ("it", "they") and lead[-3] not in _OPENERS:
+        return None  # "the city it was sent to"
     rest = _first_clause(after)
     if "by" in rest[:1] or "already" in before[-3:]:
         return None
     if is_stressed:
         return "result"
     if lead[-1] in _IS and "been" not in before[-3:]:
-        return "state" if "now" in before[-2:] or verb in _STATES else None
+        # "Orders are cancelled after a week" is a rule.
+        is_particular = lead[-1] != "are" or not _DETERMINERS.isdisjoint(_last_clause(lead))
+        return "state" if "now" in before[-2:] or (verb in _STATES and is_particular) else None
     if lead[-1] in _WAS:
         is_history = "by" in rest or "on" in rest or not _PAST.isdisjoint(before + rest)
+        is_history = is_history or any(word.startswith("may ") for word in rest)
         return None if is_history or verb in _ONLY_OWN else "state"
     return "result"
 
@@ -154,8 +166,9 @@ def _headline_voice(
         return None  # a field of a record, as in "Status: cancelled"
     if not clause and len(lead) <= 3 and verb in DONE and after and after[0] in _DETERMINERS:
         return "result"
-    is_short = len(clause) == 1 and len(lead) <= 4 and after[:1] in ([], ["to"])
-    return "state" if is_short and clause[0] in NOUNS and verb not in _ONLY_OWN else None
+    is_short = len(clause) == 1 and len(lead) <= 4 and after[:1] in ([], ["to"], [":"])
+    is_short = is_short and verb != "applied"
+    return "result" if is_short and clause[0] in NOUNS and verb not in _ONLY_OWN else None
 
 
 def _is_hedged(before: list[str], subject: list[str], rest: list[str], voice: Voice) -> bool:
@@ -170,6 +183,8 @@ def _is_hedged(before: list[str], subject: list[str], rest: list[str], voice: Vo
         return True
     if "please" in subject and "note" not in subject:
         return True
+    if voice != "own" and not _REASONS.isdisjoint(subject[:2]):
+        return True
     return voice != "own" and not (_HEARSAY.isdisjoint(before) and _CONDITIONS.isdisjoint(rest))
 
 
@@ -179,8 +194,8 @@ def _action(verb: str, thing: list[str], rest: list[str]) -> str | None:
             return PHRASES[verb, word]
     named = [NOUNS[word] for word in thing if word in NOUNS]
     if verb in _LIGHT:
-        if verb == "confirmed" and thing is not rest and thing == _own_words(rest):
-            return None  # "I confirmed your booking" may be a look-up
+        if verb == "completed" and "todo" in rest:
+            return "submit"
         if verb == "opened":
             return "create" if "create" in named else None
         return next((kind for kind in named if kind != "order"), named[0] if named else None)
@@ -226,9 +241,18 @@ def _first_clause(tokens: list[str]) -> list[str]:
     return tokens
 
 
+def _subject(before: list[str]) -> list[str]:
+    """The words up to "has been" or "was", reaching back over an aside between commas."""
+    clause = _last_clause(before)
+    for at, word in enumerate(clause):
+        if word in _AUXILIARIES:
+            return clause[:at] or before
+    return clause
+
+
 def _own_words(rest: list[str]) -> list[str]:
     """A verb's object, without what follows it."""
     for at, word in enumerate(rest):
-        if at and word in ("and", "to", "with", "that", "which", "about", "for", "from", "based"):
+        if at and word in _AFTER_OBJECT:
             return rest[:at]
     return rest

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from agentguard.parsing.claims.actions import ACTIONS
+from agentguard.parsing.claims.actions import ACTIONS, VERBS
 from agentguard.parsing.claims.claim import Claim, words
-from agentguard.parsing.claims.tools import Tool, abilities, kinds_in
+from agentguard.parsing.claims.tools import Abilities, Tool, abilities, kinds_in
 from agentguard.parsing.claims.topics import EDITS, topics_in
 from agentguard.values.patterns import LazyPattern
 
@@ -15,7 +15,14 @@ __all__ = ["Tool", "is_backed"]
 _VAGUE = words("submit")
 _STATUSES = words("cancel ship refund return approve close start stop delete post pay")
 # A record that exists was once created, booked or paid for, whether or not it says so.
-_IMPLIED = words("create add book order schedule pay save assign update share post send invite")
+_IMPLIED = words("create add book order schedule pay save assign update share")
+# A message that a read shows was once sent.
+_MESSAGE_KINDS = words("send post invite")
+_MESSAGE_FIELDS = ("sender", "subject", "author", "recipient")
+_WHOLE = words("info information details data profile settings")
+_RECEIPT = LazyPattern(
+    "confirmation|receipt|invitation|invite|notif|instructions|label|link|确认|收据|通知|凭证|链接"
+)
 _DENIED_BEFORE = LazyPattern(r"(?:\bnot|n't|\bnever|\bbe)(?: yet| been)*[ _]$|[未没待不可][有被]?$")
 _DENIED_AFTER = LazyPattern(r"""\w{0,8}["']?\s?[:=]\s?(?:false|null|none|0\b(?!\.))""")
 
@@ -41,7 +48,7 @@ def is_backed(
     topics = topics_in(claim.about)
     for kind in kinds:
         fitting = [tool for tool in writes if _fits(tool, kind, claim, topics)]
-        if fitting and not _is_for_another_tool(kind, topics, fitting, known):
+        if fitting and not _is_for_another_tool(kind, claim, fitting, known):
             return True
     if claim.action in EDITS and not topics and not claim.is_wording:
         # "I removed the duplicates", from an agent with no tool for that, is about its own text.
@@ -63,31 +70,55 @@ def _fits(tool: Tool, kind: str, claim: Claim, topics: frozenset[str]) -> bool:
         # Changing a booking settles the difference, and editing a file removes lines from it.
         return kind == "delete" or not does.topics.isdisjoint(("booking", "order", "subscription"))
     if kind == "send":
+        if not does.kinds.isdisjoint(("pay", "refund")) and "message" not in topics:
+            return True  # "I sent her the difference"
         # Services send their own confirmations: "a receipt has been sent to you".
         return claim.voice != "own" and _RECEIPT.search(claim.about) is not None
     return False
 
 
-_RECEIPT = LazyPattern(
-    "confirmation|receipt|invitation|invite|notif|instructions|label|link|确认|收据|通知|凭证|链接"
-)
-
-
 def _is_for_another_tool(
-    kind: str, topics: frozenset[str], fitting: list[Tool], known: Sequence[Tool]
+    kind: str, claim: Claim, fitting: list[Tool], known: Sequence[Tool]
 ) -> bool:
-    """Whether the claim names what an unused tool acts on: an event, where a file was created."""
-    if not topics:
+    """Whether the claim's object is what an unused tool is named for, and no used one."""
+    used = [abilities(tool) for tool in fitting]
+    unused = [abilities(tool) for tool in known if not tool.is_read and tool not in fitting]
+    return _is_other_topic(kind, claim, used, unused) or _is_other_field(claim, fitting, unused)
+
+
+def _is_other_topic(
+    kind: str, claim: Claim, used: list[Abilities], unused: list[Abilities]
+) -> bool:
+    """As in "I created the event", after create_file and without create_event."""
+    topics = topics_in(claim.about)
+    if any(not does.topics or does.topics & topics for does in used):
         return False
-    if any(not (own := abilities(tool).topics) or own & topics for tool in fitting):
+    named = topics_in(claim.thing)
+    return any(
+        does.topics & named and any(VERBS.get(word) == kind for word in does.name)
+        for does in unused
+    )
+
+
+def _is_other_field(claim: Claim, fitting: list[Tool], unused: list[Abilities]) -> bool:
+    """As in "I changed your phone", after set_user_email and without set_user_phone."""
+    noun = claim.thing.rpartition(" ")[2].removesuffix("s")
+    if len(noun) < 3 or any(noun in f"{t.name} {t.description}".lower() for t in fitting):
         return False
-    others = (abilities(tool) for tool in known if not tool.is_read)
-    return any(kind in does.kinds and does.topics & topics for does in others)
+    names = [abilities(tool).name for tool in fitting]
+    if any(len(name) < 3 or name[-1] in _WHOLE or name[-1] in claim.about for name in names):
+        return False
+    return any(
+        all(name[:-1] == other.name[:-1] for name in names) and other.name[-1].startswith(noun)
+        for other in unused
+    )
 
 
 def _was_shown(claim: Claim, kinds: set[str], texts: Iterable[str]) -> bool:
     is_implied = claim.voice == "state" and claim.action in _IMPLIED
     signs = [sign for kind in kinds for sign in _signs(kind)]
+    if claim.voice == "state" and claim.action in _MESSAGE_KINDS:
+        signs += _MESSAGE_FIELDS
     if claim.is_wording:
         signs.append(" ".join(claim.action.lower().split()))
     for text in texts:

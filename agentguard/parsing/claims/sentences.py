@@ -47,8 +47,8 @@ def claims_in(answer: str, wordings: tuple[str, ...] = ()) -> list[Claim]:
         if not found:
             continue
         said = clip(answer[start : start + len(sentence)].strip(), _MAX_SENTENCE)
-        for at, (action, voice, about) in enumerate(found):
-            claims.setdefault((said, action), Claim(said, action, voice, about, at < worded))
+        for at, each in enumerate(found):
+            claims.setdefault((said, each.action), Claim(said, *each, is_wording=at < worded))
         if len(claims) >= MAX_CLAIMS:
             break
     return list(claims.values())[:MAX_CLAIMS]

@@ -29,6 +29,7 @@ class Tool:
 class Abilities(NamedTuple):
     kinds: frozenset[str]  # empty if the tool may do anything
     topics: frozenset[str]
+    name: tuple[str, ...]
     sets_status: bool = False
 
 
@@ -61,13 +62,13 @@ def abilities(tool: Tool) -> Abilities:
     topics = topics_in(f"{' '.join(name)} {tool.name.lower()}") or topics_in(description)
     kinds = _named_kinds(name)
     if _is_all_purpose(name, description, kinds):
-        return Abilities(frozenset(), topics)
+        return Abilities(frozenset(), topics, tuple(name))
     kinds |= _described_kinds(description, kinds)
     for wording in tool.wordings:
         kinds |= kinds_in(wording)
     text = f"{tool.name} {description}".lower()
     sets_status = "update" in kinds and any(word in text for word in ("status", "state", "状态"))
-    return Abilities(frozenset(kinds), topics, sets_status)
+    return Abilities(frozenset(kinds), topics, tuple(name), sets_status)
 
 
 def kinds_in(wording: str) -> set[str]:
