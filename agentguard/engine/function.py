@@ -1,8 +1,7 @@
 """A guarded function: its options, its rules, and the way into its pipeline."""
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 from agentguard.engine.bodies import Body, kind_of
 from agentguard.engine.call import CALL, Call

@@ -16,17 +16,17 @@ from typing import Any, Literal, ParamSpec, Self, TypeVar, cast
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.executor import EXECUTOR, Executor
 from agentguard.engine.functions import Functions
+from agentguard.engine.watchers import Recorder
+from agentguard.errors import ConfigError, GuardError
 from agentguard.history.history import History
 from agentguard.history.stored import PREFIX as HISTORY
 from agentguard.history.transcript import Transcript
-from agentguard.stores.base import digest
-from agentguard.engine.watchers import Recorder
-from agentguard.errors import ConfigError, GuardError
 from agentguard.options import require_amount, require_count
 from agentguard.principal import Principal
 from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens, Usage
 from agentguard.runtime.finalizers import locked, when_safe
+from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
 from agentguard.stores.memory import in_memory
 from agentguard.violation import Layer, Violation

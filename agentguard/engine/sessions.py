@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.run import Run, session_key
+from agentguard.engine.run import session_key
 from agentguard.errors import ConfigError
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient

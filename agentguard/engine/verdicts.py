@@ -186,7 +186,9 @@ def _place(check: Check) -> int | None:
     return zlib.crc32(repr((code.co_filename, *code.co_positions(), *texts)).encode())
 
 
-def _crashed(call: Call, check: Check, how: str, cause: Exception | None = None, why: str = "") -> None:
+def _crashed(
+    call: Call, check: Check, how: str, cause: Exception | None = None, why: str = ""
+) -> None:
     message = f"the check {name_of(check)} {how}"
     if any(isinstance(layer, FailOpen) for layer in layers_of(check)):
         call.report("check.crashed", message)

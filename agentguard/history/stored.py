@@ -57,6 +57,9 @@ def _trimmed(stored: str) -> str:
         name = largest if largest in gaps or len(gaps) < _MOST_GAPS else ANY_TOOL
         gap = CallRecord.from_json(data | {"name": name}).as_gap()
         if earlier := gaps.get(name):
-            gap.at, gap.took_effect = max(gap.at, earlier["at"]), gap.took_effect or earlier["effect"]
+            gap.at, gap.took_effect = (
+                max(gap.at, earlier["at"]),
+                gap.took_effect or earlier["effect"],
+            )
         gaps[name] = gap.as_json(0)
     return "".join([*map(_line, gaps.values()), *(line for _, line in kept)])

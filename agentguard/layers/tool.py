@@ -14,8 +14,11 @@ from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
+from agentguard.history.records import CallRecord
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, validate
 from agentguard.options import names, require_type, warn_user
+from agentguard.parsing.findings import Mismatch
+from agentguard.parsing.modes import MODEL
 from agentguard.rules.actions.approval import Approval, RecordIntent
 from agentguard.rules.actions.dry_run import DryRun
 from agentguard.rules.actions.once import Checkpoint, Once
@@ -30,16 +33,13 @@ from agentguard.rules.contracts.arguments import ArgumentContract, Arguments
 from agentguard.rules.contracts.markup import SwallowedArgument
 from agentguard.rules.contracts.results import ReportedError, ResultContract, Results, item_type
 from agentguard.rules.contracts.size import ResultSize, Summarize, size_limit
+from agentguard.rules.grounding.calls import RecordRead, RecordWrite
 from agentguard.rules.loops.calls import LoopGuard
 from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
 from agentguard.rules.resilience.retry import Retries
 from agentguard.rules.resilience.slow import Slow
 from agentguard.values.rendering import jsonable, render
-from agentguard.rules.grounding.calls import RecordRead, RecordWrite
-from agentguard.history.records import CallRecord
-from agentguard.parsing.findings import Mismatch
-from agentguard.parsing.modes import MODEL
 
 
 class ToolFunction(GuardedFunction):

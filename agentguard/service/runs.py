@@ -8,8 +8,7 @@ from dataclasses import asdict, astuple
 from typing import Any
 
 from agentguard.engine.config import GuardConfig
-from agentguard.engine.run import Run
-from agentguard.engine.run import session_key
+from agentguard.engine.run import Run, session_key
 from agentguard.errors import error_named
 from agentguard.layers.runs import GuardedRun
 from agentguard.principal import Principal

@@ -7,7 +7,9 @@ from agentguard.parsing.claims.claim import Found, Voice, words
 from agentguard.parsing.claims.topics import EDITS
 from agentguard.values.patterns import LazyPattern
 
-_TOKEN = LazyPattern(r"may \d+|[a-z]+(?:_[a-z]+)*(?:'[a-z]+)?|[\d$€£¥][\d.,:]*\d|[\d$€£¥,;:?()—–]|(?<= )-(?= )")
+_TOKEN = LazyPattern(
+    r"may \d+|[a-z]+(?:_[a-z]+)*(?:'[a-z]+)?|[\d$€£¥][\d.,:]*\d|[\d$€£¥,;:?()—–]|(?<= )-(?= )"
+)
 _REACH = 24  # words on each side of a verb; a bound keeps the work linear
 
 _LIGHT = words(LIGHT_DONE + " complete successful opened")

@@ -14,8 +14,8 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Proceed, resolve
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.rule import Rule
-from agentguard.engine.sessions import arguments_as_data, required_session
 from agentguard.engine.run import session_key
+from agentguard.engine.sessions import arguments_as_data, required_session
 from agentguard.errors import ApprovalRequired, PolicyError
 from agentguard.rules.actions.approvers import Approver, NotApproved, ask
 from agentguard.rules.actions.requests import Filed, key_of, refile

@@ -10,9 +10,8 @@ from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
-from agentguard.engine.run import Run
+from agentguard.engine.run import Run, session_key
 from agentguard.engine.sessions import required_session
-from agentguard.engine.run import session_key
 from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import is_control_flow

@@ -3,8 +3,7 @@
 import json
 
 from agentguard.engine.call import Call
-from agentguard.engine.run import Run
-from agentguard.engine.run import session_key
+from agentguard.engine.run import Run, session_key
 from agentguard.errors import ConfigError, StoreError
 from agentguard.options import require_type
 from agentguard.stores.base import Expect, Put

@@ -127,7 +127,8 @@ def test_the_number_of_claims_is_bounded():
 
 
 @pytest.mark.parametrize(
-    "unit", ["sent ", "i sent and ", "“", " 'a", "```", "1,", "已", "已为发送", " ", "draft ", "a_", "a "]
+    "unit",
+    ["sent ", "i sent and ", "“", " 'a", "```", "1,", "已", "已为发送", " ", "draft ", "a_", "a "],
 )
 def test_hostile_text_takes_linear_time(unit):
     def seconds(size):
