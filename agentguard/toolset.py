@@ -251,9 +251,8 @@ def _load(call: Call, member: Member, written: Any, inject: Mapping[str, Any] | 
 
 
 def _describe(target: ToolFunction, name: str) -> tuple[str, str, dict[str, Any]]:
-    function = getattr(target.function, "func", target.function)
     add_tuple_items(schema := target.arguments.json_schema())
-    return name, inspect.getdoc(function) or "", schema
+    return name, target.description(), schema
 
 
 def _told(call: Call, error: Exception) -> str:

@@ -91,6 +91,11 @@ class FrameworkTool(ToolFunction):
         call.origin.function = _Attempts(self, call, invoke)
         return (self.pipeline or self.build()).handle
 
+    def description(self) -> str:
+        return str(
+            self._schema.get("description") or (self._real and inspect.getdoc(self._real)) or ""
+        )
+
     def argument_contract(self) -> Arguments:
         if self._by_annotations or self.options.get("args") is not None:
             return super().argument_contract()

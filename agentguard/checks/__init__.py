@@ -1,6 +1,7 @@
 """Ready-made checks, and helpers for writing your own."""
 
 from agentguard.checks.citations import references
+from agentguard.checks.consent import confirmed
 from agentguard.checks.credentials import secrets
 from agentguard.checks.injections import injection
 from agentguard.checks.memory import has_tags, no_duplicate, reads_back, relevant
@@ -11,6 +12,7 @@ from agentguard.checks.wrappers import background, fail_open, sampled
 
 __all__ = [
     "background",
+    "confirmed",
     "conflicts",
     "fail_open",
     "forbid",

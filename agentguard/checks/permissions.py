@@ -24,7 +24,7 @@ def same_tenant(owner: str | Callable[[Call], Any] = "tenant") -> Check:
     require_type("owner", owner, str | Callable, "an argument's name or a function")
 
     def check(call: Call) -> Any:
-        who = _call(call, "same_tenant").run.principal
+        who = call_for(call, "same_tenant").run.principal
         if who is None or who.tenant is None:
             return Fail(f"{call.name} needs a principal with a tenant", kind="security")
         breach = Fail(f"{call.name} concerns another tenant's data", kind="security")
@@ -42,7 +42,7 @@ def has_scopes(*scopes: str) -> Check:
         raise ConfigError("has_scopes needs at least one scope")
 
     def check(call: Call) -> Any:
-        who = _call(call, "has_scopes").run.principal
+        who = call_for(call, "has_scopes").run.principal
         missing = [scope for scope in scopes if who is None or scope not in who.scopes]
         return not missing or Fail(f"{call.name} needs the scope {missing[0]}", kind="security")
 
@@ -60,7 +60,7 @@ def preceded_by(tool: str, *, same: str | Sequence[str] | Mapping[str, str] = ()
     first = f"Call {tool} first" + (f", with the same {' and '.join(theirs)}" if theirs else "")
 
     def check(call: Call) -> Any:
-        fact = fact_key(_call(call, "preceded_by"), tool, ours_by_theirs)
+        fact = fact_key(call_for(call, "preceded_by"), tool, ours_by_theirs)
         if any(fact in run.memory for run in call.run.lineage):
             return True
         refusal = Fail(f"{call.name} was not run. {first}.")
@@ -87,12 +87,12 @@ def unambiguous(param: str, candidates: Callable[[Any], Any]) -> Check:
         )
 
     def check(call: Call) -> Any:
-        return then(candidates(_call(call, "unambiguous").arguments[param]), judge)
+        return then(candidates(call_for(call, "unambiguous").arguments[param]), judge)
 
     return BuiltIn("unambiguous", check, arguments=[param])
 
 
-def _call(value: Any, check: str) -> Call:
+def call_for(value: Any, check: str) -> Call:
     if not isinstance(value, Call):
         raise ConfigError(f"{check} judges a call, so it belongs in a tool's before=")
     return value

@@ -20,12 +20,15 @@ class BuiltIn:
         arguments: Iterable[str] = (),
         follows: tuple[str, tuple[str, ...]] | None = None,
         cites: re.Pattern[str] | None = None,
+        needs_answers: bool = False,
         only_warns: bool = False,
         only_reads: bool = False,
     ) -> None:
         self.__name__ = name
         self.cites = cites
         """A pattern whose matches in tools' results must be remembered."""
+        self.needs_answers = needs_answers
+        """Whether the agent's latest answer must be kept for the next turn."""
         self.only_warns = only_warns
         self.only_reads = only_reads
         """Whether it goes through the whole value, and calls no function of the user's."""

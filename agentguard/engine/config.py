@@ -53,6 +53,8 @@ class GuardConfig:
     """For each tool that a ``preceded_by`` check names, the sets of arguments that it asks by."""
     cited: set[Any] = field(default_factory=set)
     """The patterns of the guard's ``references`` checks."""
+    keeps_answers: bool = False
+    """Whether the guard has a ``confirmed`` check."""
     state: dict[tuple[Any, str], Any] = field(default_factory=dict)
 
     def enforces(self, rule: str) -> bool:

@@ -82,6 +82,7 @@ class GuardedFunction:
             self.configure()
             self.rules = [rule for kind in self.RULES if (rule := kind(self)).applies]
             self.accept = Hooks(reversed(self.rules), "accept")
+            self.review = Hooks(reversed(self.rules), "review")
             attempt = self.attempt_by(self.body(), self._deadline())
         except ConfigError as error:
             if self.name not in str(error):
@@ -169,6 +170,8 @@ def provide_for(config: GuardConfig, checks: Iterable[Check]) -> None:
             for target in config.shared(Functions).of("tool") if is_new else ():
                 if target.name == tool and target.pipeline is not None:
                     target.build()
+        if check.needs_answers:
+            config.keeps_answers = True
         if check.cites is not None:
             config.cited.add(check.cites)
         if check.__name__ == "secrets" and config.audit is not None:

@@ -17,8 +17,8 @@ class Rule:
     Rules nest in the order of their layer's list: ``prepare`` and ``around`` go down the list, and
     the other hooks come back up it. State for one call belongs in ``call.state``.
 
-    ``prepare``, ``accept`` and ``finish`` may be plain or async. For an async call with a large
-    value, a plain one runs in a thread.
+    ``prepare``, ``accept``, ``review`` and ``finish`` may be plain or async. For an async call
+    with a large value, a plain one runs in a thread.
     """
 
     ids: ClassVar[tuple[str, ...]] = ()
@@ -48,6 +48,10 @@ class Rule:
     def accept(self, call: Call, result: Any) -> Any:
         """Gives back an attempt's result, or a stream's item. A fault here may be recovered."""
         return result
+
+    def review(self, call: Call, value: Any) -> Any:
+        """Gives back a decision's value, once it has met its contract. A fault is asked again."""
+        return value
 
     def finish(self, call: Call, result: Any) -> Any:
         """Gives back the call's result, whether the function or the store came up with it."""

@@ -1,9 +1,9 @@
 """Reading a function's stream, and handing its items on."""
 
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentguard.engine.call import Call
 from agentguard.engine.deadlines import Deadline
@@ -22,6 +22,37 @@ class Flow:
 
     def close(self) -> None:
         """Called however the stream ends."""
+
+
+class EndedStream(NamedTuple):
+    """What a stream's attempt gives, so that the rules around it can judge the whole."""
+
+    held: Sequence[Any]
+    """The items that have not been handed on."""
+    returned: Any
+
+    async def release(self, call: Call) -> Any:
+        for item in self.held:
+            await emit(call, item)
+        return self.returned
+
+
+class Holding(Flow):
+    """Hands nothing on, and keeps what another flow would have."""
+
+    def __init__(self, flow: Flow, held: list[Any]) -> None:
+        self._flow, self._held = flow, held
+
+    async def feed(self, item: Any) -> Iterable[Any]:
+        self._held += await self._flow.feed(item)
+        return ()
+
+    async def end(self) -> Iterable[Any]:
+        self._held += await self._flow.end()
+        return ()
+
+    def close(self) -> None:
+        self._flow.close()
 
 
 class Source:

@@ -60,7 +60,7 @@ class History:
         """What the user has said in this run, as the input layer let it through. Oldest first."""
         if self._transcript.has_dropped_words and CHECKING.get() is not None:
             raise Incomplete("the user's earliest messages are no longer kept")
-        return [*self._transcript.user_messages]
+        return [text for text in self._transcript.user_messages if text]
 
     def _newest_first(self, name: str | None, wanted: dict[str, Any]) -> Iterator[CallRecord]:
         name = wanted.pop("name", None) if name is None else name

@@ -21,6 +21,10 @@ class _OfTool:
         self.gap: CallRecord | None = None
         self.size = self.count = 0
 
+    def has_taken_effect(self) -> bool:
+        writes = takewhile(attrgetter("is_write"), reversed(self.records))
+        return any(each.took_effect for each in writes) or bool(self.gap and self.gap.took_effect)
+
 
 class CallLog:
     """When it is full, the tool that takes the most room loses its oldest record.
@@ -34,12 +38,13 @@ class CallLog:
         self.added = 0
         """The size of all records so far, dropped ones included."""
         self._tools: dict[str, _OfTool] = {}
-        self._size = 0
-        self._lock = threading.RLock()
+        self._size = self._count = 0
+        self.lock = threading.RLock()
 
     def add(self, record: CallRecord) -> None:
-        with self._lock:
+        with self.lock:
             tool = self._tools.get(record.name) or self._tools.setdefault(record.name, _OfTool())
+            record.number = self._count = self._count + 1
             tool.records.append(record)
             tool.count += 1
             tool.size += record.size
@@ -52,23 +57,28 @@ class CallLog:
         """Oldest first, with a gap where records were dropped."""
         if name is None:
             return self.since(0)
-        with self._lock:
+        with self.lock:
             if (tool := self._tools.get(name)) is None:
                 return []
             return [tool.gap, *tool.records] if tool.gap else [*tool.records]
 
     def since(self, number: int) -> list[CallRecord]:
         found: list[CallRecord] = []
-        with self._lock:
+        with self.lock:
             for tool in self._tools.values():
                 found += takewhile(lambda each: each.number > number, reversed(tool.records))
                 if tool.gap is not None and tool.gap.number > number:
                     found.append(tool.gap)
         return sorted(found, key=attrgetter("number"))
 
+    def effective(self) -> list[str]:
+        """The names of the writes that have taken effect."""
+        with self.lock:
+            return [name for name, tool in self._tools.items() if tool.has_taken_effect()]
+
     def counts(self) -> dict[str, int]:
         """How often each tool was called."""
-        with self._lock:
+        with self.lock:
             return {name: tool.count for name, tool in self._tools.items()}
 
     def _drop_for(self, newest: CallRecord) -> bool:

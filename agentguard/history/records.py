@@ -1,14 +1,11 @@
 """One tool call, as a history has it."""
 
-import itertools
 from typing import Any
 
 from agentguard.values.rendering import jsonable, render
 
 _LONGEST_TEXT = 1_000_000
 _SUCCEEDED = ("ok", "degraded")
-
-_numbers = itertools.count(1)
 
 
 class CallRecord:
@@ -27,7 +24,7 @@ class CallRecord:
 
     id: str | None = None
     """Set if the record is kept beyond its run."""
-    size = 0
+    size = number = 0
     text: str | None = None
     """The result as a model was shown it."""
     is_write = False
@@ -44,7 +41,6 @@ class CallRecord:
         self.name, self.outcome, self.at = name, outcome, at
         self.arguments: Any = arguments
         self.result = result
-        self.number = next(_numbers)
 
     def __repr__(self) -> str:
         return f"<CallRecord {self.name} {self.outcome}>"
@@ -65,7 +61,7 @@ class CallRecord:
         return gap
 
     def as_json(self, room: int) -> dict[str, Any]:
-        """With its arguments and result if there is any ``room``, as a gap if there is too little."""
+        """With arguments and result if there is any ``room``; as a gap if there is too little."""
         data = {
             "id": self.id,
             "name": self.name,

@@ -13,6 +13,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed, compose
 from agentguard.engine.rule import Rule
+from agentguard.engine.sources import EndedStream, Flow, Holding
 from agentguard.engine.streaming import emit, is_stream
 from agentguard.layers.streams import GatheredReply, ReplyFlow
 from agentguard.options import require_known
@@ -26,6 +27,7 @@ from agentguard.rules.contracts.histories import BrokenHistory
 from agentguard.rules.contracts.reask import ReplyContract
 from agentguard.rules.contracts.reasoning import InlineReasoning
 from agentguard.rules.contracts.text_calls import TextCalls
+from agentguard.rules.grounding.answers import GroundedReply, holds_streams
 from agentguard.rules.loops.text import RepeatingReply
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.circuits import Breakers
@@ -66,6 +68,7 @@ class DecisionFunction(GuardedFunction):
         Fallbacks,
         BrokenHistory,
         FitWindow,
+        GroundedReply,
         ReplyContract,
         # For each reply, from the last up
         CallIds,
@@ -104,8 +107,11 @@ class DecisionFunction(GuardedFunction):
         async def attempt(call: Call) -> Any:
             response = await produce(call)
             if not is_typed and (call.progress.streams or is_stream(response)):
-                flow = ReplyFlow(call, self.value_checks)
-                return await body.source(call, response, deadline).pump(flow, announce=True)
+                flow: Flow = ReplyFlow(call, self.value_checks)
+                held: list[Any] = []
+                flow = Holding(flow, held) if holds_streams(self.config) else flow
+                source = body.source(call, response, deadline)
+                return EndedStream(held, await source.pump(flow, announce=True))
             if not is_stream(response):
                 return response
             gathered = GatheredReply(call, self.returns)

@@ -12,12 +12,13 @@ from agentguard.options import names
 from agentguard.rules.checks import RequestChecks
 from agentguard.rules.contracts.arguments import Arguments, InputContract
 from agentguard.rules.contracts.inputs import PlainText, SessionId
+from agentguard.rules.grounding.words import UserWords
 from agentguard.rules.loops.calls import NewTurn
 
 
 class InputFunction(EntryPoint):
     layer = "input"
-    RULES = (SessionId, PlainText, InputContract, RequestChecks, NewTurn)
+    RULES = (SessionId, PlainText, InputContract, RequestChecks, NewTurn, UserWords)
 
     def __init__(
         self, config: GuardConfig, function: Callable[..., Any], options: Mapping[str, Any]

@@ -17,12 +17,13 @@ from agentguard.rules.checks import ResultChecks
 from agentguard.rules.contracts.answers import NO_TRACEBACK, AnswerContract
 from agentguard.rules.contracts.inputs import SessionId
 from agentguard.rules.contracts.results import Results, item_type
+from agentguard.rules.grounding.answers import GroundedAnswer, RememberAnswer
 from agentguard.rules.resilience.fallback import Fallbacks
 
 
 class OutputFunction(EntryPoint):
     layer = "output"
-    RULES = (SessionId, Fallbacks, ResultChecks, AnswerContract)
+    RULES = (SessionId, RememberAnswer, Fallbacks, ResultChecks, GroundedAnswer, AnswerContract)
     ids = ("output.error", "output.timeout")
 
     def __init__(

@@ -11,6 +11,7 @@ from agentguard.engine.progress import Generation
 from agentguard.engine.sources import Flow
 from agentguard.parsing.contract import Contract
 from agentguard.providers.events import Event, StreamedReply
+from agentguard.providers.replies import Reply
 from agentguard.rules.budgets.usage import count_reply
 from agentguard.rules.contracts.answers import check_not_empty
 from agentguard.rules.contracts.endings import (
@@ -25,6 +26,8 @@ from agentguard.rules.contracts.results import Results
 from agentguard.rules.contracts.stream_checks import CheckedStream, Stage
 from agentguard.rules.contracts.text_calls import HeldCalls, note_text_call
 from agentguard.rules.contracts.unreadable import note_if_unreadable
+from agentguard.rules.grounding.answers import holds_streams, judge_answer
+from agentguard.rules.grounding.words import note_answer
 from agentguard.rules.loops.calls import Loops
 from agentguard.rules.loops.text import RepeatingStream
 from agentguard.values.tokens import estimate_text, estimate_tokens
@@ -88,12 +91,14 @@ class _CountedFlow(TextFlow):
         generation = self.call.state_of(Generation)
         generation.is_passed_on = isinstance(generation.counted_reply, _CountedFlow)
 
+    def _whole(self) -> Reply:
+        return self.streamed.whole()
+
     def close(self) -> None:
         super().close()
         call, reply = self.call, self.streamed.reply
         generation = call.state_of(Generation)
-        if call.run.observed:
-            generation.response = generation.reply = self.streamed.whole()
+        generation.response = generation.reply = self._whole()
         if reply.provider is None:
             return
         if isinstance(
@@ -156,6 +161,12 @@ class ReplyFlow(_CountedFlow):
         items = await self._checked.finish()
         return self._held_calls.with_calls(items) if self._held_calls else items
 
+    def _whole(self) -> Reply:
+        reply, lifted = self.streamed.whole(), self._held_calls.lifted if self._held_calls else []
+        self.call.reply = text = reply.text or self._text.getvalue()
+        calls = reply.tool_calls or lifted
+        return replace(reply, text=text, answer=reply.answer or None, tool_calls=calls)
+
 
 class GatheredReply(_CountedFlow):
     """Hands nothing on: a typed decision is one value, which its contract judges afterwards."""
@@ -185,17 +196,28 @@ class AnswerFlow(TextFlow):
     def __init__(self, call: Call, checks: Sequence[Check], results: Results) -> None:
         super().__init__(call, checks)
         self._results = results
-        self._opening: list[Any] = []
-        """Held while there is nothing to read, so that a fallback can still replace the stream."""
+        self._held: list[Any] = []
+        """While there is nothing to read, so that a fallback can still replace the stream."""
+        self._holds_all = holds_streams(call.config)
+        self._text = io.StringIO()
+
+    def read(self, item: Any) -> Event | None:
+        event = super().read(item)
+        if self._text.tell() < _LONGEST_KEPT:
+            self._text.write(event.text if event else item if isinstance(item, str) else "")
+        return event
 
     async def feed(self, item: Any) -> Iterable[Any]:
-        self._opening += await super().feed(self._results.check(self.call, item))
-        if not self.streamed.has_content and isinstance(item, str):
+        self._held += await super().feed(self._results.check(self.call, item))
+        if self._holds_all or (not self.streamed.has_content and isinstance(item, str)):
             return ()
-        ready, self._opening = self._opening, []
+        ready, self._held = self._held, []
         return ready
 
     async def end(self) -> Iterable[Any]:
         if not self.streamed.has_content:
             check_not_empty(self.call, "")
-        return [*self._opening, *await super().end()]
+        await judge_answer(self.call, text := self._text.getvalue())
+        rest = [*self._held, *await super().end()]
+        note_answer(self.call, text)
+        return rest

@@ -1,5 +1,6 @@
 """The tool layer: a function that a model may call."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -14,9 +15,11 @@ from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
+from agentguard.errors import ConfigError
 from agentguard.history.records import CallRecord
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, validate
 from agentguard.options import names, require_type, warn_user
+from agentguard.parsing.claims.tools import Tool, is_named_as_read
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import MODEL
 from agentguard.rules.actions.approval import Approval, RecordIntent
@@ -34,6 +37,9 @@ from agentguard.rules.contracts.markup import SwallowedArgument
 from agentguard.rules.contracts.results import ReportedError, ResultContract, Results, item_type
 from agentguard.rules.contracts.size import ResultSize, Summarize, size_limit
 from agentguard.rules.grounding.calls import RecordRead, RecordWrite
+from agentguard.rules.grounding.claims import Wordings
+from agentguard.rules.grounding.duplicates import Duplicate
+from agentguard.rules.grounding.values import GroundedArguments
 from agentguard.rules.loops.calls import LoopGuard
 from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
@@ -51,7 +57,9 @@ class ToolFunction(GuardedFunction):
         LoopGuard,
         StopOnError,
         UnknownOutcome,
+        GroundedArguments,
         Before,
+        Duplicate,
         RecordRead,
         RecordWrite,
         ResultSize,
@@ -100,12 +108,34 @@ class ToolFunction(GuardedFunction):
         config.shared(Functions).add(self)
 
     def configure(self) -> None:
-        self.options = self.config.shared(ToolPolicies).merged(self.names, self.own_options)
-        self.effect = self.options["effect"]
-        self.is_stored = self.effect != "read" or bool(self.options.get("remember"))
+        policies = self.config.shared(ToolPolicies)
+        self.options = policies.merged(self.names, self.own_options)
+        self.read_options(is_declared=policies.declares_effect(self.names, self.own_options))
         # A policy names parameters for many tools, and not each has them all.
         self.parameters.ignore_if_present(names("ignore", self.options.get("ignore")))
         self.arguments, self.returns = self.argument_contract(), self.result_contract()
+
+    def read_options(self, *, is_declared: bool) -> None:
+        """A tool that is not declared a read is treated as a write, for safety's sake.
+
+        But a warning that ``get_order`` was run twice would be noise, so there its name counts.
+        """
+        self.effect = self.options["effect"]
+        self.is_stored = self.effect != "read" or bool(self.options.get("remember"))
+        self.is_write = self.effect != "read" and (is_declared or not is_named_as_read(self.name))
+        wordings = names("claims", self.options.get("claims"))
+        self.config.shared(Wordings).update(wordings)
+        self.for_claims = Tool(self.name, self.description(), tuple(wordings), not self.is_write)
+
+    def description(self) -> str:
+        return inspect.getdoc(getattr(self.function, "func", self.function)) or ""
+
+    def definition(self) -> str:
+        """What a model is told of the tool, as text."""
+        with suppress(ConfigError):
+            if self.pipeline is not None:
+                return f"{self.description()}\n{render(self.arguments.json_schema(), 100_000)}"
+        return self.description()
 
     def argument_contract(self) -> Arguments:
         return Arguments(self.name, self.parameters, self.options.get("args"))

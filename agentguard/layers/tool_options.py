@@ -108,6 +108,10 @@ class ToolPolicies:
     def remove(self, options: ToolOptions) -> None:
         self._policies = [policy for policy in self._policies if policy[1] is not options]
 
+    def declares_effect(self, names: Sequence[str], own: ToolOptions) -> bool:
+        policies = (options for pattern, options in self._policies if matches(pattern, names))
+        return any("effect" in options or options.get("once") for options in (own, *policies))
+
     def merged(self, names: Sequence[str], own: ToolOptions) -> ToolOptions:
         """Later options replace earlier ones, but checks add up: none may be dropped unseen."""
         merged: dict[str, Any] = {}

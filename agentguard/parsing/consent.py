@@ -1,10 +1,16 @@
-"""Whether a user's message is an unconditional yes.
+"""Whether a user's message is an unconditional yes, and to what.
 
 A yes admits a call that cannot be undone, so doubt means no: the message has to open with a yes,
 and nothing after it may take that back, put it off, ask about it or change it.
 """
 
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from agentguard.parsing.grounding.finding import places, readable
 from agentguard.values.patterns import LazyPattern, folded
+from agentguard.values.rendering import jsonable
 
 _MAX_CHARS = 1000
 
@@ -61,7 +67,8 @@ _RESERVATIONS = LazyPattern(
     )
     + r"(?![a-z])|"
     + _any(
-        "但, 不, 没, 别, 未, 勿, 否, 先, 等, 再, 如果, 除, 只, 前提, 要是, 的话, 吗, 呢, 么, 嘛, 可是,"
+        "但, 不, 没, 别, 未, 勿, 否, 先, 等, 再, 如果, 除, 只, 前提, 要是, 的话, 吗, 呢, 么, 嘛,"
+        "可是,"
         "好像, 可能, 也许, 大概, 应该, 算了, 稍, 暂, 另外, 还, 顺便, 一下, 之前, 之后, 以后, 考虑,"
         "想想, 看看, 多少, 哪, 错, 明天, 改成, 改为, 改到, 换成"
     )
@@ -76,3 +83,46 @@ def is_yes(message: str) -> bool:
     if _RESERVATIONS.search(_HARMLESS.sub(" ", text)):
         return False
     return bool(_OPENING.match(text) or _ONLY_AGREES.fullmatch(text))
+
+
+_PLAIN_NUMBER = LazyPattern(r"-?(?:0|[1-9]\d{0,30})(?:\.\d{1,20})?")
+# Not the 41 of ORD41, 4.41 or 1,410.
+_NUMBER_IN_TEXT = LazyPattern(
+    r"(?<![a-z\d])(?<!\d\.)(?:(?<![\w-])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?+(?![a-z\d])"
+)
+_IDENTIFIER = LazyPattern(r"(?=\S*[\d@_/.#])\S{1,200}|[A-Z]{5,12}")
+_DATE = LazyPattern(r"\d{4}-\d\d-\d\d(?:T.*)?")
+
+
+def values_in(arguments: list[Any]) -> list[str]:
+    """Each text and number inside them."""
+    return [*dict.fromkeys(_leaves(jsonable(arguments)))]
+
+
+def identifiers_in(values: list[str]) -> list[str]:
+    """Those that an answer would repeat to the letter; or if there are none, the short ones."""
+    exact = [each for each in values if _is_identifier(each)]
+    return exact or [each for each in values if len(each) <= 40 and not _DATE.fullmatch(each)]
+
+
+def is_named(value: str, answer: str) -> bool:
+    """Letter case does not matter, nor how a number is written: 1200.0 is in "$1,200.00"."""
+    text = folded(readable(answer))
+    if _PLAIN_NUMBER.fullmatch(value):
+        found = _NUMBER_IN_TEXT.findall(text)
+        return any(Decimal(each.replace(",", "")) == Decimal(value) for each in found)
+    return next(places(text, folded(value).removeprefix("#") or "#", "_-."), None) is not None
+
+
+def _is_identifier(value: str) -> bool:
+    if _DATE.fullmatch(value) or (value.replace("_", "").isalpha() and not value.isupper()):
+        return False  # an answer says "May 20" and "no longer needed" in words of its own
+    return _IDENTIFIER.fullmatch(value) is not None
+
+
+def _leaves(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _leaves(item)
+    elif not isinstance(data, bool | None) and (text := str(data).strip()):
+        yield text.removesuffix(".0") if isinstance(data, float) else text

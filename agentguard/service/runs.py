@@ -37,7 +37,7 @@ class StoredCalls(RecentCalls):
     __slots__ = ()
 
     snapshot = staticmethod(_digest)
-    mark = staticmethod(digest)
+    mark = staticmethod(_digest)
 
     def add(self, key: Any, result: Any, error: object, polls: int) -> bool:
         return super().add(key, self.snapshot(result), error and self.snapshot(error), polls)

@@ -47,6 +47,11 @@ _ALL_PURPOSE_TEXT = LazyPattern(
     r"(?:shell|bash|terminal|arbitrary) command|sql (?:query|statement)|http request|sub-?agent"
     r"|任意|执行.{0,8}(?:命令|代码|脚本|sql)|子代理|子智能体"
 )
+_READS = words(
+    "get list search find read fetch lookup look view show describe retrieve calculate think"
+    " count grep glob ls"
+)
+_CHINESE_READS = ("查", "获取", "搜索", "读取", "列出", "检索", "计算")
 _AGENTS = words("agent assistant")
 _PEOPLE = words("human person representative support staff operator")
 _LIGHT = words(LIGHT_VERBS)
@@ -69,6 +74,17 @@ def abilities(tool: Tool) -> Abilities:
     text = f"{tool.name} {description}".lower()
     sets_status = "update" in kinds and any(word in text for word in ("status", "state", "状态"))
     return Abilities(frozenset(kinds), topics, tuple(name), sets_status)
+
+
+def is_named_as_read(name: str) -> bool:
+    """As get_order is, and get_or_create_user is not."""
+    parts = [word.lower() for word in _NAME_WORD.findall(name[:200])]
+    if name.startswith(_CHINESE_READS):
+        return "并" not in name
+    if not parts or not {"and", "or"}.isdisjoint(parts):
+        return False
+    first = next((word for word in parts if word in _READS or word in VERBS), None)
+    return first in _READS
 
 
 def kinds_in(wording: str) -> set[str]:

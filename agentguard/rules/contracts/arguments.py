@@ -93,7 +93,7 @@ class Converted:
 class Arguments:
     def __init__(self, name: str, parameters: Parameters | None, spec: Any = None) -> None:
         self._parameters = parameters
-        self._defaults: dict[str, Any] = {}
+        self.defaults: dict[str, Any] = {}
         self._extras: Contract | None = None
         place = f"{name}: args"
         if spec is None and parameters is not None:
@@ -114,7 +114,7 @@ class Arguments:
                 record.extra = "allow" if self._extras else "forbid"
                 record.open_ended = True
         if parameters is not None:
-            self._defaults = {
+            self.defaults = {
                 key: parameter.default
                 for key, parameter in parameters.declared.items()
                 if parameter.default is not Parameter.empty
@@ -161,7 +161,7 @@ class Arguments:
         return converted.check(self, call.arguments, mode)
 
     def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        for key, default in self._defaults.items():
+        for key, default in self.defaults.items():
             if key not in arguments:
                 arguments = {**arguments, key: default}
         return arguments
@@ -182,8 +182,8 @@ class Arguments:
         schema.pop("title", None)
         for key, described in schema.setdefault("properties", {}).items():
             described.pop("title", None)
-            if self._from_annotations and key in self._defaults:
-                described["default"] = jsonable(self._defaults[key])
+            if self._from_annotations and key in self.defaults:
+                described["default"] = jsonable(self.defaults[key])
         schema.setdefault("additionalProperties", self._extras is not None)
         return schema
 

@@ -38,6 +38,20 @@ def offered_tools(call: Call) -> Schemas:
     return _own_tools(call)
 
 
+def offered_descriptions(call: Call) -> dict[str, str]:
+    """Of the tools that the request itself is seen to offer."""
+    if call.layer != "decision":
+        return {}
+    from_adapter: Callable[[], Any] | None = call.state.get(OFFERED)
+    given = from_adapter() if from_adapter else _requested_tools(call)
+    found = {}
+    for each in given if isinstance(given, list | tuple) else ():
+        holders = (each, get(each, "function"), get(each, "toolSpec"))
+        text = next((t for one in holders if isinstance(t := get(one, "description"), str)), "")
+        found |= dict.fromkeys(call.config.providers.read_tools(each) or (), text)
+    return found
+
+
 def _forbids_calls(choice: Any) -> bool:
     """Whether a request's ``tool_choice`` is "none", in whichever spelling."""
     return word_of(get(choice, "type") or get(choice, "mode") or choice or "") == "none"

@@ -7,6 +7,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.rule import Rule
+from agentguard.engine.sources import EndedStream
 from agentguard.engine.verdicts import run_checks
 from agentguard.errors import ConfigError, ContractError
 from agentguard.options import require_count
@@ -46,7 +47,7 @@ class ReplyContract(Rule):
                 try:
                     return await self._accepted(call, response)
                 except ContractError as error:
-                    if not left or call.progress.has_effects:
+                    if not left or call.progress.has_effects or call.progress.emitted:
                         raise
                     # Built on the original each time, so only the latest failure is carried.
                     call.arguments = {**asked, self._param: self._again(call, asked, error)}
@@ -59,11 +60,12 @@ class ReplyContract(Rule):
         return await self._accepted(call, await proceed(call))
 
     async def _accepted(self, call: Call, response: Any) -> Any:
-        if self._contract is None and call.progress.streams:
-            return response  # it has been handed on already
+        if isinstance(response, EndedStream):
+            await self._target.review.apply(call, response)
+            return await response.release(call)
         response = await self._target.accept.apply(call, response)
         value = await offloaded(call, response, accept_reply, call, self._contract, response)
-        return await run_checks(call, self._checks, value)
+        return await run_checks(call, self._checks, await self._target.review.apply(call, value))
 
     def _again(self, call: Call, asked: dict[str, Any], error: ContractError) -> Any:
         prompt = asked.get(self._param, self._parameters.default(self._param))

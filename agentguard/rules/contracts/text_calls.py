@@ -109,7 +109,7 @@ class HeldCalls:
         self._texts: list[str] = []
         self._released = 0
         self._has_calls = False
-        self._lifted: list[RequestedCall] = []
+        self.lifted: list[RequestedCall] = []
 
     async def push(self, pieces: list[Piece], last: bool) -> list[Piece]:
         texts = [piece.text for piece in pieces]
@@ -131,16 +131,14 @@ class HeldCalls:
 
     def with_calls(self, items: list[Any]) -> list[Any]:
         """The stream's last items, bringing the calls that were in its text."""
-        return (
-            self._call.config.providers.with_calls(items, self._lifted) if self._lifted else items
-        )
+        return self._call.config.providers.with_calls(items, self.lifted) if self.lifted else items
 
     def _lift(self, written: WrittenCalls) -> None:
         if doubt := written.doubt or self._obstacle(written):
             _leave(self._call, doubt)
             return
         self._call.report(RULE, _MESSAGE, "repaired")
-        self._lifted, room = written.calls, max(len(written.prose) - self._released, 0)
+        self.lifted, room = written.calls, max(len(written.prose) - self._released, 0)
         for piece in self._held:
             piece.text, room = piece.text[:room], max(room - len(piece.text), 0)
 

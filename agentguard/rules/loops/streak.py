@@ -1,6 +1,6 @@
 """Counting the calls in a row that brought nothing new."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from agentguard.rules.loops.wordings import Question, relation
@@ -117,4 +117,4 @@ def restored(state: dict[str, Any]) -> Streak:
         tool: Asked(**each | {"questions": [Question(*fields) for fields in each["questions"]]})
         for tool, each in state.get("asked", {}).items()
     }
-    return Streak(**state | {"asked": asked})
+    return replace(Streak(**state), asked=asked)
