@@ -22,6 +22,8 @@ from agentguard.errors import (
     StoreError,
 )
 from agentguard.guard import Guard
+from agentguard.history.history import History
+from agentguard.history.records import CallRecord
 from agentguard.parsing.decision import Decision, ToolCall
 from agentguard.principal import Principal
 from agentguard.rules.actions.approvers import TerminalApprover
@@ -45,6 +47,7 @@ __all__ = [
     "Budget",
     "BudgetError",
     "Call",
+    "CallRecord",
     "CircuitOpenError",
     "Clock",
     "ConfigError",
@@ -54,6 +57,7 @@ __all__ = [
     "Guard",
     "GuardError",
     "GuardTimeoutError",
+    "History",
     "LoopError",
     "Loops",
     "PolicyError",

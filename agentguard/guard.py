@@ -30,7 +30,7 @@ from agentguard.options import as_tuple, callables, names, require_amount, requi
 from agentguard.principal import Principal
 from agentguard.providers import Provider
 from agentguard.providers.registry import Providers
-from agentguard.replay import replay
+from agentguard.replay.runs import replay
 from agentguard.rules.actions.answering import Approvals
 from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.actions.approvers import Approver
@@ -365,13 +365,20 @@ class Guard(Approvals):
         if options.get("untrusted"):
             expect_untrusted(config)
 
-    def replay(self, messages: Sequence[Any], tools: Sequence[Any] | Toolset | None = None) -> Run:
+    def replay(
+        self,
+        messages: Sequence[Any],
+        tools: Sequence[Any] | Toolset | None = None,
+        *,
+        checks: bool = False,
+    ) -> Run:
         """Record what the rules would have done to a transcript in any provider's format.
 
-        Nothing is run, enforced or reported elsewhere. With ``tools``, a toolset or a list of
-        definitions, the calls' names and arguments are checked too.
+        No tool is run, and nothing is enforced or reported elsewhere. With ``tools``, a toolset or
+        a list of definitions, the calls' names and arguments are checked too. With ``checks``, the
+        tools' ``before`` checks run, and their history has the recorded JSON results as data.
         """
-        return replay(self._config, messages, tools)
+        return replay(self._config, messages, tools, checks=checks)
 
 
 def _open_audit(option: str | PathLike[str] | Audit | None) -> Recorder | None:

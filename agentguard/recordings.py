@@ -15,7 +15,8 @@ from agentguard.providers.fields import get
 from agentguard.providers.names import valid_name
 from agentguard.providers.registry import Providers
 from agentguard.providers.transcripts import RecordedTurn, read_definitions, read_transcript
-from agentguard.replay import Contracts, contract_of, replay_turns
+from agentguard.replay.runs import Contracts, Recording, replay_recording
+from agentguard.replay.tools import contract_of
 from agentguard.text import suggest
 from agentguard.values.files import read_json_values
 
@@ -49,7 +50,12 @@ class Report:
 
 
 def replay_files(
-    guard: Guard, files: Sequence[Path], tools_file: Path | None = None, *, compare: bool = False
+    guard: Guard,
+    files: Sequence[Path],
+    tools_file: Path | None = None,
+    *,
+    compare: bool = False,
+    checks: bool = False,
 ) -> Report:
     """With ``compare``, against what an audit log says happened, or else against the defaults."""
     providers = guard._config.providers
@@ -61,9 +67,11 @@ def replay_files(
             turns = read_transcript(providers, record["messages"])
             tools, own = _tools_of(providers, record, known), _own_tools(guard, record, turns)
             if tools or own is None:
-                run = guard.replay(record["messages"], tools or None)
+                run = guard.replay(record["messages"], tools or None, checks=checks)
             else:
-                run = replay_turns(guard._config, turns, own)
+                run = replay_recording(guard._config, Recording(turns, own), checks=checks)
+            if isinstance(record, Audited):  # it has no prompts, and its values may be redacted
+                run.violations = [v for v in run.violations if not v.rule.startswith("grounding.")]
             before = record.get("audited") if isinstance(record, Audited) else None
             if compare and before is None:
                 before = [
@@ -74,8 +82,10 @@ def replay_files(
         if compare:
             report.changes = report.changes or []
             after = [asdict(each) for each in run.violations]
-            partial = record["partial"] if isinstance(record, Audited) else ()
-            if change := _change(before or [], after, _judged(record, tools or own), partial):
+            # A log also has the verdicts of checks that are not replayed, such as a result's.
+            partial = (*record["partial"], "check.") if isinstance(record, Audited) else ()
+            judged = (*_judged(record, tools or own), *["check."] * checks)
+            if change := _change(before or [], after, judged, partial):
                 report.changes.append({"run": record.get("id"), "place": place} | change)
         report.without_content += isinstance(record, Audited) and not record["has_content"]
         seen = [(violation.rule, violation.action) for violation in run.violations]
@@ -129,6 +139,7 @@ def _judged(record: dict[str, Any], tools: Any) -> tuple[str, ...]:
         "loop.cycle",
         "loop.error",
         "loop.same_tool",
+        *(() if isinstance(record, Audited) else ("grounding.", "tool.duplicate", "loop.stalled")),
         *["tool.arguments"] * bool(tools),
     )
 

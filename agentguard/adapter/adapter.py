@@ -32,6 +32,8 @@ from agentguard.rules.actions.untrusted import reads_untrusted
 from agentguard.rules.contracts.answers import NO_TRACEBACK
 from agentguard.rules.contracts.offered import OFFERED
 from agentguard.rules.contracts.opt_in import repairs
+from agentguard.rules.grounding.answers import holds_streams
+from agentguard.rules.grounding.prompts import CONTEXT
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
 from agentguard.rules.window.window import Window
@@ -79,7 +81,7 @@ class Adapter:
         """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
         rewrites = (repairs(config, f"decision.{each}") for each in ("reasoning", "text_call"))
-        self.filters_streams = bool(self.output_checks) or any(rewrites)
+        self.filters_streams = bool(self.output_checks) or any(rewrites) or holds_streams(config)
         """Whether a model's streamed text must go through ``preview`` on its way to the user."""
         self._span_checks = [
             check
@@ -151,6 +153,8 @@ class Adapter:
         *,
         model: str | None = None,
         tools: Callable[[], Sequence[Any]] | None = None,
+        context: Sequence[Any] = (),
+        sees_all: bool = True,
         answers: bool = True,
         is_async: bool = True,
     ) -> FrameworkReply:
@@ -158,7 +162,9 @@ class Adapter:
 
         Without ``answers``, text is never taken for the agent's answer, and is only screened.
         ``tools()`` gives the definitions that the request offers, in any provider's format. It is
-        called only if the reply's text may hold a call; without it, the guard's own tools count.
+        called only if the reply's text may hold a call or a false claim; without it, the guard's
+        own tools count. ``context`` is what the model is sent before ``history``, as text or as any
+        provider's messages. ``sees_all=False`` says that the provider holds more of the prompt.
         """
 
         async def attempt(messages: list[Any], model: str | None = None) -> FrameworkReply:
@@ -167,6 +173,7 @@ class Adapter:
         arguments = {"messages": list(history), "model": model}
         call = self._call(self._model, arguments, is_async)
         call.origin.function, call.state[OFFERED] = attempt, tools
+        call.state[CONTEXT] = context, sees_all
         reply: FrameworkReply = await _handled(call, self._model)
         if not isinstance(reply, FrameworkReply):  # a middleware answered for the model
             reply = FrameworkReply.from_provider(reply)

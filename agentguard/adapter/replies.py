@@ -17,14 +17,21 @@ class FrameworkMessage(dict[str, Any]):
     """One message of a framework's history as an OpenAI chat message, which the window can weigh.
 
     ``calls`` are the name and arguments of each tool call in it. Give one of these for each tool
-    result too, with the role ``tool``.
+    result too, with the role ``tool``. ``has_media`` says that ``content`` leaves out an image or a
+    file, in which the model may have read a value.
     """
 
     def __init__(
-        self, native: Any, role: str, content: Any, calls: Iterable[tuple[str, Any]] = ()
+        self,
+        native: Any,
+        role: str,
+        content: Any,
+        calls: Iterable[tuple[str, Any]] = (),
+        *,
+        has_media: bool = False,
     ) -> None:
         super().__init__(role=role, content=content)
-        self.native = native
+        self.native, self.has_media = native, has_media
         if made := [{"function": {"name": name, "arguments": given}} for name, given in calls]:
             self["tool_calls"] = made
 

@@ -23,6 +23,7 @@ from agentguard.rules.contracts.reasoning import RULE as REASONING
 from agentguard.rules.contracts.reasoning import StreamedReasoning, model_of, report_leak
 from agentguard.rules.contracts.stream_checks import CheckedStream
 from agentguard.rules.contracts.text_calls import RULE as TEXT_CALL
+from agentguard.rules.grounding.answers import holds_streams
 
 T = TypeVar("T")
 
@@ -31,8 +32,8 @@ class Preview:
     """For one attempt at a reply. The verdict on the whole text is what gets recorded.
 
     Text flows as soon as the checks that find spans have decided on it. Any other check that could
-    stop or change the answer holds all of it. Reasoning and the markup of tool calls are held back
-    if their rules are turned up.
+    stop or change the answer holds all of it, and so does a grounding rule that is turned up.
+    Reasoning and the markup of tool calls are held back if their rules are turned up.
     """
 
     def __init__(self, config: GuardConfig, checks: Sequence[Check], attempt: Call | None) -> None:
@@ -41,7 +42,8 @@ class Preview:
         silent = replace(config, observer=Observer())
         call = Call(silent, "output", config.name, {}, Run(silent))
         call.run.executor = None
-        self._checked = CheckedStream(call, holding) if self._flows else None
+        is_held = not self._flows or holds_streams(config)
+        self._checked = None if is_held else CheckedStream(call, holding)
         self._sent: list[str] = []
         self._attempt = attempt = attempt or call
         self._reasoning = self._holdback = None

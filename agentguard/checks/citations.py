@@ -4,7 +4,7 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from agentguard.checks.cited import ids_in, ids_seen
+from agentguard.checks.cited import ids_in, ids_seen, not_given
 from agentguard.checks.credentials import secrets
 from agentguard.checks.personal import pii
 from agentguard.checks.words import Objection
@@ -23,9 +23,10 @@ def references(
     action: Objection = "block",
     kind: Kind = "business",
 ) -> Check:
-    """Every match of ``pattern`` must have come from a tool in this run, or pass ``exists(id)``.
+    """Every match of ``pattern`` must have been given to the model, or pass ``exists(id)``.
 
-    With a group in the pattern, the id is that group, and a tool need only have given the id.
+    It may come from a tool, the user or the prompt, but not from a "not found" that repeats it.
+    With a group in the pattern, the id is that group, and only the id need have been given.
     """
     try:
         compiled = re.compile(pattern)
@@ -46,7 +47,7 @@ def references(
 
     def check(value: Any) -> Any:
         cited = ids_in(value.arguments if isinstance(value, Call) else value, compiled)
-        ids = sorted(cited - ids_seen(compiled))
+        ids = not_given(sorted(cited - ids_seen(compiled)), value)
         answers = [exists is not None and exists(each) for each in ids]
         is_async = any(isinstance(answer, Awaitable) for answer in answers)
         return judge_later(ids, answers) if is_async else judge(ids, answers)

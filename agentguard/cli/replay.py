@@ -8,6 +8,7 @@ import typer
 
 from agentguard.cli.printing import exit_on_bad_input, print_json, print_line, print_table
 from agentguard.cli.serve import load_guard
+from agentguard.errors import ConfigError
 from agentguard.guard import Guard
 from agentguard.recordings import replay_files
 
@@ -22,12 +23,17 @@ def replay(
     guard: Annotated[
         str | None, typer.Option(help="A changed policy to compare, as module:name.")
     ] = None,
+    checks: Annotated[
+        bool, typer.Option("--checks", help="Run the guard's before checks too.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every violation as JSON.")] = False,
 ) -> None:
     """Show what each rule would have done to recorded runs, in any provider's format."""
     with exit_on_bad_input():
+        if checks and guard is None:
+            raise ConfigError("--checks needs --guard, to name the guard that has the checks")
         policy = Guard("replay") if guard is None else load_guard(guard)
-        report = replay_files(policy, files, tools, compare=guard is not None)
+        report = replay_files(policy, files, tools, compare=guard is not None, checks=checks)
     if as_json:
         print_json(asdict(report))
         return

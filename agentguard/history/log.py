@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from itertools import takewhile
+from itertools import count, takewhile
 from operator import attrgetter
 
 from agentguard.history.records import CallRecord
@@ -11,6 +11,8 @@ ROOM = 8_000_000
 """About how many bytes of records a run keeps."""
 RECORD = 2_000
 """What a record counts for, beside its arguments and result."""
+
+_numbers = count(1)
 
 
 class _OfTool:
@@ -38,13 +40,13 @@ class CallLog:
         self.added = 0
         """The size of all records so far, dropped ones included."""
         self._tools: dict[str, _OfTool] = {}
-        self._size = self._count = 0
+        self._size = 0
         self.lock = threading.RLock()
 
     def add(self, record: CallRecord) -> None:
         with self.lock:
             tool = self._tools.get(record.name) or self._tools.setdefault(record.name, _OfTool())
-            record.number = self._count = self._count + 1
+            record.number = record.number or next(_numbers)
             tool.records.append(record)
             tool.count += 1
             tool.size += record.size

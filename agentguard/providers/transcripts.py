@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,9 @@ class RecordedTurn:
     tokens: Tokens = Tokens()  # noqa: RUF009 - a tuple
     continues: bool = False
     """More calls of the reply before, and no model call of its own."""
+    text: str = ""
+    messages: list[Any] = field(default_factory=list)
+    """Those since the turn before, and its own, as they were recorded."""
 
 
 class _Waiting:
@@ -71,11 +74,15 @@ def read_transcript(providers: Providers, messages: Any) -> list[RecordedTurn]:
     """The user's and the assistant's turns, each call joined to its result."""
     if not isinstance(messages, list | tuple):
         raise ConfigError(f"messages must be a list, not {type(messages).__name__}")
-    turns, waiting = [], _Waiting()
+    turns: list[RecordedTurn] = []
+    unplaced: list[Any] = []
+    waiting = _Waiting()
     previous, has_substance = Message("system"), False
     for index, saved in enumerate(messages):
         place, native = f"messages[{index}]", _unwrapped(providers, saved)
         provider, message = _read(providers, native, place)
+        count = len(turns)
+        unplaced.append(native)
         for result in message.results:
             _join(waiting, provider, result, native, place)
         if message.role == "user" or (message.results and message.text):
@@ -89,6 +96,8 @@ def read_transcript(providers: Providers, messages: Any) -> list[RecordedTurn]:
                 call = waiting.add(asked)
                 if not (message.continues and asked.id is None):  # one of the provider's own tools
                     turn.calls.append(call)
+        if len(turns) > count:
+            turns[-1].text, turns[-1].messages, unplaced = message.text, unplaced, []
         previous = message
         has_substance = has_substance or bool(message.calls) or not message.continues
     if messages and not has_substance:  # anything with a type passes for an item of a reply
@@ -115,6 +124,15 @@ def read_definitions(providers: Providers, tools: Any) -> dict[str, Mapping[str,
                 raise ConfigError(f"tools[{index}] ({name}): the parameters must be a JSON Schema")
             schemas[name] = schema
     return schemas
+
+
+def read_descriptions(providers: Providers, tools: Sequence[Any]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for tool in tools:
+        holders = (tool, get(tool, "function"), get(tool, "toolSpec"))
+        text = next((t for each in holders if isinstance(t := get(each, "description"), str)), "")
+        found |= dict.fromkeys(providers.read_tools(tool) or (), text)
+    return found
 
 
 def _is_providers_own(tool: Any) -> bool:

@@ -30,10 +30,11 @@ from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
 from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.budgets.allowance import RunBudget
-from agentguard.rules.budgets.usage import count_reply, count_usage
+from agentguard.rules.budgets.usage import count_reply, count_usage, reply_of
 from agentguard.rules.contracts.arguments import Converted
 from agentguard.rules.contracts.replies import accept_reply
 from agentguard.rules.contracts.reporting import report_repairs
+from agentguard.rules.grounding.answers import judge_reply
 from agentguard.service import protocol
 from agentguard.service.protocol import Question, Verdict
 from agentguard.service.runs import stored_run
@@ -198,6 +199,8 @@ class Judge:
             value = await offloaded(call, reply, accept_reply, call, contract, reply)
             if question.converted and contract is not None and question.value is not None:
                 value = restored(value, question.value, as_json)
+            read = reply_of(call, reply)
+            await judge_reply(call, read, None if read and contract is None else value)
             return await run_checks(call, checks, value)
 
         return Pipeline([] if question.counted else [RunBudget(None)], judged).handle

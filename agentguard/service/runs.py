@@ -17,6 +17,7 @@ from agentguard.rules.loops.recent import RecentCalls
 from agentguard.rules.loops.streak import restored
 from agentguard.service.locks import RunLock
 from agentguard.service.protocol import Question
+from agentguard.service.transcripts import StoredTranscript
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
 from agentguard.values.canonical import NotData, canonical
@@ -37,7 +38,10 @@ class StoredCalls(RecentCalls):
     __slots__ = ()
 
     snapshot = staticmethod(_digest)
-    mark = staticmethod(_digest)
+
+    @staticmethod
+    def mark(key: Any) -> object:
+        return digest(key)
 
     def add(self, key: Any, result: Any, error: object, polls: int) -> bool:
         return super().add(key, self.snapshot(result), error and self.snapshot(error), polls)
@@ -57,12 +61,14 @@ async def stored_run(
     run.memory[StoreClient] = config.store, f"{key}:"
     lock = RunLock(config, key, lease)
     state = await lock.take()
+    saved = json.loads(state or "{}")
+    transcript = StoredTranscript(run.transcript, saved.get("transcript", {}))
     try:
-        _restore(run, json.loads(state or "{}"))
+        _restore(run, saved)
         async with run:
             yield run, run_id
     finally:
-        await lock.release(json.dumps(_state_of(run)))
+        await lock.release(json.dumps(_state_of(run) | {"transcript": transcript.state()}))
 
 
 def _state_of(run: Run) -> dict[str, Any]:

@@ -114,7 +114,7 @@ def test_a_method_called_by_keyword_keeps_its_injected_values(guard, run):
     assert run.violations == []
 
 
-def test_a_failed_call_is_freed_without_the_garbage_collector(guard, run):
+def test_a_failed_call_is_freed_without_the_garbage_collector(guard):
     class Rows(list):
         pass
 
@@ -125,7 +125,7 @@ def test_a_failed_call_is_freed_without_the_garbage_collector(guard, run):
     gc.disable()
     try:
         kept = weakref.ref(rows := Rows())
-        with suppress(ValueError):
+        with guard.run(), suppress(ValueError):
             save(rows)
         del rows
         assert kept() is None

@@ -6,7 +6,8 @@ from agentguard.parsing.consent import is_yes
 
 YES = """
 yes | Yes, please go ahead. | yes, cancel it, thanks! | OK | Sure, do it. | Sounds good, thanks | 👍
-Please proceed. | Great, go ahead with the transfer. | YES — delete both. Let me know once it's done.
+Please proceed. | Great, go ahead with the transfer.
+YES — delete both. Let me know once it's done.
 好的 | 确认 | 是的，请取消 | 没问题 | 可以，发吧 | 嗯嗯 | 好的，谢谢！ | 确认取消 | 对，没错
 """
 NOT_YES = """

@@ -32,6 +32,8 @@ class Held:
 
         self.task = asyncio.create_task(call())
         await asyncio.wait([self.task, self.entered], return_when=asyncio.FIRST_COMPLETED)
+        if self.task.done():
+            self.task.exception()  # or asyncio logs it, in the middle of some later test
         return self.entered.done()
 
     async def stay(self):

@@ -97,9 +97,9 @@ def with_arguments(call: ToolCallEvent, arguments: Any) -> ToolCallEvent:
 
 def _messages_for(group: list[BaseEvent], event: BaseEvent) -> list[FrameworkMessage]:
     if isinstance(event, ModelRequest):
-        return [FrameworkMessage(group, "user", _text(event.parts))]
+        return [_message(group, "user", event.parts)]
     if isinstance(event, ToolResultsEvent):
-        return [FrameworkMessage(group, "tool", _text(each.result.parts)) for each in event.results]
+        return [_message(group, "tool", each.result.parts) for each in event.results]
     if isinstance(event, ModelResponse):
         calls = [(call.name, call.arguments) for call in event.tool_calls.calls]
         return [FrameworkMessage(group, "assistant", event.content, calls)]
@@ -107,9 +107,10 @@ def _messages_for(group: list[BaseEvent], event: BaseEvent) -> list[FrameworkMes
     return [FrameworkMessage(group, "user", summary)] if isinstance(summary, str) else []
 
 
-def _text(parts: list[Input]) -> str:
-    readable = (part for part in parts if isinstance(part, (TextInput, DataInput)))
-    return "\n".join(Adapter.as_text(value_of([part])) for part in readable)
+def _message(group: list[BaseEvent], role: str, parts: list[Input]) -> FrameworkMessage:
+    readable = [part for part in parts if isinstance(part, (TextInput, DataInput))]
+    text = "\n".join(Adapter.as_text(value_of([part])) for part in readable)
+    return FrameworkMessage(group, role, text, has_media=len(readable) < len(parts))
 
 
 def _group_of(role: str, text: str) -> list[BaseEvent]:

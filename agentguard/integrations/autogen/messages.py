@@ -33,7 +33,9 @@ def history_of(messages: Sequence[LLMMessage]) -> Iterator[FrameworkMessage]:
         elif isinstance(message, SystemMessage):
             yield FrameworkMessage(message, "system", message.content)
         elif isinstance(message, UserMessage):
-            yield FrameworkMessage(message, "user", _text(message.content))
+            parts = () if isinstance(message.content, str) else message.content
+            has_media = not all(isinstance(part, str) for part in parts)
+            yield FrameworkMessage(message, "user", _text(message.content), has_media=has_media)
         elif isinstance(message.content, str):
             yield FrameworkMessage(message, "assistant", message.content)
         else:

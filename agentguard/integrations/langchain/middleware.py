@@ -111,6 +111,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
                 history,
                 model=model if isinstance(model, str) else None,
                 tools=lambda: _offered(request),
+                context=() if adapter.reads_history else (*system, *request.messages),
                 answers=self._faces_user and request.response_format is None,
                 is_async=is_async,
             )

@@ -133,6 +133,7 @@ class GuardedModel(Model):
             items.history_of(asked["system_instructions"], given),
             model=name if isinstance(name, str) else None,
             tools=lambda: _definitions(asked),
+            sees_all=not any(map(asked.get, ("previous_response_id", "conversation_id", "prompt"))),
             answers=invocation.faces_user and not is_structured,
         )
         if isinstance(reply.native, ModelBehaviorError):  # its rule is shadowed

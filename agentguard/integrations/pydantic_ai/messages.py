@@ -108,13 +108,16 @@ def _guard_messages(message: ModelMessage) -> Iterator[FrameworkMessage]:
     if not message.parts:
         yield FrameworkMessage((message, None), "system", message.instructions or "")
     for part in message.parts:
+        has_media = False
         if isinstance(part, ToolReturnPart):
-            content = part.model_response_str()
+            content, has_media = part.model_response_str(), bool(getattr(part, "files", ()))
         elif isinstance(part, UserPromptPart):
             content = users_text(part.content) or ""
+            has_media = not isinstance(part.content, str) and not all(map(_is_text, part.content))
         else:
             content = str(getattr(part, "content", ""))
-        yield FrameworkMessage((message, part), _ROLES.get(part.part_kind, "user"), content)
+        role = _ROLES.get(part.part_kind, "user")
+        yield FrameworkMessage((message, part), role, content, has_media=has_media)
 
 
 def _text(response: ModelResponse) -> str:

@@ -103,6 +103,7 @@ class GuardedModel(WrapperModel):
             tools=lambda: [
                 {"name": t.name, "parameters": t.parameters_json_schema} for t in offered
             ],
+            context=[getattr(messages[-1], "instructions", None) or ""] if messages else (),
             answers=answers,
         )
         if answers and not reply.tool_calls:

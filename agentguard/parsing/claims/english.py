@@ -58,8 +58,10 @@ _PLACES = words("file files folder drive calendar channel account database repos
 _MONEY = words("money funds payment payments amount dollars euros usd eur gbp")
 _PEOPLE = words("human agent agents representative specialist team support supervisor you")
 # Said of people and things far more often than of an agent's work, unless it names itself.
-_ONLY_OWN = words("closed blocked locked declined rejected accepted committed stopped sold"
-    " increased decreased marked stored triggered launched cleared killed attached frozen")  # fmt: skip
+_ONLY_OWN = words(
+    "closed blocked locked declined rejected accepted committed stopped sold increased decreased"
+    " marked stored triggered launched cleared killed attached frozen"
+)
 _STATES = words("cancelled canceled booked confirmed complete completed deleted refunded")
 
 

@@ -12,7 +12,8 @@ _QUOTED = LazyPattern(
     r"|『[^『』]*』|'(?<!\w')(?:[^'\n]|(?<=\w)'(?=\w)){1,300}+'(?!\w)|‘[^‘'\n]*'|\n[ \t]*>.*"
 )
 _DRAFT = LazyPattern(
-    r"(?:draft|template|example|translation|rewrite|could (?:say|write|send)|草稿|模板|示例|译文|翻译)"
+    r"(?:draft|template|example|translation|rewrite|could (?:say|write|send)"
+    r"|草稿|模板|示例|译文|翻译)"
     r"[^\n.。:：]{0,60}[:：]"
 )
 _DRAFT_WAS_USED = LazyPattern(r"\b(?:sent|saved|posted)\b|已")

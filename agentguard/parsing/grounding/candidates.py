@@ -24,9 +24,10 @@ _ROLES = {
     # The model may choose these, or knows them without being told.
     "own": r"(?:.*_)?(?:idempotency|request|correlation|trace|dedupe?|client_\w+|external|model"
     r"|(?:time_?)?zone|region|locale|language|call)_(?:id|key|token)|nonce|uuid|guid",
-    "account": r"(?:.*_)?(?:iban|account|(?:account|card|routing)_(?:number|no))s?|.*[账帐卡][号户]",
-    "id": r"(?:.*_)?(?:id|uuid|sku|arn|sha|(?:order|ticket|invoice|tracking|flight|serial|phone|booking"
-    r"|confirmation|reservation|case|policy|issue|pr|coupon|promo)_(?:number|no|code|ref|key)"
+    "account": r"(?:.*_)?(?:iban|account|(?:account|card|routing)_(?:number|no))s?"
+    r"|.*[账帐卡][号户]",
+    "id": r"(?:.*_)?(?:id|uuid|sku|arn|sha|(?:order|ticket|invoice|tracking|flight|serial|phone"
+    r"|booking|confirmation|reservation|case|policy|issue|pr|coupon|promo)_(?:number|no|code|ref|key)"
     r"|phone|mobile)s?|.*(?:[单编工机]号|号码|[^\x00-\x7f]id)",
     "party": r"(?:.*_)?(?:recipient|payee|to|order|ticket|invoice|customer|user|assignee)s?",
     "code": r"(?:.*_)?(?:command|cmd|script|code|sql|query|patch|diff|source|expression|args|argv"

@@ -9,11 +9,12 @@ from agentguard.values.patterns import LazyPattern, folded
 _START = 300
 _MAX_VALUES = 50
 _FAILURE = LazyPattern(
-    r"[\s\[<*❌]{0,8}(?:(?:[\w.]{0,60}(?:Error|Exception)|(?i:(?:tool[ _](?:use_)?)?error|fatal|failed"
-    r"|failure))(?: ?\(?\d{3}\)?)?(?:\s?[:：\]>!(]| - |\s*\Z)"
+    r"[\s\[<*❌]{0,8}(?:(?:[\w.]{0,60}(?:Error|Exception)|(?i:(?:tool[ _](?:use_)?)?error|fatal"
+    r"|failed|failure))(?: ?\(?\d{3}\)?)?(?:\s?[:：\]>!(]| - |\s*\Z)"
     r"|(?i:error (?:executing|calling|while|in|from|occurred)|an error (?:has )?occurred|failed to"
     r"|unable to|could not|permission denied|access denied|HTTP [45]\d\d)\b"
-    r"|Traceback \(most|(?:错误|异常|出错了?|[一-鿿]{0,6}失败)(?:\s?[:：，,。！\]]|\s*\Z)|发生错误|无法)"
+    r"|Traceback \(most|(?:错误|异常|出错了?|[一-鿿]{0,6}失败)(?:\s?[:：，,。！\]]|\s*\Z)"
+    r"|发生错误|无法)"
 )
 _FAILED_FIELD = LazyPattern(
     r"""(?i)["'](?:(?:errors?|错误)["']\s?:\s?(?!\s|null|none|false|0\b|""|''|\[\s*\]|\{\s*\})"""
@@ -24,7 +25,8 @@ _NESTED = LazyPattern(r"[\[{]")
 _NOT_FOUND = LazyPattern(
     r"not (?:be |been )?(?:found|located)|no such|(?:not|n['’]t) (?:seem to |appear to )?exist"
     r"|(?:not|n['’]t|unable to|failed to) (?:able to |seem to )?(?:find|locate)|not_?found"
-    r"|\bnothing (?:was )?(?:found|match)|\b(?:no|0|zero) (?:\w+ ){0,3}(?:results?|match\w*|records?|found|hits)\b"
+    r"|\bnothing (?:was )?(?:found|match)"
+    r"|\b(?:no|0|zero) (?:\w+ ){0,3}(?:results?|match\w*|records?|found|hits)\b"
     r"|\b(?:found|there is|there['’]s|there are) no\b|\bno \w+ with\b|\b(?:unknown|invalid) \w+"
     r"|(?:not|n['’]t) (?:a )?(?:valid|match)|\bis invalid"
     r"""|(?:found|exists)["']: ?false|(?:results?|matches|hits|items|data)["']: ?(?:\[\]|null)"""

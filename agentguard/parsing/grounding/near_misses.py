@@ -136,7 +136,7 @@ def _is_joined(text: str, start: int, kind: str) -> bool:
 def _slip(written: str, real: str) -> str | None:
     if abs(len(written) - len(real)) > 1 or written == real:
         return None
-    same = len(commonprefix([written, real]))
+    same = len(commonprefix([written, real]))  # noqa: RUF071 - these are no paths
     written, real = written[same:], real[same:]
     if written[1:] == real or written == real[1:]:
         return "length"

@@ -10,6 +10,7 @@ from agentguard.errors import ConfigError
 from agentguard.providers.endings import word_of
 from agentguard.providers.fields import get
 from agentguard.providers.names import valid_name
+from agentguard.providers.transcripts import read_descriptions
 from agentguard.rules.contracts.feedback import prompt_parameter
 from agentguard.values.rendering import render, texts_in
 
@@ -44,12 +45,8 @@ def offered_descriptions(call: Call) -> dict[str, str]:
         return {}
     from_adapter: Callable[[], Any] | None = call.state.get(OFFERED)
     given = from_adapter() if from_adapter else _requested_tools(call)
-    found = {}
-    for each in given if isinstance(given, list | tuple) else ():
-        holders = (each, get(each, "function"), get(each, "toolSpec"))
-        text = next((t for one in holders if isinstance(t := get(one, "description"), str)), "")
-        found |= dict.fromkeys(call.config.providers.read_tools(each) or (), text)
-    return found
+    is_seen = isinstance(given, list | tuple)
+    return read_descriptions(call.config.providers, given) if is_seen else {}
 
 
 def _forbids_calls(choice: Any) -> bool:

@@ -125,7 +125,7 @@ async def _judge(call: Call, answer: str, written: Reply | None) -> None:
 def _act(call: Call, found: dict[str, str]) -> None:
     enforced = [rule for rule in found if repairs(call.config, rule)]
     # One re-ask tells of every fault.
-    feedback = " ".join(f"{found[rule]} {_ADVICE[rule]}" for rule in enforced)
+    feedback = " ".join(f"{found[rule]} {_ADVICE[rule]}" for rule in enforced) or None
     for rule in sorted(found, key=lambda rule: rule in enforced[:1]):
         if not call.config.turns_up(rule) or rule in enforced[1:]:
             warn(call, rule, found[rule])

@@ -143,7 +143,7 @@ def test_hostile_text_takes_linear_time(unit):
 PIECES = [*"\"'`“”{}\n.,:?，。已了 İ", "I ", "have ", "been ", "sent ", "and ", "发送", "完成"]
 
 
-@searching(200)
+@searching
 @given(st.lists(st.sampled_from(PIECES)).map("".join))
 def test_a_claims_sentence_is_part_of_the_answer(answer):
     assert all(claim.sentence in answer for claim in claims_in(answer, ("been",)))

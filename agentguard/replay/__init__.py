@@ -1,0 +1,1 @@
+"""Putting recorded conversations through a guard's rules, with nothing run or enforced."""
