@@ -92,9 +92,8 @@ class FrameworkTool(ToolFunction):
         return (self.pipeline or self.build()).handle
 
     def description(self) -> str:
-        return str(
-            self._schema.get("description") or (self._real and inspect.getdoc(self._real)) or ""
-        )
+        own = self._real and inspect.getdoc(self._real)
+        return str(self._schema.get("description") or own or "")
 
     def argument_contract(self) -> Arguments:
         if self._by_annotations or self.options.get("args") is not None:

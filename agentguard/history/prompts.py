@@ -107,10 +107,8 @@ class Reading:
 
     def _call_of(self, result: CallResult) -> RequestedCall:
         for at, call in enumerate(self._calls):
-            is_its = (
-                call.id == result.id if call.id and result.id else result.name in (None, call.name)
-            )
-            if is_its:
+            has_name = result.name in (None, "", call.name)
+            if call.id == result.id if call.id and result.id else has_name:
                 return self._calls.pop(at)
         return RequestedCall(result.name or "", {})
 

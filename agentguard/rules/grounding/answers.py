@@ -130,9 +130,7 @@ def _act(call: Call, found: dict[str, str]) -> None:
         if not call.config.turns_up(rule) or rule in enforced[1:]:
             warn(call, rule, found[rule])
         else:
-            call.fault(
-                call.make_error(ContractError, rule, found[rule], feedback or None, private=True)
-            )
+            call.fault(call.make_error(ContractError, rule, found[rule], feedback, private=True))
 
 
 def _is_inside_tool(call: Call) -> bool:

@@ -50,11 +50,9 @@ async def false_claims(call: Call, answer: str, prompt: Prompt | None) -> list[C
     if stored is None:
         return []
     work = call, claims, tools, prompt, stored
-    return (
-        await in_thread_for(call, _still_unbacked, *work)
-        if call.is_async
-        else _still_unbacked(*work)
-    )
+    if call.is_async:
+        return await in_thread_for(call, _still_unbacked, *work)
+    return _still_unbacked(*work)
 
 
 def described(call: Call, claims: Sequence[Claim]) -> str:

@@ -78,14 +78,9 @@ def _key(call: Call) -> str:
 
 def _is_outermost(call: Call) -> bool:
     for outer in call.enclosing():
-        is_twice = (
-            outer.layer == call.layer == "input" and outer.run.transcript is call.run.transcript
-        )
-        if (
-            is_twice
-            or outer.layer in ("tool", "state")
-            or (outer.layer, call.layer) == ("decision", "input")
-        ):
+        is_same = outer.layer == "input" and outer.run.transcript is call.run.transcript
+        is_relayed = call.layer == "input" and (is_same or outer.layer == "decision")
+        if is_relayed or outer.layer in ("tool", "state"):
             return False
     return True
 
