@@ -29,6 +29,8 @@ from agentguard.providers.transcripts import (
 from agentguard.replay.tools import CheckedTool, RecordedTool, contract_of, never_called
 from agentguard.rules.budgets.allowance import RunBudget
 from agentguard.rules.contracts.arguments import Arguments
+from agentguard.rules.contracts.endings import refuse_empty
+from agentguard.rules.contracts.text_calls import TextCalls, note_text_call
 from agentguard.rules.grounding.answers import judge_reply
 from agentguard.rules.grounding.claims import Wordings
 from agentguard.rules.loops.calls import start_turn
@@ -103,15 +105,21 @@ class _Replay:
                     await run_call(call, _MODEL_CALL.handle)
                 run.count(turn.tokens, 0.0)
                 goes_on = bool(turn.calls) or any(each.continues for each in turns[at + 1 : at + 2])
-                await self._reply(call, sent[:-1], Reply(turn.text, has_other_calls=goes_on))
+                await self._reply(call, sent, Reply(turn.text, has_other_calls=goes_on))
                 for recorded in turn.calls:
                     await self._tool_call(run, recorded)
         return run
 
     async def _reply(self, call: Call, sent: list[Any], reply: Reply) -> None:
-        call.arguments = {"tools": (definitions := self._recording.definitions)}
-        call.state[Prompt] = Prompt(sent, [definitions], is_whole=bool(sent))
-        call.progress.remedy = "retried"
+        """The reply is the last of ``sent``."""
+        definitions = self._recording.definitions
+        call.arguments = {"tools": definitions} if definitions else {}
+        call.state[Prompt] = Prompt(sent[:-1], [definitions], is_whole=len(sent) > 1)
+        call.state[TextCalls], call.progress.remedy = {"messages": sent[:-1]}, "retried"
+        if not reply.has_other_calls:
+            if _is_empty(sent[-1]):
+                refuse_empty(call)
+            note_text_call(call, reply.text)
         await judge_reply(call, reply)
 
     async def _tool_call(self, run: Run, recorded: RecordedCall) -> None:
@@ -139,6 +147,13 @@ class _Replay:
             own.description() if own else self._descriptions.get(name, ""),
             is_declared=own.is_write if own else policies.declares_effect([name], {}),
         )
+
+
+def _is_empty(message: Any) -> bool:
+    """A recording may also leave the content out, or have audio or a refusal in its place."""
+    if not isinstance(message, dict) or "content" not in message:
+        return False
+    return not any(value for key, value in message.items() if key not in ("role", "name", "usage"))
 
 
 _MODEL_CALL = Pipeline([RunBudget(None)], never_called)

@@ -15,7 +15,13 @@ _DIGIT_OR_AT = LazyPattern(r"[0-9@][\w@.+-]*", re.ASCII)
 
 _CODE = LazyPattern(r"```(?s:.*?)(?:```|\Z)|`[^`\n]*`")
 _LONE_VALUE = LazyPattern(r"`(?:[\w@.+#-]+|https?://[^\s{<]+)`")
-_LINK = LazyPattern(r"(?:https?://|www\.)[A-Za-z0-9][A-Za-z0-9._~:/?#@!$&+,;=%(){}<-]*")
+_LINK = LazyPattern(
+    r"(?:https?://|www\.|(?<![\w@./-])(?:[a-z0-9-]{1,63}\.){1,4}(?:com|org|net|io|cn)/)"
+    r"[A-Za-z0-9][A-Za-z0-9._~:/?#@!$&+,;=%(){}<-]*",
+    re.ASCII,
+)
+_LINK_SIGN = LazyPattern(r"://|www\.|\.(?:com|org|net|io|cn)/")
+_NUMBERED_OPTION = LazyPattern(r"[A-Za-z]+[-_]\d")
 _LOCAL = LazyPattern(r"https?://(?:localhost|127\.0\.0\.1|0\.0\.0\.0)\b")
 _SPACED_ACCOUNT = LazyPattern(
     r"(?:[A-Z]{2}\d\d|\d{4})(?: (?:\d{4}|[A-Z0-9]{4})){2,7}(?: \d{1,3})?\b"
@@ -61,7 +67,7 @@ def values_in(text: str, *, is_answer: bool) -> dict[str, str]:
             break
         if text[slot.start() - 1 : slot.start()] != "`" and not _is_example(text, *slot.span()):
             values[slot[0]] = "placeholder"
-    if "://" in text or "www." in text:
+    if ("/" in text or "www." in text) and _LINK_SIGN.search(text):
         text = _LINK.sub(lambda link: _take_link(link, values), text)
     _take_words(text, values)
     return values
@@ -100,7 +106,9 @@ def _take_words(text: str, values: dict[str, str]) -> None:
         if text[start - 1 : start] in ("/", "\\", "$", "€", "£", "¥", "￥", "=", "…"):
             continue
         if kind == "token":
-            if len(word) < 5 and text[start - 1 : start] != "#":
+            if (len(word) < 5 and text[start - 1 : start] != "#") or _NUMBERED_OPTION.fullmatch(
+                word
+            ):
                 continue
             if _is_labelled(text, start, end) and (word.isupper() or count_digits(word) > 2):
                 kind = "id"

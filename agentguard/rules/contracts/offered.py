@@ -57,7 +57,8 @@ def _forbids_calls(choice: Any) -> bool:
 def others_words(call: Call, arguments: Mapping[str, Any]) -> list[str] | None:
     """Users' messages and tools' results, or ``None`` if the conversation is out of sight."""
     texts: list[str] = []
-    prompt = arguments.get(prompt_parameter(call.origin.target) or "")
+    target = call.origin.target
+    prompt = arguments.get((target and prompt_parameter(target)) or "")
     is_in_sight = isinstance(prompt, str)
     for name, value in arguments.items():
         if name in ("tools", "model", "system", "instructions", *_WITH_TOOLS):
