@@ -1,4 +1,4 @@
-"""Well-formed failures in public recorded runs: python benchmarks/grounding.py DATA_FOLDER [--flags]
+"""Well-formed failures in recorded runs: python benchmarks/grounding.py DATA_FOLDER [--flags]
 
 With --flags it prints each violation, to be read against its run. grounding_labels.json has a
 model's verdict on each pair of run and rule: whether what the rule says is true of that run.

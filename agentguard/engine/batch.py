@@ -7,6 +7,7 @@ does not hold comes back to its rule as a ``Conflict``. What rules defer goes ou
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -78,7 +79,8 @@ class Claim:
 class StoreBatch:
     def __init__(self, call: Call) -> None:
         self.pending: list[Claim] = []
-        self._call = call
+        # Weakly, or the two would leave the run's history to the garbage collector.
+        self._call: Call = weakref.proxy(call)
         self._deferred: deque[tuple[StoreClient, Deferred]] = deque()
         self._closed = False
 

@@ -76,7 +76,7 @@ class Pipeline:
 async def run_call(call: Call, handle: Proceed) -> Any:
     """Make ``call`` the current one while it is handled, then settle the store and record it."""
     run, clock, progress = call.run, call.config.clock, call.progress
-    if run.error is not None or len(run.lineage) > 1:
+    if run.error is not None or run.outer:
         run.raise_if_ended()
     if call.parent is not None:
         raise_if_abandoned()

@@ -93,8 +93,8 @@ class Run:
         self.transcript = Transcript()
         self.memory: dict[object, Any] = {}
         """What the rules remember for the length of this run, each under its own key."""
-        self.lineage: tuple[Run, ...] = (self,)
-        """This run, then each run around it."""
+        self.outer: tuple[Run, ...] = ()
+        """The runs around it, innermost first."""
         self.lock = threading.RLock()
         self.started = config.clock.now()
         self.observed = False
@@ -131,6 +131,11 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.config.name} trace_id={self.trace_id} session_id={self.session_id!r}>"
+
+    @property
+    def lineage(self) -> tuple[Run, ...]:
+        """Not kept, since a run that held itself would leave its history to the collector."""
+        return self, *self.outer
 
     @property
     def source(self) -> str | None:
@@ -283,8 +288,10 @@ class Run:
         self.closed = True
         error, self._exit_error = self._exit_error, None
         when_safe(self._report_finish, error)
-        if len(self.lineage) > 1:
-            self.lineage[1].release()
+        if not self.outer or self.outer[0].transcript is not self.transcript:
+            self.transcript.forget_prompts()
+        if self.outer:
+            self.outer[0].release()
 
     def _report_finish(self, error: BaseException | None) -> None:
         self.config.observer.run_finished(self, self.error or error)
@@ -324,7 +331,7 @@ class Run:
             self.dropped += MAX_RECORDS // 10
 
     def _become_child_of(self, parent: Run) -> None:
-        self.lineage = (self, *parent.lineage)
+        self.outer = parent.lineage
         self.lock = parent.lock
         self.executor = EXECUTOR.get() or parent.executor
         self.trace_id = parent.trace_id

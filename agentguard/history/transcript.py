@@ -62,6 +62,12 @@ class Transcript:
             self._chars -= len(self.user_messages.popleft()) + _MESSAGE
             self.has_dropped_words = True
 
+    def forget_prompts(self) -> None:
+        """The run is over, and someone may keep it for its history."""
+        self.prompt = self.reply = self.evidence = None
+        self.prompts.clear()
+        self.inputs.clear()
+
     def add_prompt(self, prompt: Prompt) -> None:
         with self.lock:
             earlier = self.prompts[-1].messages if self.prompts else None

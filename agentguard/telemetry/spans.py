@@ -151,7 +151,7 @@ class Spans:
     def _inherited(self, run: Run) -> Any:
         """The context for a run whose trace is already decided, by a header or by a parent run."""
         trace_id = int(run.trace_id, 16)
-        decided = run.remote_parent is not None or len(run.lineage) > 1
+        decided = run.remote_parent is not None or bool(run.outer)
         if not decided or self._trace.get_current_span().get_span_context().trace_id == trace_id:
             return None
         span_id, flags = run.remote_parent or (os.urandom(8).hex(), "01")

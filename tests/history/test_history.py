@@ -1,6 +1,8 @@
 import asyncio
 import datetime
+import gc
 import threading
+import weakref
 
 import pytest
 from pydantic import BaseModel
@@ -221,7 +223,7 @@ def test_many_reads_do_not_push_out_the_one_write(make, monkeypatch):
 def test_with_the_store_down_a_check_over_the_session_refuses_and_other_writes_go_on(own_redis):
     guard = ag.Guard("shop", store=own_redis.url)
     tools, note = refunds(guard, remember=True), guard.tool(name="note")(lambda text: "ok")
-    own_redis.stop()
+    own_redis.kill()
     with guard.run("s"):
         assert note("hello") == "ok"
         assert tools.dispatch("refund", {"order": 1}).violation.rule == "check.crashed"
@@ -230,7 +232,7 @@ def test_with_the_store_down_a_check_over_the_session_refuses_and_other_writes_g
 def test_an_undone_write_is_not_ok(make):
     guard = make()
     hold = guard.tool(undo=lambda result, seat: None, name="hold")(lambda seat: "held")
-    with guard.run("s"), pytest.raises(KeyError), guard.transaction():
+    with guard.run("s"), pytest.raises(KeyError), guard.transaction():  # noqa: PT012
         hold("12A")
         raise KeyError
     with guard.run("s") as run:
@@ -266,3 +268,26 @@ def test_calls_in_a_prompt_are_not_in_the_history(guard, run):
     ]
     guard.decision(lambda messages: "Fine.")(messages)
     assert not airline(guard).dispatch("cancel", {"id": "I1"}).ok
+
+
+@pytest.mark.parametrize("session", [None, "s"])
+def test_a_history_is_freed_with_its_run_and_needs_no_garbage_collector(store, either, session):
+    class Page(str):
+        pass
+
+    guard, pages = ag.Guard("shop", store=store), []
+
+    @either(guard.tool(name="save"))
+    def save(order_id: str):
+        pages.append(weakref.ref(page := Page("saved ORD-20481")))
+        return page
+
+    ask = either(guard.decision)(lambda messages: "I have saved ORD-20481.")
+    gc.disable()
+    try:
+        with guard.run(session):
+            save("ORD-20481")
+            ask([{"role": "user", "content": "Save it."}])
+        assert pages[0]() is None
+    finally:
+        gc.enable()

@@ -308,7 +308,7 @@ def test_shadow_mode_changes_nothing(serve, refund, paid):
     with guard.run() as run:
         assert agent.invoke(ASK, THREAD)["messages"][-1].text == "Ask li@example.com."
     assert paid == [7]
-    assert [violation.enforced for violation in run.violations] == [False] * 3
+    assert [violation.enforced for violation in run.violations] == [False] * 4
 
 
 @pytest.mark.parametrize(

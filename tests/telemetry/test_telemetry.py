@@ -183,7 +183,7 @@ def test_an_async_alert_hook_is_awaited():
         alerts.append(violation.rule)
 
     guard = ag.Guard(on_violation=alert)
-    repaired = guard.tool(lambda: "1", returns=int)
+    repaired = guard.tool(lambda: "1", returns=int, effect="read")
 
     async def main():
         repaired()

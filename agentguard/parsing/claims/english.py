@@ -54,6 +54,7 @@ _TEXTS = words(
     " explanation overview breakdown comparison ranking tone typo typos template query script"
     " calculation estimate analysis search recommendation recommendations suggestions steps"
 )
+_WHOLE_TEXTS = words("function code snippet draft answer paragraph essay")
 _PLACES = words("file files folder drive calendar channel account database repository cart your")
 _MONEY = words("money funds payment payments amount dollars euros usd eur gbp")
 _PEOPLE = words("human agent agents representative specialist team support supervisor you")
@@ -221,7 +222,8 @@ def _is_in_answer(action: str, thing: list[str], clause: list[str]) -> bool:
         return False
     if "below" in clause or "above" in clause or "here" in clause:
         return True
-    return action != "share" and not _TEXTS.isdisjoint(thing) and _PLACES.isdisjoint(clause)
+    is_text = not (_TEXTS.isdisjoint(thing) and _WHOLE_TEXTS.isdisjoint(clause[-1:]))
+    return action != "share" and is_text and _PLACES.isdisjoint(clause)
 
 
 def _without_adverbs(tokens: list[str]) -> list[str]:

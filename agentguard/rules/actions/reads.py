@@ -17,7 +17,7 @@ class RememberIds(Rule):
     needs = "present"
 
     def finish(self, call: Call, result: Any) -> Any:
-        if call.config.cited or call.run.config.cited or len(call.run.lineage) > 1:
+        if call.config.cited or call.run.config.cited or call.run.outer:
             note_ids(call, result)
         return result
 

@@ -26,7 +26,7 @@ class RunBudget(Rule):
 
     async def around(self, call: Call, proceed: Proceed) -> Any:
         run, config, is_tool = call.run, call.config, call.layer == "tool"
-        several_guards = len(run.lineage) > 1 or config is not run.config
+        several_guards = bool(run.outer) or config is not run.config
         with run.lock:
             spent = _spent(run, run.config.allowance, is_tool)
             if spent is None and several_guards:

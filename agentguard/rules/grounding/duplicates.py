@@ -68,7 +68,7 @@ def _key(call: Call) -> str | None:
 def _act(call: Call, state: str) -> None:
     message = f"{call.name} {state} in this turn, with the same arguments"
     if not call.config.turns_up(RULE):
-        warn(call, RULE, message)
+        warn(call, RULE, message, kind="business")
         return
     feedback = (
         f"{message}, so it was not run again. Go on from its result. If the user wants it done "

@@ -8,12 +8,15 @@ from agentguard.engine.offloading import LARGE
 from agentguard.errors import GuardError
 from agentguard.history.evidence import Evidence, evidence_of
 from agentguard.runtime.failures import describe
+from agentguard.violation import Kind
 
 
-def warn(call: Call, rule: str, message: str, *, field: str | None = None) -> None:
+def warn(
+    call: Call, rule: str, message: str, *, kind: Kind = "technical", field: str | None = None
+) -> None:
     """A program that looks at ``ToolResult.violation`` sees what it saw without the rule."""
     before = call.progress.violation
-    call.report(rule, message, private=True, field=field)
+    call.report(rule, message, kind=kind, private=True, field=field)
     call.progress.violation = before
 
 

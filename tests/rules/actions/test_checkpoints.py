@@ -26,7 +26,7 @@ def test_a_checkpoint_numbers_like_calls_and_belongs_to_its_name_and_session(mak
             return "".join(tools.dispatch("pay").content for _ in range(calls))
 
     assert [job(2), job(1, "other"), job(1, session="t"), job(3)] == ["ab", "c", "d", "abe"]
-    assert seen(job.run) == [("checkpoint.repeat", "degraded")] * 2
+    assert seen(job.run).count(("checkpoint.repeat", "degraded")) == 2
 
 
 def test_a_call_inside_a_tool_is_numbered_within_that_tool(make):

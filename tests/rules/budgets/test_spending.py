@@ -50,7 +50,7 @@ def test_a_runs_budget_is_spent_on_reaching_it_and_reported_once(
     make, clock, shadow, budget, rule, what
 ):
     guard, rounds = make(budget, shadow=shadow), 0
-    think, tool = thinking(guard, (400, 200)), guard.tool(lambda: clock.advance(2))
+    think, tool = thinking(guard, (400, 200)), guard.tool(lambda: clock.advance(2), effect="read")
     with guard.run() as run, suppress(ag.BudgetError):
         while rounds < 4:
             tool()

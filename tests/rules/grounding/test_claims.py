@@ -96,7 +96,7 @@ def test_a_write_of_an_earlier_turn_on_another_worker_backs_a_claim(shared_store
 def test_with_the_store_down_no_claim_is_called_false(own_redis):
     guard = ag.Guard("shop", store=own_redis.url, enforce=["grounding.*"])
     shop(guard)
-    own_redis.stop()
+    own_redis.kill()
     with guard.run("s"):
         assert says(guard, CLAIM) == CLAIM
 

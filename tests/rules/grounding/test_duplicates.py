@@ -68,7 +68,7 @@ def test_a_write_that_was_undone_may_be_made_again(make):
     guard = make(enforce=["tool.duplicate"])
     hold = guard.tool(undo=lambda result, seat: None, name="hold")(lambda seat: "held")
     with guard.run():
-        with pytest.raises(KeyError), guard.transaction():
+        with pytest.raises(KeyError), guard.transaction():  # noqa: PT012
             hold("12A")
             raise KeyError
         assert hold("12A") == "held"

@@ -23,7 +23,7 @@ def stopped_at(guard, calls, **options):
 
 
 def test_the_third_repeat_warns_the_model_and_the_fifth_raises(guard, run):
-    tools = guard.toolset([guard.tool(lambda a, b: {"rows": [1]}, name="t")])
+    tools = guard.toolset([guard.tool(lambda a, b: {"rows": [1]}, name="t", effect="read")])
     spellings = ['{"a": 1, "b": [2]}', '{"b":[2],"a":1}'] * 2
     warned = ["Warning" in tools.dispatch("t", text).content for text in spellings]
     assert warned == [False, False, True, True]
@@ -57,7 +57,7 @@ def test_what_is_a_loop(guard, calls, expected):
 
 def test_progress_inside_one_returned_object_is_seen(guard, run):
     job = {"done": []}
-    poll = guard.tool(lambda: job["done"].append(1) or job)
+    poll = guard.tool(lambda: job["done"].append(1) or job, effect="read")
     for _ in range(10):
         poll()
     assert run.violations == []
@@ -92,7 +92,7 @@ def test_refused_and_unknown_calls_enter_the_history(guard, run, name, arguments
 
 
 def test_history_restarts_with_each_user_turn_and_in_a_child(guard, run):
-    look = guard.tool(lambda: 1)
+    look = guard.tool(lambda: 1, effect="read")
     turn = guard.input(lambda question: [look(), look()])
     for _ in range(5):
         turn("again")
