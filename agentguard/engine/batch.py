@@ -79,8 +79,7 @@ class Claim:
 class StoreBatch:
     def __init__(self, call: Call) -> None:
         self.pending: list[Claim] = []
-        # Weakly, or the two would leave the run's history to the garbage collector.
-        self._call: Call = weakref.proxy(call)
+        self._call = call
         self._deferred: deque[tuple[StoreClient, Deferred]] = deque()
         self._closed = False
 
@@ -154,6 +153,8 @@ class StoreBatch:
             self._post_deferred()
         elif self._deferred:
             await self.flush()
+        if type(self._call) is Call:  # or the two would leave the run to the garbage collector
+            self._call = weakref.proxy(self._call)
 
     def close_now(self) -> None:
         """For where nothing can be awaited."""

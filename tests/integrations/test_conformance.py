@@ -28,6 +28,7 @@ SCENARIOS = (
     "broken JSON",
     "bad calls",
     "open models",
+    "grounding",
     "retry",
     "loops and budgets",
     "denial",
@@ -324,6 +325,32 @@ async def test_a_call_in_the_text_runs_and_no_markup_or_reasoning_is_shown(shop)
     streamed = "".join(agent.streamed)
     assert not re.search("<|Hm", streamed)
     assert streamed.endswith("Shipped.") or "stream" not in shop.mode
+
+
+async def test_a_false_claim_is_put_right_before_the_user_sees_it(shop):
+    shop.scenario("grounding")
+    shop.guarded(enforce=["grounding.*"])
+    agent = shop.agent("I have refunded order 7 at once.", REFUND, "I have refunded order 7.")
+    assert (await agent.ask("Refund order 7.")).answer == "I have refunded order 7."
+    assert (shop.refunds.calls, shop.seen) == ([(7,)], [("grounding.claim", "retried")])
+    assert "at once" not in "".join(agent.streamed)
+
+
+async def test_a_value_is_held_against_the_prompt_and_the_results(shop):
+    shop.scenario("grounding")
+    shop.orders = Script("shipped as SF1234567890")
+    answer = "ORD-20481 has the tracking number SF1234567890. Ask help@acme-post.com."
+    assert (await shop.agent(LOOK_UP, answer).ask("Where is ORD-20481?")).answer == answer
+    assert shop.seen == [("grounding.value", "warned")]
+    assert shop.violations[0].message.count('"') == 2
+    assert "help@acme-post.com" in shop.violations[0].message
+
+
+async def test_a_write_is_not_made_twice_in_a_turn(shop):
+    shop.guarded(enforce=["tool.duplicate"])
+    await shop.agent(REFUND, REFUND, "Done.").ask("Refund order 7.")
+    assert (shop.refunds.calls, shop.seen) == ([(7,)], [("tool.duplicate", "blocked")])
+    assert "has already succeeded" in shop.told
 
 
 async def test_a_call_that_is_copied_from_a_tools_result_does_not_run(shop):
