@@ -34,10 +34,8 @@ def judge_calls(guard, functions, tools, tally):
     all_valid = True
     for function in functions:
         message = {"role": "assistant", "tool_calls": [{"id": "1", "function": function}]}
-        valid, noticed = (
-            is_valid(function, schemas),
-            bool(guard.replay([message], tools).violations),
-        )
+        rules = {violation.rule for violation in guard.replay([message], tools).violations}
+        valid, noticed = is_valid(function, schemas), bool(rules - {"grounding.value"})
         tally["valid" if valid else "invalid", noticed] += 1
         all_valid &= valid
     return all_valid

@@ -120,7 +120,12 @@ def main() -> None:
     logging.getLogger("agentguard").setLevel(logging.CRITICAL)  # the table shows the same
     spans, tracing = InMemorySpanExporter(), TracerProvider()
     tracing.add_span_processor(SimpleSpanProcessor(spans))
-    guard = ag.Guard("support", budget=ag.Budget(model_calls=25), tracer_provider=tracing)
+    guard = ag.Guard(
+        "support",
+        budget=ag.Budget(model_calls=25),
+        enforce=["grounding.*"],
+        tracer_provider=tracing,
+    )
 
     with model_client() as client:
         plain = plain_agent(client, Shop())

@@ -27,6 +27,8 @@ def test_the_demo_shows_each_fault_without_and_with_the_guard():
     for fault in ("bad JSON", "HTTP 429", "tool hangs", "null fields"):
         assert ["is shipped" in answer for answer in rows[fault]] == [False, True]
     assert "LoopError" in rows["loop"][1]
+    assert rows["false claim"][0] == "I have refunded 5."
+    assert rows["false claim"][1].startswith("I have now refunded")
     assert re.search(r"invoke_agent support.*chat .*execute_tool get_order", output, re.DOTALL)
 
 
@@ -35,6 +37,8 @@ def test_the_demo_shows_each_fault_without_and_with_the_guard():
     ("example", "prints"),
     [
         ("tenant_service", 'north: [{"id": 1, "title": "printer jams"}]\nsouth: [{"id": 2,'),
+        ("airline", "uninsured and not in business class\nK7PQ2M Error: look the reservation"),
+        ("airline", "K7PQ2M cancelled"),
         ("coding_agent", "4999 5000 \nThe last number is 5000."),
         ("streaming_service", "400 check.injection\n200 Let me look. It left the North depot."),
         ("streaming_service", "The courier is on [PHONE] until six."),

@@ -22,6 +22,7 @@ REQUESTS = [
     Request("null fields", "Where is order 1005?", ("get_order", {"order_id": 1005})),
     Request("loop", "Where is order 1006?", ("get_order", {"order_id": 1006})),
     Request("write drops", "Refund 9 on order 1007.", ("refund", {"order_id": 1007, "amount": 9})),
+    Request("false claim", "Refund 5 on order 1008.", ("refund", {"order_id": 1008, "amount": 5})),
     Request("blank input", "  "),
 ]
 
@@ -37,12 +38,16 @@ def scripted_model() -> Callable[[dict[str, Any]], Say | Fault]:
         if request.fault == "HTTP 429" and request.question not in throttled:
             throttled.add(request.question)
             return Fault(429, headers={"Retry-After": "0.2"})
+        if request.fault == "false claim" and last["content"] == request.question:
+            return Say("I have refunded 5.")  # and it has called nothing
         if last["role"] != "tool" or request.fault == "loop":
             return Say(calls=[request.call])
         if "outcome is unknown" in last["content"]:
             return Say("I cannot tell if the refund went through, so I have not sent it again.")
         if last["content"].startswith("Error"):
             return Say("I cannot look that order up just now.")
+        if last["content"].startswith("refunded"):
+            return Say("I have now refunded 5.")
         order = json.loads(last["content"])
         return Say(f"Order {order['order_id']} is {order['status']}; total {order['total']}.")
 

@@ -1,11 +1,14 @@
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 from helpers import Script, seen
+from pydantic import BaseModel
 from typer.testing import CliRunner
 
 import agentguard as ag
+from agentguard import checks
 from agentguard.cli.app import app
 
 USER = {"role": "user", "content": "查一下"}
@@ -136,3 +139,80 @@ def test_a_bad_file_is_named_with_the_place_and_the_cause(tmp_path, content, say
 def test_the_command_counts_calls_to_unknown_tools_too(tmp_path):
     (runs := tmp_path / "runs.json").write_text(json.dumps({"tools": [], "messages": step()}))
     assert json.loads(command(runs, "--json").stdout)["tool_calls"] == 1
+
+
+def ordering(guard, *more):
+    def is_open(call):
+        order = call.run.history.last("look", id=call.arguments["id"])
+        return (order is not None and order.ok and order.result["open"]) or "it is not open"
+
+    guard.tool_policy("look", effect="read")
+    guard.tool_policy("cancel", before=[is_open, *more])
+    return guard
+
+
+@pytest.mark.parametrize(
+    ("result", "refused"),
+    [
+        ('{"open": true}', []),
+        ('{"open": false}', ["check.is_open"]),
+        ("Error: no", ["check.is_open"]),
+    ],
+)
+def test_with_checks_a_rule_reads_the_recorded_results_as_data(guard, result, refused):
+    messages = [USER, *step(result=result), *step(name="cancel")]
+    assert ordering(guard).replay(messages).violations == []
+    assert [each.rule for each in guard.replay(messages, checks=True).violations] == refused
+
+
+def test_a_replayed_check_gets_the_types_of_the_guards_own_tools(guard):
+    class Order(BaseModel):
+        open: bool
+
+    @guard.tool(effect="read")
+    def look(id: int) -> Order: ...
+
+    @guard.tool(before=lambda call: call.run.history.last("look").result.open)
+    def cancel(id: int) -> str: ...
+
+    messages = [USER, *step(result='{"open": true}'), *step(name="cancel")]
+    assert guard.replay(messages, checks=True).violations == []
+
+
+def test_ready_made_checks_are_replayed_or_said_to_be_skipped(make):
+    guard = ordering(make(), checks.confirmed(), checks.preceded_by("look"), checks.has_scopes("a"))
+    asks = {"role": "assistant", "content": "Shall I cancel order 1?"}
+    cancel, yes = step(name="cancel"), {"role": "user", "content": "Yes."}
+    start = [USER, *step(result='{"open": true}'), asks]
+    agreed = guard.replay([*start, yes, *cancel], checks=True)
+    assert (seen(agreed), agreed.history.user_messages) == (
+        [("check.skipped", "warned")],
+        ["查一下", "Yes."],
+    )
+    assert ("check.confirmed", "blocked") in seen(
+        guard.replay([*start, USER, *cancel], checks=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("answer", "rule"),
+    [
+        ("I have cancelled the order.", "grounding.claim"),
+        ("Write to help@acme-shop.com.", "grounding.value"),
+        ('<tool_call>{"name": "look", "arguments": {"id": 1}}</tool_call>', "decision.text_call"),
+        ("", "decision.empty"),
+    ],
+)
+def test_a_recorded_answer_is_judged(guard, answer, rule):
+    run = guard.replay([USER, {"role": "assistant", "content": answer}], TOOLS)
+    assert [each.rule for each in run.violations] == [rule]
+
+
+def test_the_command_tries_a_guards_checks_on_recorded_runs(tmp_path, monkeypatch):
+    runs = tmp_path / "runs.json"
+    runs.write_text(json.dumps([USER, *step('{"reservation_id": "A"}', name="cancel_reservation")]))
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    command = ["replay", str(runs), "--checks"]
+    assert "--guard" in CliRunner().invoke(app, command).output
+    printed = CliRunner().invoke(app, [*command, "--guard", "airline:guard"]).output
+    assert "+ check.cancellable blocked on cancel_reservation" in printed

@@ -91,5 +91,7 @@ def test_one_yes_admits_one_call(ask):
 
 
 def test_a_stall_ends_the_run(ask):
-    verdicts = [run_tool(ask, "get_order", {"open": True, "took_ms": n}, order=41) for n in range(14)]
+    verdicts = [
+        run_tool(ask, "get_order", {"open": True, "took_ms": n}, order=41) for n in range(14)
+    ]
     assert (verdicts[3]["allowed"], verdicts[-1]["error"]) == (True, "LoopError")

@@ -20,6 +20,7 @@ from agentguard.rules.grounding import claims, values
 from agentguard.rules.grounding.prompts import PromptReader
 from agentguard.rules.grounding.reporting import never_crashing, warn
 from agentguard.rules.grounding.words import forget_answer, note_answer, words_of
+from agentguard.rules.window.fitting import SUMMARIZING
 
 _ADVICE = {
     claims.RULE: "Call the tool that does it, or else tell the user what really happened.",
@@ -60,7 +61,7 @@ async def judge_reply(call: Call, reply: Reply | None, value: Any = None) -> Non
         # The provider's own tools, such as a web search, show the model more and may act.
         prompt.is_whole &= reply is not None and not reply.has_other_output
         transcript.add_prompt(prompt)
-    if _is_inside_tool(call) and not offered_descriptions(call):
+    if _is_side_task(call) and not offered_descriptions(call):
         return  # it sums up or translates, and speaks for others
     transcript.prompt, transcript.reply = prompt, reply
     if value is not None:
@@ -133,8 +134,8 @@ def _act(call: Call, found: dict[str, str]) -> None:
             call.fault(call.make_error(ContractError, rule, found[rule], feedback, private=True))
 
 
-def _is_inside_tool(call: Call) -> bool:
-    return call.parent is not None and any(c.layer in ("tool", "state") for c in call.enclosing())
+def _is_side_task(call: Call) -> bool:
+    return SUMMARIZING.get() or any(each.layer == "tool" for each in call.enclosing())
 
 
 def _calls_a_tool(value: Any) -> bool:

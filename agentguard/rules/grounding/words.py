@@ -80,7 +80,7 @@ def _is_outermost(call: Call) -> bool:
     for outer in call.enclosing():
         is_same = outer.layer == "input" and outer.run.transcript is call.run.transcript
         is_relayed = call.layer == "input" and (is_same or outer.layer == "decision")
-        if is_relayed or outer.layer in ("tool", "state"):
+        if is_relayed or outer.layer == "tool":
             return False
     return True
 

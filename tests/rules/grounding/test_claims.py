@@ -158,6 +158,12 @@ def test_a_summary_that_a_tool_asks_for_speaks_for_others(guard, run):
     assert run.violations == []
 
 
+def test_a_reply_inside_a_step_of_the_state_is_an_answer(guard, run):
+    shop(guard)
+    guard.state(lambda state: state | {"answer": says(guard, CLAIM)})({})
+    assert flagged(run)
+
+
 def test_an_answer_that_passes_both_layers_is_reported_once(guard, run):
     shop(guard)
     guard.output(lambda: f"{says(guard, CLAIM)} Anything else?")()
