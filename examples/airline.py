@@ -8,6 +8,7 @@ alone, so the same guard serves a live agent and a replay of recorded ones:
 The rules are those of the airline in τ-bench (Yao et al., 2024).
 """
 
+import logging
 from collections import Counter
 from datetime import datetime, timedelta
 from typing import Any
@@ -22,9 +23,11 @@ Record = dict[str, Any]
 
 
 def reservation_of(call: ag.Call) -> Record | None:
-    """As it stands now: each tool that changes a reservation returns it."""
-    calls = call.run.history.calls(reservation_id=call.arguments["reservation_id"])
-    return next((each.result for each in reversed(calls) if each.ok), None)
+    """As it stands now: each tool that makes or changes a reservation returns it."""
+    history, wanted = call.run.history, call.arguments["reservation_id"]
+    calls = [*history.calls("book_reservation"), *history.calls(reservation_id=wanted)]
+    bookings = (each.result for each in reversed(calls) if each.ok)
+    return next((each for each in bookings if each["reservation_id"] == wanted), None)
 
 
 def profile_of(call: ag.Call) -> Record | None:
@@ -114,8 +117,11 @@ guard.tool_policy("send_certificate", before=compensation_is_due)
 
 
 def main() -> None:
+    logging.getLogger("agentguard").setLevel(logging.CRITICAL)  # the lines below show the same
+
     def get_reservation_details(reservation_id: str) -> Record:
         return {
+            "reservation_id": reservation_id,
             "cabin": "economy",
             "insurance": "yes" if reservation_id == "K7PQ2M" else "no",
             "created_at": "2024-05-02T09:30:00",
