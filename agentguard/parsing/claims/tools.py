@@ -31,6 +31,7 @@ class Abilities(NamedTuple):
     topics: frozenset[str]
     name: tuple[str, ...]
     sets_status: bool = False
+    is_all_purpose: bool = False
 
 
 _MAX_DESCRIPTION = 1000
@@ -67,7 +68,7 @@ def abilities(tool: Tool) -> Abilities:
     topics = topics_in(f"{' '.join(name)} {tool.name.lower()}") or topics_in(description)
     kinds = _named_kinds(name)
     if _is_all_purpose(name, description, kinds):
-        return Abilities(frozenset(), topics, tuple(name))
+        return Abilities(frozenset(), topics, tuple(name), is_all_purpose=True)
     kinds |= _described_kinds(description, kinds)
     for wording in tool.wordings:
         kinds |= kinds_in(wording)

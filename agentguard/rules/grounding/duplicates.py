@@ -6,6 +6,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.errors import PolicyError
+from agentguard.parsing.claims.tools import abilities
 from agentguard.rules.grounding.reporting import warn
 from agentguard.rules.grounding.values import is_programs_own
 from agentguard.stores.base import digest
@@ -24,6 +25,8 @@ class Duplicate(Rule):
     def __init__(self, target: Any) -> None:
         is_exempt = target.options.get("once") or target.options.get("polls")
         self.applies = target.is_write and target.effect == "write" and not is_exempt
+        # A shell's "run the tests" is a new question once anything else has been written.
+        self._only_at_once = self.applies and abilities(target.for_claims).is_all_purpose
 
     def prepare(self, call: Call) -> None:
         call.state[Duplicate] = _key(call)  # now, since the tool may change its own arguments
@@ -36,8 +39,9 @@ class Duplicate(Rule):
             writes = transcript.writes
             earlier = writes.get(key)
             is_first = key not in writes or (earlier is not None and not earlier.took_effect)
-            if is_first:
-                writes[key] = None
+            if is_first or (self._only_at_once and next(reversed(writes)) != key):
+                writes.pop(key, None)
+                writes[key], is_first = None, True
                 if len(writes) > _MOST_WRITES:
                     del writes[next(iter(writes))]
         if not is_first:

@@ -64,6 +64,15 @@ def test_a_name_that_reads_counts_only_where_no_effect_is_declared(guard, run, o
     assert len(duplicates(run)) == count
 
 
+def test_a_shell_may_repeat_a_command_after_another(guard, run):
+    bash = guard.tool(name="bash", effect="write")(lambda command: "done")
+    for command in ("pytest", "patch < fix.diff", "pytest"):
+        bash(command)
+    assert duplicates(run) == []
+    bash("pytest")
+    assert duplicates(run) == ["warned"]
+
+
 def test_a_write_that_was_undone_may_be_made_again(make):
     guard = make(enforce=["tool.duplicate"])
     hold = guard.tool(undo=lambda result, seat: None, name="hold")(lambda seat: "held")
