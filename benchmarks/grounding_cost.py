@@ -13,8 +13,8 @@ from pathlib import Path
 from timing import verdict
 
 ANSWER = (
-    "I have refunded order ORD-{0} in full. The money goes back to the card that you paid with, and "
-    "should arrive within five working days. Is there anything else that I can help you with?"
+    "I have refunded order ORD-{0} in full. The money goes back to the card that you paid with, "
+    "and should arrive within five working days. Is there anything else that I can help you with?"
 )
 FIRST = 200_000
 
@@ -31,7 +31,8 @@ def one_run(reads, rounds):
     """Seconds for each read, and then for each write and each answer about what was read."""
     import agentguard as ag
 
-    guard, results = ag.Guard("bench", store="memory"), [order(FIRST + n) for n in range(reads)]
+    guard = ag.Guard("bench", budget=ag.Budget(tool_calls=10**9))
+    results = [order(FIRST + n) for n in range(reads)]
 
     @guard.tool(effect="read")
     def get_order(order_id: str) -> dict:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from agentguard.parsing.grounding.echoes import is_failure_text, without_echoes
-from agentguard.providers.fields import get, text_of
+from agentguard.providers.fields import get, items, string, text_of
 from agentguard.providers.messages import CallResult, Message
 from agentguard.providers.registry import Providers
 from agentguard.providers.replies import RequestedCall
@@ -17,6 +17,7 @@ from agentguard.values.rendering import render, texts_in
 _LONGEST_RESULT = 1_000_000
 _MOST_TEXTS = 20_000
 _MEDIA_TYPES = ("image/", "audio/", "video/", "application/pdf")
+_PROVIDERS_TOOLS = ("_tool_result", "_search_call", "mcp_call", "interpreter_call", "compaction")
 _MEDIA_BLOCKS = frozenset(
     {"image", "image_url", "input_image", "audio", "input_audio", "video", "video_url", "file"}
     | {"input_file", "file_data", "fileData", "inline_data", "inlineData", "document"}
@@ -73,6 +74,8 @@ class Reading:
             message = self._providers.read_message(item)[1]
             if message is None or message.role != "assistant":
                 self.has_media = self.has_media or _has_media(item)
+            else:
+                self.has_media = self.has_media or _has_providers_results(item)
             if message is None:
                 yield from islice(texts_in(item), _MOST_TEXTS)
             else:
@@ -111,6 +114,12 @@ class Reading:
             if call.id == result.id if call.id and result.id else has_name:
                 return self._calls.pop(at)
         return RequestedCall(result.name or "", {})
+
+
+def _has_providers_results(item: Any) -> bool:
+    """What its own tools, such as a web search, have shown the model comes in its own messages."""
+    kinds = (string(block, "type") for block in (item, *items(item, "content")))
+    return any(kind.endswith(_PROVIDERS_TOOLS) for kind in kinds)
 
 
 def _has_media(item: Any) -> bool:

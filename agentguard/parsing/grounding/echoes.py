@@ -33,6 +33,11 @@ _NOT_FOUND = LazyPattern(
     r"|未能?(?:找|查|查询|搜索|检索|匹配)到|没有?(?:找|查|查询|搜索|检索|匹配)到|[找查搜]不到|查询不到|不存在|查无"
     r"|无法(?:找|查询?)到|(?:无|没有)(?:此|该|相关|匹配|结果|记录)|无效"
 )
+# Each English form above has one of these, and looking for them is ten times as fast.
+_NOT_FOUND_CUES = (
+    *("not", "n't", "no ", " no", "unable", "failed", "0 ", "zero", "unknown", "invalid"),
+    *("false", "[]", "null"),
+)
 _ID_IN_TEXT = LazyPattern(r"[a-z0-9][a-z0-9_.@+-]*[a-z0-9]")
 
 
@@ -52,7 +57,10 @@ def is_failure_text(text: str) -> bool:
 def says_not_found(text: str) -> bool:
     """Whether the start of a result, or a sentence, says that something is not there."""
     start = text[:_START]
-    return _NOT_FOUND.search((readable(start) if "\\u" in start else start).lower()) is not None
+    start = (readable(start) if "\\u" in start else start).lower()
+    if start.isascii() and not any(cue in start for cue in _NOT_FOUND_CUES):
+        return False
+    return _NOT_FOUND.search(start) is not None
 
 
 def without_echoes(result: str, arguments: Mapping[str, object], failed: bool) -> str:

@@ -105,9 +105,9 @@ async def judge_answer(call: Call, answer: str) -> None:
 async def _judge(call: Call, answer: str, written: Reply | None) -> None:
     """Of the values, only those count that are ``written`` in that reply, if there is one."""
     transcript, found = call.run.transcript, {}
-    earlier = transcript.judged or ""
-    if answer == earlier:
+    if answer == transcript.judged:
         return
+    earlier = (transcript.judged or "") if call.layer == "output" else ""  # it may be a part
     prompt, reply = transcript.prompt, transcript.reply
     with never_crashing(call, claims.RULE):
         if not (reply and reply.has_other_output):

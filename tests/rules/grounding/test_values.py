@@ -136,6 +136,7 @@ def test_the_guards_own_feedback_does_not_vouch_for_a_value(make):
             prompted(guard, "Pay Wu.", answer=f"Wu banks at {OTHER}.")
 
 
+SEARCHED = {"role": "assistant", "content": [{"type": "web_search_tool_result", "content": []}]}
 IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:"}}]}
 
 
@@ -145,6 +146,7 @@ IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         lambda guard: None,
         lambda guard: guard.decision(lambda topic: "Let me see.")(3),
         lambda guard: prompted(guard, "Pay this invoice.", IMAGE),
+        lambda guard: prompted(guard, "Find Li.", SEARCHED, "Pay him."),
         lambda guard: prompted(guard, "Pay it.", previous_response_id="resp_1"),
     ],
 )
