@@ -45,9 +45,9 @@ def main(folder, server):
         callers = {label: caller(url, options) for label, url in stores.items()}
         ping = {"PING": lambda calls: [server.client.ping() for _ in range(calls)]}
         *took, pinged = microseconds(callers | ping, 100).values()
-        before = server.client.info("stats")["total_reads_processed"]
+        before = server.client.info("stats")["total_writes_processed"]  # each is one reply
         callers["Redis"](100)
-        trips = (server.client.info("stats")["total_reads_processed"] - before - 1) / 100
+        trips = (server.client.info("stats")["total_writes_processed"] - before - 1) / 100
         most = max(most, trips)
         print(f"{name:30}{''.join(f'{each:9.0f}' for each in took)}{pinged:7.0f}{trips:13.1f}")
     verdict({"Redis adds at most two round trips to a call": most <= 2})

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from types import FunctionType
@@ -116,8 +115,10 @@ async def _verdict_of(call: Call, check: Check, value: Any, checking: Any) -> An
                 place = needed.store, needed.key
             checking.stored[place] = await place[0].off_loop(partial(stored_records, *place))
     finally:
-        with suppress(ValueError):  # the garbage collector closed it, in some other context
+        try:  # noqa: SIM105 - suppress() is slow for this path
             CHECKING.reset(token)
+        except ValueError:  # the garbage collector closed it, in some other context
+            pass
 
 
 def can_refuse(config: GuardConfig, check: Check) -> bool:

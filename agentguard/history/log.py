@@ -29,14 +29,12 @@ class _OfTool:
 
 
 class CallLog:
-    """When it is full, the tool that takes the most room loses its oldest record.
+    """When it is full, the tool that takes the most room loses its oldest records.
 
     So a thousand searches do not push out the one refund.
     """
 
     def __init__(self) -> None:
-        self.room = ROOM
-        self.dropped = 0
         self.added = 0
         """The size of all records so far, dropped ones included."""
         self._tools: dict[str, _OfTool] = {}
@@ -52,7 +50,7 @@ class CallLog:
             tool.size += record.size
             self._size += record.size
             self.added += record.size
-            while self._size > self.room and self._drop_for(record):
+            while self._size > ROOM and self._drop_for(record):
                 pass
 
     def of(self, name: str | None) -> list[CallRecord]:
@@ -88,10 +86,11 @@ class CallLog:
         if not tools:
             return False
         tool = max(tools, key=attrgetter("size"))
-        oldest = tool.records.popleft()
-        earlier, tool.gap = tool.gap, oldest.as_gap()
-        tool.gap.took_effect |= earlier is not None and earlier.took_effect
-        tool.size -= oldest.size
-        self._size -= oldest.size
-        self.dropped += 1
+        oldest = [tool.records.popleft() for _ in range(len(tool.records) // 10 or 1)]
+        took_effect = any(each.took_effect for each in (*oldest, tool.gap) if each is not None)
+        tool.gap = oldest[-1].as_gap()
+        tool.gap.took_effect = took_effect
+        size = sum(each.size for each in oldest)
+        tool.size -= size
+        self._size -= size
         return True

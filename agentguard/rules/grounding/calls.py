@@ -113,8 +113,9 @@ def _record_of(
 
 
 def _add_to_run(call: Call, record: CallRecord) -> None:
-    call.progress.record, added_to = record, None
-    for run in call.run.lineage:
+    call.progress.record = record
+    (added_to := call.run.transcript).calls.add(record)
+    for run in call.run.outer:
         if run.transcript is not added_to:
             (added_to := run.transcript).calls.add(record)
 
