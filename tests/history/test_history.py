@@ -286,6 +286,7 @@ def test_a_history_is_freed_with_its_run_and_needs_no_garbage_collector(store, e
     gc.disable()
     try:
         with guard.run(session):
+            guard.input(lambda message: None)("Save ORD-20481.")
             save("ORD-20481")
             ask([{"role": "user", "content": "Save it."}])
         assert pages[0]() is None
