@@ -37,7 +37,7 @@ DATA := COVERAGE_FILE="$(MEASUREMENTS)/data"
 MEASURED := $(if $(COVERAGE),$(DATA) COVERAGE_PROCESS_START="$(CURDIR)/pyproject.toml")
 
 .PHONY: demo test test-slow soak test-frameworks test-crewai test-core test-lowest test-install
-.PHONY: wording coverage coverage-erase lint test-setup bench-setup
+.PHONY: test-adapters wording coverage coverage-erase lint test-setup bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
@@ -52,7 +52,9 @@ test-slow: $(VENV)/has-test
 soak: $(VENV)/has-test
 	$(BIN)/python benchmarks/soak.py --seconds 16
 
-test-frameworks: $(FRAMEWORKS)/has-frameworks test-crewai
+test-frameworks: test-adapters test-crewai
+
+test-adapters: $(FRAMEWORKS)/has-frameworks
 	$(MEASURED) $(FRAMEWORKS)/bin/python $(PYTEST) tests/integrations tests/providers \
 		--frameworks=ag2,openai_agents,pydantic_ai,mcp --sdks=all
 
