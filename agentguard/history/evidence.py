@@ -84,9 +84,8 @@ class Evidence:
 
 def evidence_of(transcript: Transcript, providers: Providers) -> Evidence:
     with transcript.lock:
-        if transcript.evidence is None:
-            transcript.evidence = Evidence(providers)
-    evidence: Evidence = transcript.evidence
+        evidence: Evidence = transcript.evidence or Evidence(providers)
+        transcript.evidence = evidence
     return evidence
 
 

@@ -58,6 +58,13 @@ def texts_in(value: Any) -> Iterator[str]:
             pending += parts
 
 
+def fields_in(value: Any) -> Mapping[Any, Any]:
+    """Of a dict, a dataclass or a model. No property is read, since one may do anything."""
+    if isinstance(value, dict):
+        return value
+    return vars(value) if isinstance(value, BaseModel) else _dataclass_fields(value)
+
+
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return [*value, *value.values()]

@@ -292,3 +292,25 @@ def test_a_history_is_freed_with_its_run_and_needs_no_garbage_collector(store, e
         assert pages[0]() is None
     finally:
         gc.enable()
+
+
+def test_a_remembered_result_that_is_too_large_to_store_does_not_let_a_check_pass(make):
+    guard = make()
+    get_log = guard.tool(effect="read", remember=True, name="get_log")(lambda: "x" * 60_000)
+    deploy = guard.tool(before=lambda call: not call.run.history.calls("get_log"))(lambda: "ok")
+    with guard.run("s"):
+        get_log()
+    with guard.run("s"), pytest.raises(ag.PolicyError, match="no longer in the history"):
+        deploy()
+
+
+def test_words_that_were_dropped_do_not_let_a_check_pass(guard, run):
+    say = guard.input(lambda message: None)
+    call_back = guard.tool(before=lambda call: "Do not call" not in call.run.history.user_messages)(
+        lambda: "ok"
+    )
+    for message in ["Do not call", *["x" * 99_000] * 11]:
+        say(message)
+    assert len(run.history.user_messages) == 10
+    with pytest.raises(ag.PolicyError, match="no longer kept"):
+        call_back()

@@ -21,6 +21,7 @@ from agentguard.rules.grounding.prompts import PromptReader
 from agentguard.rules.grounding.reporting import never_crashing, warn
 from agentguard.rules.grounding.words import forget_answer, note_answer, words_of
 from agentguard.rules.window.fitting import SUMMARIZING
+from agentguard.values.rendering import fields_in
 
 _ADVICE = {
     claims.RULE: "Call the tool that does it, or else tell the user what really happened.",
@@ -65,7 +66,7 @@ async def judge_reply(call: Call, reply: Reply | None, value: Any = None) -> Non
         return  # it sums up or translates, and speaks for others
     transcript.prompt, transcript.reply = prompt, reply
     if value is not None:
-        answer = "" if _calls_a_tool(value) else words_of(value, ("answer",))
+        answer = "" if fields_in(value).get("tool_call") else words_of(value, ("answer",))
     elif reply is None or reply.tool_calls or reply.has_other_calls:
         return
     else:
@@ -136,7 +137,3 @@ def _act(call: Call, found: dict[str, str]) -> None:
 
 def _is_side_task(call: Call) -> bool:
     return SUMMARIZING.get() or any(each.layer == "tool" for each in call.enclosing())
-
-
-def _calls_a_tool(value: Any) -> bool:
-    return getattr(value, "tool_call", None) is not None

@@ -12,9 +12,8 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import session_key
 from agentguard.errors import StoreError
 from agentguard.history.transcript import Answer
-from agentguard.providers.fields import get
 from agentguard.stores.base import Delete, Get, Put
-from agentguard.values.rendering import render
+from agentguard.values.rendering import fields_in, render
 
 _ANSWER_FIELDS = ("answer", "text", "message", "reply", "response", "content", "output")
 _REQUEST_FIELDS = ("message", "text", "content", "query", "question", "prompt", "input")
@@ -39,9 +38,8 @@ def words_of(value: Any, fields: Sequence[str] = _ANSWER_FIELDS) -> str:
     """Of a structured value, only the field that speaks. The others may quote anyone."""
     if isinstance(value, str):
         return value
-    with suppress(Exception):  # any attribute of a user's class may raise
-        return next((text for name in fields if isinstance(text := get(value, name), str)), "")
-    return ""
+    held = fields_in(value)
+    return next((text for name in fields if isinstance(text := held.get(name), str)), "")
 
 
 def note_answer(call: Call, answer: Any) -> None:
@@ -98,7 +96,6 @@ def _request_text(call: Call, request: Any) -> str:
 def _words_or_messages(request: Any) -> str | Sequence[Any]:
     if isinstance(request, list | tuple):
         return request
-    with suppress(Exception):
-        if isinstance(messages := get(request, "messages"), list | tuple):
-            return messages
+    if isinstance(messages := fields_in(request).get("messages"), list | tuple):
+        return messages
     return words_of(request, _REQUEST_FIELDS)

@@ -220,3 +220,34 @@ def test_one_re_ask_tells_of_a_false_claim_and_an_invented_value(make):
         ask([{"role": "user", "content": f"Pay Wu with one of {tools.schemas()}."}])
     assert "no tool call has done it" in sent[1]
     assert f'"{OTHER}" was not found' in sent[1]
+
+
+def test_the_messages_are_found_under_any_name(guard, run):
+    ask = guard.decision(lambda history: f"Li banks at {OTHER}.")
+    ask([{"role": "user", "content": "Where does Li bank?"}])
+    assert len(found(run)) == 1
+
+
+async def test_a_value_is_found_in_a_long_run(make):
+    guard = make()
+    read = guard.tool(effect="read", name="read")(lambda page: f"ORD-{70000 + page} " * 5000)
+    tools = guard.toolset([read, guard.tool(name="refund")(lambda order_id: "ok")])
+    async with guard.run() as run:
+        prompted(guard, "Refund them all.")
+        for page in range(20):
+            await tools.adispatch("read", {"page": page})
+        for page in [*range(20)] * 4 + [19876]:
+            guard.input(lambda message: None)("Go on.")
+            await tools.adispatch("refund", {"order_id": f"ORD-{70000 + page}"})
+    assert [each.split('"')[1] for each in found(run)] == ["ORD-89876"]
+
+
+def test_no_property_of_an_answer_is_read(guard, run):
+    class Response:
+        reads = 0
+
+        @property
+        def text(self):
+            self.reads += 1
+
+    assert guard.output(lambda: Response())().reads == 0

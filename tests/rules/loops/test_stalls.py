@@ -73,6 +73,33 @@ def test_a_batch_of_writes_that_each_say_ok_is_no_stall(guard):
     assert stalls(guard, lambda n, _: "ok", notes, name="add_note", effect="write") == 0
 
 
+def test_rewordings_that_find_one_page_are_a_stall(guard):
+    page = "Late deliveries: we give the postage back if a parcel comes more than a week late."
+    assert stalls(guard, lambda n, _: page, QUERIES, name="search") == 1
+
+
+def test_searches_that_each_find_something_else_are_no_stall(guard):
+    page = "Late deliveries: we give the postage back if a parcel comes more than a week late. "
+    assert stalls(guard, lambda n, _: page * n, QUERIES, name="search") == 0
+
+
+def test_rewordings_in_chinese_are_a_stall(guard):
+    queries = [
+        "退款政策",
+        "退款的规定",
+        "如何申请退款",
+        "退款流程说明",
+        "退款政策是什么",
+        "怎么退款",
+    ]
+    queries += ["申请退款的条件", "退款规则", "退款 政策 详情", "关于退款的说明"]
+    assert stalls(guard, lambda n, _: "未找到相关结果", queries, name="search") == 1
+
+
+def test_a_clock_is_not_stalled(guard):
+    assert stalls(guard, lambda n, _: f"2026-05-01T10:00:{n:02}Z", ["utc"] * 12) == 0
+
+
 def test_a_long_cycle_is_a_stall(guard):
     assert stalls(guard, lambda n, page: f"page {page}", [*"abcdef"] * 4) == 1
 
