@@ -4,7 +4,9 @@ from agentguard import checks
 from agentguard.approval_request import ApprovalRequest
 from agentguard.audit.settings import Audit
 from agentguard.clock import Clock
+from agentguard.coverage import Coverage
 from agentguard.engine.call import Call, current_call
+from agentguard.engine.findings import Finding
 from agentguard.engine.run import Run, current_run
 from agentguard.engine.verdicts import Fail, Replace
 from agentguard.errors import (
@@ -52,8 +54,10 @@ __all__ = [
     "Clock",
     "ConfigError",
     "ContractError",
+    "Coverage",
     "Decision",
     "Fail",
+    "Finding",
     "Guard",
     "GuardError",
     "GuardTimeoutError",

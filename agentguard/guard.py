@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, Unpack, overload
 from agentguard.audit.recorder import Auditor
 from agentguard.audit.settings import Audit
 from agentguard.clock import Clock
+from agentguard.coverage import Coverage, coverage_of
 from agentguard.engine.check import Check, name_of
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.function import provide_for
@@ -16,7 +17,7 @@ from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Middleware, users_middleware
 from agentguard.engine.run import Run
 from agentguard.engine.watchers import Recorder
-from agentguard.errors import ConfigError
+from agentguard.errors import ConfigError, GuardError
 from agentguard.layers.decision import DecisionFunction, DecisionOptions
 from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
@@ -40,6 +41,7 @@ from agentguard.rules.budgets.budget import Budget, guard_limits
 from agentguard.rules.budgets.prices import Prices
 from agentguard.rules.contracts.states import Watch
 from agentguard.rules.loops.calls import Loops, as_loops
+from agentguard.rules.setup.functions import is_slip_for
 from agentguard.rules.window.window import Window
 from agentguard.runtime.finalizers import finish_postponed, watch_collector
 from agentguard.stores.base import Store
@@ -72,6 +74,7 @@ class Guard(Approvals):
         window: Fits each decision's ``messages`` to the model's context.
         providers: Read a model API that is not built in. They are asked first.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
+        control_flow: Exceptions that steer your agent. They are never retried or taken for failures.
         on_violation: Called with each violation. If it raises, the call goes on.
         store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"``,
             ``"redis://host:port/db"`` or a ``Store``. Guards of one name on one store are one.
@@ -100,6 +103,7 @@ class Guard(Approvals):
         window: Window | None = None,
         providers: Sequence[Provider] = (),
         middleware: Sequence[Middleware] = (),
+        control_flow: Sequence[type[Exception]] = (),
         on_violation: Callable[[Violation], object] | None = None,
         store: str | Store | None = None,
         session_ttl: float = 30 * 86_400,
@@ -139,6 +143,13 @@ class Guard(Approvals):
                     f"Write `async def {name_of(each)}(call, proceed)` for a middleware"
                 )
 
+        for kind in (signals := as_tuple(control_flow)):
+            is_exception = isinstance(kind, type) and issubclass(kind, BaseException)
+            if not is_exception or issubclass(GuardError, kind) or issubclass(kind, GuardError):
+                raise ConfigError(
+                    f"control_flow takes your agent's own exception classes, not {kind!r}"
+                )
+
         watch_collector()
         self.name = name
         self.version = version
@@ -169,6 +180,7 @@ class Guard(Approvals):
             },
             audit=_open_audit(audit),
             new_run=GuardedRun,
+            control_flow=signals,
         )
 
     def __repr__(self) -> str:
@@ -350,7 +362,11 @@ class Guard(Approvals):
         require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
         validate(f"tool_policy({pattern!r})", options)
         config, policies = self._config, self._config.shared(ToolPolicies)
-        tools = [t for t in config.shared(Functions).of("tool") if matches(pattern, t.names)]
+        tools = [
+            tool
+            for tool in config.shared(Functions).of("tool")
+            if matches(pattern, tool.names) or is_slip_for(pattern, tool.name)
+        ]
         policies.add(pattern, options)
         try:
             for tool in tools:
@@ -364,6 +380,10 @@ class Guard(Approvals):
         provide_for(config, (*as_tuple(options.get("before")), *as_tuple(options.get("checks"))))
         if options.get("untrusted"):
             expect_untrusted(config)
+
+    def coverage(self) -> Coverage:
+        """Each layer and tool with its protections, and what is wrong with the set-up."""
+        return coverage_of(self._config)
 
     def replay(
         self,

@@ -1,5 +1,6 @@
 """A set of tools: described to a model, and run as the model asks."""
 
+import copy
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -112,6 +113,16 @@ class Toolset:
                 f"A valid one is 1 to 64 of a-z, A-Z, 0-9, _ and -, as in name={valid!r}."
             )
         return name
+
+    def bind(self) -> "Toolset":
+        """A copy that dispatches inside the current run, on whichever thread calls it."""
+        if (run := RUN.get()) is None:
+            raise ConfigError(
+                "There is no run to bind the toolset to. Call it in `with guard.run():`."
+            )
+        bound = copy.copy(self)
+        vars(bound).update(dispatch=run.bind(self.dispatch), adispatch=run.bind(self.adispatch))
+        return bound
 
     def dispatch(
         self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None

@@ -11,7 +11,9 @@ from agentguard.approval_request import ApprovalRequest
 from agentguard.clock import Clock
 from agentguard.engine.call import CALL, Call
 from agentguard.engine.check import layers_of
+from agentguard.engine.findings import Finding, Findings, report
 from agentguard.engine.function import GuardedFunction
+from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import drive
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.pipeline import run_call
@@ -24,7 +26,7 @@ from agentguard.layers.decision import DecisionFunction, DecisionOptions
 from agentguard.layers.input import InputFunction
 from agentguard.layers.output import OutputFunction
 from agentguard.layers.unknown_tool import UnknownTool
-from agentguard.options import callables, require_known, require_type, warn_user
+from agentguard.options import callables, require_known, require_type
 from agentguard.principal import Principal
 from agentguard.rules.actions.approval import ApprovalSettings
 from agentguard.rules.actions.approvers import Approver, describe_request
@@ -36,6 +38,8 @@ from agentguard.rules.grounding.answers import holds_streams
 from agentguard.rules.grounding.prompts import CONTEXT
 from agentguard.rules.resilience.breaker import Breaker
 from agentguard.rules.resilience.retry import Retry
+from agentguard.rules.setup.functions import note_offered
+from agentguard.rules.setup.traffic import outside_run, restarted_budget
 from agentguard.rules.window.window import Window
 from agentguard.runtime.signals import is_control_flow
 from agentguard.toolset import ToolResult, tool_result
@@ -73,7 +77,7 @@ class Adapter:
         self._config = config = guard._config
         self.clock: Clock = config.clock
         self._tools = config.shared(FrameworkTools)
-        self._unknown = UnknownTool(config)
+        self._unknown, self._model_was_asked = UnknownTool(config), False
         self._has_approver = config.settings[ApprovalSettings].approver is not None
         lifts_calls = config.turns_up("decision.text_call")
         needs = (config.setting(Window), config.middleware, config.captures, lifts_calls)
@@ -93,6 +97,7 @@ class Adapter:
         self._model = DecisionFunction(config, model, None, cast("DecisionOptions", options))
         self._output = OutputFunction(config, answer, {"checks": self.output_checks})
         for target in (self._input, self._model, self._output):
+            target.source = "adapter"
             target.build()
 
     def __deepcopy__(self, memo: object) -> "Adapter":
@@ -115,13 +120,29 @@ class Adapter:
 
     def warn_if_outside_run(self, tool_name: str) -> None:
         """For an adapter that sees single tool calls, and so cannot open a run around them all."""
-        if RUN.get() is None and not (warned := self._config.shared(set, "warned of no run")):
-            warned.add(tool_name)
-            warn_user(
-                f"The tool {tool_name} was called outside a run, where loop guards and budgets "
-                "cannot work. Wrap the request in `with guard.run():`, or its entry point in "
-                "@guard.input; in a thread, use run.bind(fn)."
-            )
+        if RUN.get() is None:
+            outside_run(self._config, tool_name)
+
+    def report_unused_checks(self, reason: str, fix: str) -> None:
+        """A ``setup.unused_checks`` finding, if there are any checks of input or output."""
+        given = {"input_checks": self._input.own_checks, "output_checks": self.output_checks}
+        if options := " and ".join(name for name, checks in given.items() if checks):
+            message = f"The adapter's {options} do not run, because {reason}."
+            report(self._config, Finding("setup.unused_checks", "adapter", message, fix), "input")
+
+    def report_budget_restart(self, reason: str, fix: str) -> None:
+        """A ``setup.budget`` finding, if the guard has a budget for each run."""
+        restarted_budget(self._config, "adapter", reason, fix)
+
+    def report_unguarded_tool(self, name: str, fix: str) -> None:
+        """A ``setup.unguarded`` finding, unless a decorator guards a tool of that name."""
+        if not any(t.name == name and t.wrapper for t in self._config.shared(Functions).of("tool")):
+            message = f"The tool {name} ran with no guard."
+            report(self._config, Finding("setup.unguarded", name, message, fix), "tool")
+
+    def note_limit(self, text: str) -> None:
+        """What the adapter cannot do and how to get it, for ``guard.coverage()`` to say."""
+        self._config.shared(Findings).limits[text] = None
 
     def raise_if_ended(self) -> None:
         """Raise the error that ended the current run, in case the framework swallowed it."""
@@ -132,9 +153,16 @@ class Adapter:
         """False if the guard shadows ``rule``."""
         return self._config.enforces(rule)
 
-    async def check_input(self, text: str, *, is_async: bool = True) -> str:
-        """The input layer, for one message of the user's. It also starts a new turn."""
-        return cast("str", await self._through(self._input, {"message": text}, is_async))
+    async def check_input(
+        self, text: str, *, starts_turn: bool = True, is_async: bool = True
+    ) -> str:
+        """The input layer, for one message of the user's.
+
+        ``starts_turn=False`` is for a message that has been through it in this run already.
+        """
+        call = self._call(self._input, {"message": text}, is_async)
+        call.origin.is_relayed = not starts_turn
+        return cast("str", await _handled(call, self._input))
 
     async def check_output(self, value: Any, *, is_async: bool = True) -> Any:
         """The output layer, for an answer that did not come through ``ask`` as text."""
@@ -174,6 +202,9 @@ class Adapter:
         call = self._call(self._model, arguments, is_async)
         call.origin.function, call.state[OFFERED] = attempt, tools
         call.state[CONTEXT] = context, sees_all
+        if not self._model_was_asked:
+            self._model_was_asked = True
+            note_offered(call)
         reply: FrameworkReply = await _handled(call, self._model)
         if not isinstance(reply, FrameworkReply):  # a middleware answered for the model
             reply = FrameworkReply.from_provider(reply)

@@ -5,12 +5,14 @@ import typer
 from agentguard.cli.approvals import approvals, writes
 from agentguard.cli.audit import audit, tune
 from agentguard.cli.check import check, init
+from agentguard.cli.doctor import doctor
 from agentguard.cli.replay import replay
 from agentguard.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(check)
 app.command()(init)
+app.command()(doctor)
 app.command()(replay)
 app.command()(tune)
 app.command()(serve)

@@ -78,6 +78,13 @@ class Call:
                 self.progress.key = os.urandom(16).hex()
             return self.progress.key
 
+    def enforces(self, rule: str) -> bool:
+        return self.config.enforces(rule)
+
+    def turns_up(self, rule: str) -> bool:
+        own = getattr(self.origin.target, "turned_up", None)
+        return self.config.turns_up(rule) or (own is not None and rule.startswith(own))
+
     def state_of(self, kind: Callable[[], T]) -> T:
         found: T = self.state.get(kind) or self.state.setdefault(kind, kind())
         return found

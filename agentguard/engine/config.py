@@ -24,6 +24,9 @@ class Allowance:
     tool_calls: float = math.inf
 
 
+DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class GuardConfig:
     """Runs and calls hold one of these, so it names neither of their types."""
@@ -49,6 +52,9 @@ class GuardConfig:
     settings: dict[type, Any]
     """The guard's options that belong to one rule, by their type."""
     new_run: Callable[..., Any]
+    control_flow: tuple[type[Exception], ...] = ()
+    open_runs: list[None] = field(default_factory=list)
+    """One item for each. A list, as a finaliser can pop it with no lock."""
     followed: dict[str, frozenset[tuple[str, ...]]] = field(default_factory=dict)
     """For each tool that a ``preceded_by`` check names, the sets of arguments that it asks by."""
     cited: set[Any] = field(default_factory=set)

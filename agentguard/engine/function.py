@@ -8,6 +8,7 @@ from agentguard.engine.call import CALL, Call
 from agentguard.engine.check import Check, built_ins, name_of
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
+from agentguard.engine.findings import Finding
 from agentguard.engine.flows import accepting
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed, compose
@@ -17,6 +18,7 @@ from agentguard.engine.rule import Need, Rule
 from agentguard.engine.run import RUN, Run
 from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.options import callables, require_amount, require_known
+from agentguard.runtime.signals import declare
 from agentguard.runtime.workers import Workers
 from agentguard.violation import Layer
 
@@ -36,6 +38,13 @@ class GuardedFunction:
     subject: str | None = None
     """The parameter that the layer is about: the request, the state or the messages."""
     effect: str | None = None
+    source = "decorator"
+    """Where its options were given, as ``guard.coverage()`` says it."""
+    was_called = False
+    turned_up: str | None = None
+    """The start of the names of rules that are enforced for it, whatever the guard's ``enforce``."""
+    ignored_paths: tuple[str, ...] = ()
+    """Parts of its arguments that do not tell one call from another."""
     is_stored = False
     """Whether its calls are kept in the session's history, beyond their run."""
 
@@ -83,7 +92,7 @@ class GuardedFunction:
             self.rules = [rule for kind in self.RULES if (rule := kind(self)).applies]
             self.accept = Hooks(reversed(self.rules), "accept")
             self.review = Hooks(reversed(self.rules), "review")
-            attempt = self.attempt_by(self.body(), self._deadline())
+            attempt = self._declaring(self.attempt_by(self.body(), self._deadline()))
         except ConfigError as error:
             if self.name not in str(error):
                 error.args = (f"{self.name}: {error}",)
@@ -105,17 +114,20 @@ class GuardedFunction:
     def new_call(self, arguments: dict[str, Any], run: Run, is_async: bool) -> Call:
         call = Call(self.config, self.layer, self.name, arguments, run, is_async)
         call.parent, call.origin.target = CALL.get(), self
-        call.progress.effect = self.effect
+        call.progress.effect, self.was_called = self.effect, True
         return call
 
-    def enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Coroutine[Any, Any, Any]:
-        """The way in for a program that calls the function itself."""
+    def enter(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], function: Any = None
+    ) -> Coroutine[Any, Any, Any]:
+        """The way in for a program that calls the function itself, or has ``function`` stand in."""
         handle = (self.pipeline or self.build()).handle
         arguments, injected = self.parameters.bind(args, kwargs)
         run = self.run_for(arguments, outer := RUN.get())
         is_async, is_generator = self.kind
         call = self.new_call(arguments, run, is_async)
         call.origin.injected, call.origin.positional = injected, len(args)
+        call.origin.function = function
         call.progress.streams = is_generator
         if run is outer:
             return run_call(call, handle)
@@ -125,6 +137,10 @@ class GuardedFunction:
 
     def run_for(self, arguments: dict[str, Any], current: Run | None) -> Run:
         return current or self.config.new_run(self.config)
+
+    def findings(self) -> list[Finding]:
+        """What is wrong with how it is set up, as far as that shows before any call."""
+        return []
 
     def checks(self, option: str) -> tuple[Check, ...]:
         """Read an option of checks, and see to what the ready-made ones among them need."""
@@ -151,7 +167,21 @@ class GuardedFunction:
         return Body(other, self.parameters, None if self.kind.is_async else self.workers, place)
 
     def fall_back_on(self, body: Body) -> Proceed:
-        return compose(hooks_of(self.rules, "around_fallback"), self.attempt_by(body, None))
+        attempt = self._declaring(self.attempt_by(body, None))
+        return compose(hooks_of(self.rules, "around_fallback"), attempt)
+
+    def _declaring(self, attempt: Proceed) -> Proceed:
+        if not (kinds := self.config.control_flow):
+            return attempt
+
+        async def declaring(call: Call) -> Any:
+            try:
+                return await attempt(call)
+            except Exception as error:
+                declare(error, kinds)
+                raise
+
+        return declaring
 
     def _deadline(self) -> Deadline | None:
         if (timeout := self.options.get("timeout")) is None:

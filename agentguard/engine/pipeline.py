@@ -10,7 +10,7 @@ from agentguard.engine.offloading import in_thread_for, is_large
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Step, StepOutcome
 from agentguard.engine.watchers import Watcher
-from agentguard.errors import ApprovalRequired, GuardError, Refuse
+from agentguard.errors import ApprovalRequired, ConfigError, GuardError, Refuse
 from agentguard.runtime.failures import is_failure
 from agentguard.runtime.finalizers import when_safe
 from agentguard.runtime.signals import raise_if_abandoned
@@ -102,6 +102,8 @@ async def run_call(call: Call, handle: Proceed) -> Any:
         failure = error
         if isinstance(error, GuardError) and not error.recorded:
             call.settle(error, "blocked")  # a middleware's own
+        elif isinstance(error, ConfigError):
+            when_safe(call.config.observer.misused, call, error)
         raise
     finally:
         outcome = progress.outcome or ("ok" if failure is None else outcome_of(call, failure))

@@ -22,6 +22,8 @@ class Origin:
     """Whether a model wrote the call, and will be shown the result."""
     is_unknown: bool = False
     """Whether the model made the tool's name up."""
+    is_relayed: bool = False
+    """Whether a request has been through the input layer in this run already."""
     raw: Any = None
     """The model's ``RawArguments``, if they were not a plain object."""
     unvalidated: dict[str, Any] | None = None
@@ -115,6 +117,8 @@ class Generation:
     """The replies that guarded decisions inside this one have found on their errors."""
     is_passed_on: bool = False
     """Whether a guarded decision inside this one has counted and judged the reply already."""
+    counted_inside: int = 0
+    """The attempt that a wrapped client inside this decision is counting, if there is one."""
     response: object = None
     reply: Reply | None = None
     """The latest ``response``, as it was read."""

@@ -26,6 +26,7 @@ from agentguard.principal import Principal
 from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens, Usage
 from agentguard.runtime.finalizers import locked, when_safe
+from agentguard.runtime.signals import declare
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
 from agentguard.stores.memory import in_memory
@@ -251,10 +252,12 @@ class Run:
         if parent is not None and not parent.closed:
             self._become_child_of(parent)
         self._was_entered, self._token = True, RUN.set(self)
+        self.config.open_runs.append(None)
         self.config.observer.run_entered(self)
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        declare(error, self.config.control_flow)
         self.config.observer.run_left(self)
         if self._token is not None:
             with suppress(ValueError):  # some web frameworks leave in another context
@@ -286,6 +289,8 @@ class Run:
         except IndexError:
             return
         self.closed = True
+        if self._was_entered:
+            self.config.open_runs.pop()
         error, self._exit_error = self._exit_error, None
         when_safe(self._report_finish, error)
         if not self.outer or self.outer[0].transcript is not self.transcript:

@@ -9,6 +9,7 @@ from agentguard.errors import ConfigError
 from agentguard.stores.base import digest
 from agentguard.stores.client import StoreClient
 from agentguard.values.canonical import NotData, canonical, comparable
+from agentguard.values.paths import without_paths
 
 
 def required_session(call: Call, purpose: str) -> str:
@@ -36,6 +37,17 @@ def fact_key(call: Call, tool: str, names: Mapping[str, str]) -> str:
         for their, our in names.items()
     }
     return "called:" + digest(session_key(call.run), tool, values)
+
+
+def identity_of(call: Call, arguments: Any) -> Any:
+    """``arguments``, less the parts that the tool's ``ignore`` names by a path."""
+    paths = call.origin.target.ignored_paths if call.origin.target is not None else ()
+    return without_paths(arguments, paths) if paths else arguments
+
+
+def identity_as_data(call: Call, names: Iterable[str] | None = None) -> dict[str, Any]:
+    data: dict[str, Any] = identity_of(call, arguments_as_data(call, names))
+    return data
 
 
 def arguments_as_data(call: Call, names: Iterable[str] | None = None) -> dict[str, Any]:

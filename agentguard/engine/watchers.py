@@ -42,6 +42,9 @@ class Observer(Watcher):
     def visit_ended(self, ticket: object) -> None:
         pass
 
+    def misused(self, call: Any, error: Exception) -> None:
+        """A ``ConfigError`` is leaving the call, and a framework may swallow it."""
+
     def breaker_changed(self, target: str, state: str) -> None:
         pass
 

@@ -24,7 +24,7 @@ class CallRecord:
 
     id: str | None = None
     """Set if the record is kept beyond its run."""
-    size = number = 0
+    size = result_size = number = 0
     text: str | None = None
     """The result as a model was shown it."""
     is_write = False

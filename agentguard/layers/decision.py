@@ -13,6 +13,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed, compose
 from agentguard.engine.rule import Rule
+from agentguard.engine.run import Run
 from agentguard.engine.sources import EndedStream, Flow, Holding
 from agentguard.engine.streaming import emit, is_stream
 from agentguard.layers.streams import GatheredReply, ReplyFlow
@@ -34,6 +35,7 @@ from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
 from agentguard.rules.resilience.retry import Retries, Retry
 from agentguard.rules.resilience.slow import Slow
+from agentguard.rules.setup.traffic import OPEN_A_RUN, UnmeteredRun, restarted_budget
 from agentguard.rules.window.window import FitWindow
 
 
@@ -63,6 +65,7 @@ class _YieldValue(Rule):
 class DecisionFunction(GuardedFunction):
     layer = "decision"
     RULES = (
+        UnmeteredRun,
         _YieldValue,
         Slow,
         Fallbacks,
@@ -98,6 +101,12 @@ class DecisionFunction(GuardedFunction):
     def configure(self) -> None:
         if self._spec is not None:
             self.returns = contract_for(self._spec, f"{self.name}: the decision's type")
+
+    def run_for(self, arguments: dict[str, Any], current: Run | None) -> Run:
+        if current is None and self.was_called:
+            reason = f"with each call of {self.name}, which is made outside a run"
+            restarted_budget(self.config, self.name, reason, f"{OPEN_A_RUN}.")
+        return super().run_for(arguments, current)
 
     def attempt_by(self, body: Body, deadline: Deadline | None) -> Proceed:
         # A generator does nothing until it is asked for an item, which has its own deadline.

@@ -5,6 +5,7 @@ from typing import Any
 
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
+from agentguard.engine.findings import Finding
 from agentguard.engine.functions import Functions
 from agentguard.engine.run import Run
 from agentguard.layers.runs import EntryPoint
@@ -14,11 +15,24 @@ from agentguard.rules.contracts.arguments import Arguments, InputContract
 from agentguard.rules.contracts.inputs import PlainText, SessionId
 from agentguard.rules.grounding.words import UserWords
 from agentguard.rules.loops.calls import NewTurn
+from agentguard.rules.setup.functions import (
+    UncheckedArguments,
+    text_parameters,
+    unchecked_arguments,
+)
 
 
 class InputFunction(EntryPoint):
     layer = "input"
-    RULES = (SessionId, PlainText, InputContract, RequestChecks, NewTurn, UserWords)
+    RULES = (
+        UncheckedArguments,
+        SessionId,
+        PlainText,
+        InputContract,
+        RequestChecks,
+        NewTurn,
+        UserWords,
+    )
 
     def __init__(
         self, config: GuardConfig, function: Callable[..., Any], options: Mapping[str, Any]
@@ -30,6 +44,9 @@ class InputFunction(EntryPoint):
 
     def configure(self) -> None:
         self.arguments = Arguments(self.name, self.parameters)
+
+    def findings(self) -> list[Finding]:
+        return [*unchecked_arguments(self, text_parameters(self)[0])]
 
     def new_call(self, arguments: dict[str, Any], run: Run, is_async: bool) -> Call:
         call = super().new_call(arguments, run, is_async)

@@ -5,6 +5,7 @@ from typing import Any
 
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.function import GuardedFunction
+from agentguard.engine.functions import Functions
 from agentguard.errors import ConfigError
 from agentguard.parsing.type_contract import contract_for
 from agentguard.rules.contracts.states import SharedObjects, StateContract
@@ -22,6 +23,7 @@ class StateFunction(GuardedFunction):
         self.subject = self.parameters.subject(options.get("param"))
         if self.subject is None:
             raise ConfigError(f"{self.name} must take the state as a parameter")
+        config.shared(Functions).add(self)
 
     def configure(self) -> None:
         if (spec := self.options.get("contract")) is None:

@@ -126,11 +126,11 @@ class ReplyFlow(_CountedFlow):
         self._notes: list[Callable[[Call, str], None]] = []
         """For the rules that only record, and so can wait for the whole text."""
         self._text = io.StringIO()
-        if repairs(call.config, "decision.reasoning"):
+        if repairs(call, "decision.reasoning"):
             stages.append(WithoutReasoning(call, checks))
         else:
             self._notes.append(note_reasoning)
-        if repairs(call.config, "decision.text_call"):
+        if repairs(call, "decision.text_call"):
             self._held_calls = HeldCalls(call, self.streamed, self._text)
             stages.append(self._held_calls)
         else:

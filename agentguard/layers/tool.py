@@ -10,6 +10,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.check import name_of
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.deadlines import Deadline
+from agentguard.engine.findings import Finding
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
@@ -18,7 +19,7 @@ from agentguard.engine.run import Run
 from agentguard.errors import ConfigError
 from agentguard.history.records import CallRecord
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, validate
-from agentguard.options import names, require_type, warn_user
+from agentguard.options import names, require_type
 from agentguard.parsing.claims.tools import Tool, is_named_as_read
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import MODEL
@@ -45,6 +46,8 @@ from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
 from agentguard.rules.resilience.retry import Retries
 from agentguard.rules.resilience.slow import Slow
+from agentguard.rules.setup.functions import SetupFindings, lowered_risks, near_policies
+from agentguard.rules.setup.traffic import WholeResult, outside_run
 from agentguard.values.rendering import jsonable, render
 
 
@@ -52,6 +55,7 @@ class ToolFunction(GuardedFunction):
     layer = "tool"
     RULES: ClassVar[tuple[type[Rule], ...]] = (
         # Once for the call
+        SetupFindings,
         SwallowedArgument,
         ArgumentContract,
         LoopGuard,
@@ -60,6 +64,7 @@ class ToolFunction(GuardedFunction):
         GroundedArguments,
         Before,
         Duplicate,
+        WholeResult,
         RecordRead,
         RecordWrite,
         ResultSize,
@@ -101,7 +106,9 @@ class ToolFunction(GuardedFunction):
         if name is not None:
             require_type("A tool's name", name or None, str, "text that is not empty")
         validate(name or name_of(function), options)
-        super().__init__(config, function, options, name, names("ignore", options.get("ignore")))
+        ignored = names("ignore", options.get("ignore"))
+        super().__init__(config, function, options, name, [n for n in ignored if "." not in n])
+        self.require_arguments("ignore", (n.partition(".")[0] for n in ignored if "." in n))
         self.own_options = options
         self.names: tuple[str, ...] = (self.name,)
         """What policies know the tool by. A framework may have renamed it."""
@@ -121,6 +128,7 @@ class ToolFunction(GuardedFunction):
         But a warning that ``get_order`` was run twice would be noise, so there its name counts.
         """
         self.effect = self.options["effect"]
+        self.ignored_paths = tuple(n for n in names("", self.options.get("ignore")) if "." in n)
         self.is_stored = self.effect != "read" or bool(self.options.get("remember"))
         self.is_write = self.effect != "read" and (is_declared or not is_named_as_read(self.name))
         wordings = names("claims", self.options.get("claims"))
@@ -136,6 +144,13 @@ class ToolFunction(GuardedFunction):
             if self.pipeline is not None:
                 return f"{self.description()}\n{render(self.arguments.json_schema(), 100_000)}"
         return self.description()
+
+    def findings(self) -> list[Finding]:
+        policies = self.config.shared(ToolPolicies)
+        return [
+            *near_policies(self, policies.each),
+            *lowered_risks(self, policies.matching(self.names)),
+        ]
 
     def argument_contract(self) -> Arguments:
         return Arguments(self.name, self.parameters, self.options.get("args"))
@@ -194,13 +209,7 @@ def _typed(data: Any, build: Callable[[Any], Any]) -> Any:
 
 
 def run_of_its_own(config: GuardConfig, name: str) -> Run:
-    """For a tool that is called outside any run. The first time, that gets a warning."""
-    if not (warned := config.shared(set, "warned of no run")):
-        warned.add(name)
-        warn_user(
-            f"The tool {name} was called outside a run, where loop guards and budgets cannot work. "
-            "Wrap the request in `with guard.run():`, or its entry point in @guard.input; in a "
-            "thread, use run.bind(fn).",
-        )
+    """For a tool that is called outside any run."""
+    outside_run(config, name)
     run: Run = config.new_run(config)
     return run

@@ -108,8 +108,16 @@ class ToolPolicies:
     def remove(self, options: ToolOptions) -> None:
         self._policies = [policy for policy in self._policies if policy[1] is not options]
 
+    @property
+    def each(self) -> list[tuple[str, ToolOptions]]:
+        """Each pattern with its options, the one that wins last."""
+        return self._policies
+
+    def matching(self, names: Sequence[str]) -> list[tuple[str, ToolOptions]]:
+        return [policy for policy in self._policies if matches(policy[0], names)]
+
     def declares_effect(self, names: Sequence[str], own: ToolOptions) -> bool:
-        policies = (options for pattern, options in self._policies if matches(pattern, names))
+        policies = (options for _, options in self.matching(names))
         return any("effect" in options or options.get("once") for options in (own, *policies))
 
     def merged(self, names: Sequence[str], own: ToolOptions) -> ToolOptions:

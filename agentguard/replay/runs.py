@@ -75,6 +75,7 @@ class _Replay:
     def __init__(self, live: GuardConfig, recording: Recording, checks: bool) -> None:
         # What happened long ago should page no one, so nothing is reported but to the run.
         silent: Any = {"observer": Observer(), "audit": None, "middleware": (), "state": {}}
+        silent["open_runs"] = []
         store = in_memory(live.clock)
         self._config = config = replace(live, shadow=("*",), meters=(), store=store, **silent)
         self._recording, self._checks = recording, checks

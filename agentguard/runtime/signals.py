@@ -32,6 +32,7 @@ _FRAMEWORK_SIGNALS = {
     "asyncio": {"CancelledError"},
     "builtins": {"StopIteration", "StopAsyncIteration"},
 }
+_DECLARED = "__agentguard_control_flow__"
 
 
 class CarriedStop(BaseException):
@@ -52,8 +53,23 @@ def is_control_flow(error: BaseException) -> bool:
         return True
     if isinstance(error, ExceptionGroup):
         return any(map(is_control_flow, error.exceptions))
+    if is_declared(error):
+        return True
     error_type: type = type(error)
     return any(name in _FRAMEWORK_SIGNALS.get(package, ()) for package, name in lineage(error_type))
+
+
+def declare(error: BaseException | None, kinds: tuple[type[Exception], ...]) -> None:
+    """Mark ``error`` if it is one of a guard's ``control_flow``. Other guards then know it too."""
+    if isinstance(error, kinds):
+        vars(error)[_DECLARED] = True
+    elif kinds and isinstance(error, ExceptionGroup):
+        for each in error.exceptions:
+            declare(each, kinds)
+
+
+def is_declared(error: BaseException) -> bool:
+    return _DECLARED in vars(error)
 
 
 class Abandoned(BaseException):

@@ -5,6 +5,7 @@ import sys
 from functools import cache
 from typing import Any
 
+from agentguard.engine.call import Call
 from agentguard.engine.run import Run
 from agentguard.violation import Violation
 
@@ -33,6 +34,11 @@ def log_violation(violation: Violation, run: Run, with_message: bool) -> None:
         version=violation.version,
         source=run.source,
     )
+
+
+def log_misuse(call: Call, error: Exception) -> None:
+    fields = {"layer": call.layer, "target": call.name, "trace_id": call.run.trace_id}
+    log(ERROR, "agentguard.config_error", **fields, detail=str(error))
 
 
 def log_run(run: Run, error: BaseException | None) -> None:

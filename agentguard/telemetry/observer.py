@@ -11,7 +11,7 @@ from agentguard.engine.call import CALL, Call
 from agentguard.engine.middleware import start_in_background
 from agentguard.engine.run import Run, Step
 from agentguard.engine.watchers import Observer
-from agentguard.telemetry.logs import ERROR, log, log_run, log_violation
+from agentguard.telemetry.logs import ERROR, log, log_misuse, log_run, log_violation
 from agentguard.telemetry.metrics import Metrics
 from agentguard.telemetry.models import Models
 from agentguard.telemetry.spans import Spans
@@ -98,6 +98,12 @@ class Telemetry(Observer):
                     self._alert(pending),
                     self._alerts_under_way,
                 )
+
+    def misused(self, call: Call, error: Exception) -> None:
+        if vars(error).setdefault("_logged_for", id(call)) == id(
+            call
+        ):  # and not by each outer call
+            self._safely("logging", log_misuse, call, error)
 
     def breaker_changed(self, target: str, state: str) -> None:
         if self._metrics is not None:

@@ -15,7 +15,7 @@ from agentguard.engine.middleware import Proceed, resolve
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import session_key
-from agentguard.engine.sessions import arguments_as_data, required_session
+from agentguard.engine.sessions import identity_as_data, required_session
 from agentguard.errors import ApprovalRequired, PolicyError
 from agentguard.rules.actions.approvers import Approver, NotApproved, ask
 from agentguard.rules.actions.requests import Filed, key_of, refile
@@ -218,7 +218,7 @@ class Approval(Rule):
     def _new_request(
         self, call: Call, reason: Any, covers: Covers, seconds: float
     ) -> ApprovalRequest:
-        run, arguments = call.run, arguments_as_data(call)
+        run, arguments = call.run, identity_as_data(call)
         bound_to = digest(
             call.config.name, call.name, session_key(run), comparable(arguments), covers
         )

@@ -19,12 +19,12 @@ from agentguard.engine.middleware import Proceed
 from agentguard.engine.offloading import offloaded
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
-from agentguard.engine.sessions import arguments_as_data, required_session
+from agentguard.engine.sessions import identity_as_data, required_session
 from agentguard.errors import ApprovalRequired, ConfigError, PolicyError, Refuse
 from agentguard.options import names
 from agentguard.rules.contracts.results import Results
 from agentguard.rules.resilience.retry import as_retry
-from agentguard.runtime.signals import is_control_flow
+from agentguard.runtime.signals import is_control_flow, is_declared
 from agentguard.stores.base import Delete, Expect, Operation, Put, digest
 from agentguard.values.canonical import NotData, canonical, comparable
 
@@ -63,9 +63,7 @@ def read_entry(text: str) -> tuple[str, dict[str, Any]]:
 
 def action_of(call: Call, option: Any) -> str:
     """``option`` is the tool's ``once``: True, or the arguments that make an action what it is."""
-    identity = comparable(
-        arguments_as_data(call, None if option is True else names("once", option))
-    )
+    identity = comparable(identity_as_data(call, None if option is True else names("once", option)))
     return digest(call.config.name, call.name, required_session(call, "once"), identity)
 
 
@@ -124,7 +122,7 @@ class Checkpoint(_Remembering):
             call.config.name,
             call.name,
             required_session(call, "a checkpoint"),
-            await offloaded(call, call.arguments, lambda: comparable(arguments_as_data(call))),
+            await offloaded(call, call.arguments, lambda: comparable(identity_as_data(call))),
             [owner.checkpoint, within],
         )
         with owner.lock:
@@ -231,8 +229,11 @@ class _Once:
 
     def _failed(self, error: BaseException) -> None:
         call = self._call
-        # A framework's interrupt comes back to run the tool from its start, by design.
-        interrupted = isinstance(error, Exception) and is_control_flow(error)
+        # A framework's interrupt comes back to run the tool from its start, by design. A signal
+        # that the user has declared may as well come after the write.
+        interrupted = (
+            isinstance(error, Exception) and is_control_flow(error) and not is_declared(error)
+        )
         did_nothing = (
             interrupted or isinstance(error, Refuse | ApprovalRequired)
         ) and not call.progress.writes_inside

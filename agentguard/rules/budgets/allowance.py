@@ -7,7 +7,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from agentguard.engine.call import Call
-from agentguard.engine.config import Allowance
+from agentguard.engine.config import DEFAULT_ALLOWANCE, Allowance
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
@@ -15,7 +15,6 @@ from agentguard.errors import BudgetError
 from agentguard.rules.budgets.meters import is_uncounted, meters_around, through_meters
 from agentguard.runtime.finalizers import locked
 
-DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
 _MEASURES = ("model_calls", "seconds", "tokens", "tool_calls")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from agentguard.engine.call import Call
-from agentguard.engine.config import Allowance
+from agentguard.engine.config import DEFAULT_ALLOWANCE, Allowance
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
@@ -20,7 +20,6 @@ from agentguard.options import (
     require_count,
     require_type,
 )
-from agentguard.rules.budgets.allowance import DEFAULT_ALLOWANCE
 from agentguard.rules.budgets.meters import Meter, through_meters
 
 _COUNTS = ("tokens", "model_calls", "tool_calls")

@@ -9,6 +9,8 @@ from agentguard.engine.offloading import in_thread_for
 from agentguard.engine.rule import Rule
 from agentguard.providers.mending import mended
 from agentguard.providers.pairing import Fault, Pairing
+from agentguard.rules.contracts.offered import OFFERED
+from agentguard.rules.contracts.opt_in import repairs
 
 RULE = "decision.history"
 
@@ -40,8 +42,8 @@ class BrokenHistory(Rule):
 
     async def prepare(self, call: Call) -> None:
         messages = call.arguments.get(self._param)
-        # An adapter brings a function, and messages that only stand for the framework's own.
-        if not isinstance(messages, (list, tuple)) or len(messages) < 2 or call.origin.function:
+        # An adapter's messages only stand for the framework's own.
+        if not isinstance(messages, (list, tuple)) or len(messages) < 2 or OFFERED in call.state:
             return
         start, last, used = call.run.memory.get(self._key, _NOTHING_READ)
         if start > len(messages) or messages[start - 1] is not last:
@@ -65,7 +67,7 @@ class BrokenHistory(Rule):
     def _act(self, call: Call, messages: Sequence[Any], pairing: Pairing) -> None:
         config = call.config
         advice = 'To mend such histories, write Guard(enforce=["decision.*"]).'
-        if config.turns_up(RULE) and config.enforces(RULE):
+        if repairs(call, RULE):
             try:
                 history = mended(config.providers, messages, pairing.exchanges)
             except NotImplementedError:
@@ -76,7 +78,7 @@ class BrokenHistory(Rule):
                     RULE, f"Mended a copy of {self._described(pairing.faults)}.", "repaired"
                 )
                 return
-        elif config.turns_up(RULE):
+        elif call.turns_up(RULE):
             advice = "It would be mended, but the rule is shadowed."
         if new := _not_yet_told(call, pairing.faults):
             call.report(RULE, f"Providers reject {self._described(new)}. {advice}")

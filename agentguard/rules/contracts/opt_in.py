@@ -11,8 +11,8 @@ from agentguard.rules.budgets.usage import reply_of, rewritten
 _ADVICE = 'To have it put right, write Guard(enforce=["decision.*"]).'
 
 
-def repairs(config: GuardConfig, rule: str) -> bool:
-    return config.turns_up(rule) and config.enforces(rule)
+def repairs(scope: GuardConfig | Call, rule: str) -> bool:
+    return scope.turns_up(rule) and scope.enforces(rule)
 
 
 def note(call: Call, rule: str, message: str) -> None:
@@ -29,7 +29,7 @@ def usable_reply(call: Call, response: Any) -> Reply | None:
 
 def repaired(call: Call, rule: str, message: str, response: Any, reply: Reply) -> Any:
     """A copy of ``response`` that holds ``reply``, if the rule is on and the provider can."""
-    if not call.config.turns_up(rule):
+    if not call.turns_up(rule):
         note(call, rule, message)
         return response
     try:

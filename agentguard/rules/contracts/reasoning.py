@@ -26,7 +26,7 @@ def note_reasoning(call: Call, text: str) -> None:
     """For a stream that was not filtered."""
     if split_reasoning(text)[1] is text:
         return
-    if call.config.turns_up(RULE):
+    if call.turns_up(RULE):
         call.report(RULE, _MESSAGE, "repaired")
     else:
         note(call, RULE, _MESSAGE)

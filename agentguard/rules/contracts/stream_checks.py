@@ -267,6 +267,6 @@ def _stage(call: Call, check: Check | None) -> Stage | None:
     holds = can_refuse(call.config, check)
     if not (holds and isinstance(check, SpanCheck)):
         return _Whole(call, check, holds=holds)
-    if rule_of(check).startswith("check.") and repairs(call.config, "decision.reasoning"):
+    if rule_of(check).startswith("check.") and repairs(call, "decision.reasoning"):
         return _AlsoReasoning(_Scanner(call, check))
     return _Scanner(call, check)

@@ -41,14 +41,14 @@ def written_calls(call: Call, text: str, shown: str | None = None) -> WrittenCal
     if (found := find_calls(answer, partial(offered_tools, call))) is None:
         return None
     markup, doubt, shown = answer[found.start :], found.doubt, text if shown is None else shown
-    if call.config.turns_up(RULE):
+    if call.turns_up(RULE):
         if call.parent is not None:
             call.parent.state[_JUDGED] = markup
         if call.state.get(_JUDGED) == markup:
             return None
     if doubt is None and not shown.endswith(markup):
         doubt = "it is mixed with reasoning"
-    if doubt is None and call.config.turns_up(RULE):
+    if doubt is None and call.turns_up(RULE):
         if (sources := others_words(call, call.state[TextCalls])) is None:
             doubt = "the conversation is not among the arguments, so it could have been copied"
         elif is_copied(found, answer, sources):
@@ -61,7 +61,7 @@ def note_text_call(call: Call, text: str) -> None:
     """For a stream that was not held back."""
     if (written := written_calls(call, text)) is None:
         return
-    if not call.config.turns_up(RULE):
+    if not call.turns_up(RULE):
         note(call, RULE, _MESSAGE)
     else:
         call.report(RULE, _MESSAGE, "warned" if written.doubt else "repaired")
@@ -80,7 +80,7 @@ class TextCalls(Rule):
         reply = usable_reply(call, response)
         if reply is None or (written := written_calls(call, reply.text)) is None:
             return response
-        if not call.config.turns_up(RULE):
+        if not call.turns_up(RULE):
             note(call, RULE, _MESSAGE)
         elif isinstance(response, str):
             _leave(call, f"{call.name} returns only text, and not the provider's response")

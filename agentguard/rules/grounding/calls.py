@@ -105,7 +105,7 @@ def _record_of(
     progress = call.progress
     kept, size = (None, 0) if result is None or progress.streams else detached(result)
     record = CallRecord(call.name, arguments[0], outcome, kept, call.config.clock.time())
-    record.size = RECORD + arguments[1] + size
+    record.size, record.result_size = RECORD + arguments[1] + size, size
     if progress.rendered is not None and progress.rendered[0] is result:
         record.text = progress.rendered[1]
         record.size += len(record.text)

@@ -5,6 +5,7 @@ from typing import Any
 from agentguard.engine.call import Call
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
+from agentguard.engine.sessions import identity_of
 from agentguard.errors import PolicyError
 from agentguard.parsing.claims.tools import abilities
 from agentguard.rules.grounding.reporting import warn
@@ -64,7 +65,7 @@ def _key(call: Call) -> str | None:
     if is_programs_own(call) or (call.origin.raw is not None and call.origin.raw.mismatch):
         return None
     try:
-        return digest(call.name, comparable(canonical(call.arguments)))
+        return digest(call.name, comparable(canonical(identity_of(call, call.arguments))))
     except (NotData, RecursionError):
         return None
 

@@ -7,6 +7,7 @@ from agentguard.engine.call import Call
 from agentguard.engine.functions import Functions
 from agentguard.engine.offloading import in_thread_for
 from agentguard.engine.rule import Rule
+from agentguard.engine.sessions import identity_of
 from agentguard.errors import ContractError
 from agentguard.history.prompts import Prompt
 from agentguard.options import names
@@ -60,7 +61,7 @@ class GroundedArguments(Rule):
 
     def _written(self, call: Call) -> dict[str, Any]:
         """Without what a validator or a default has put in."""
-        arguments = call.origin.unvalidated or call.arguments
+        arguments = identity_of(call, call.origin.unvalidated or call.arguments)
         return {
             name: value
             for name, value in arguments.items()

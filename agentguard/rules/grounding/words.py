@@ -27,7 +27,7 @@ class UserWords(Rule):
     async def prepare(self, call: Call) -> None:
         transcript = call.run.transcript
         transcript.inputs.append(call.arguments)
-        if not _is_outermost(call):
+        if call.origin.is_relayed or not _is_outermost(call):
             return  # one agent's words to another are not the user's
         if call.config.keeps_answers and call.run.session_id is not None:
             transcript.answer = await _stored_answer(call)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from agentguard.engine.call import Call
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.rule import Rule
+from agentguard.engine.sessions import identity_of
 from agentguard.errors import ApprovalRequired, ConfigError, GuardError, LoopError
 from agentguard.options import require_count
 from agentguard.rules.loops.recent import LONGEST_CYCLE, RecentCalls
@@ -78,7 +79,8 @@ class LoopGuard(Rule):
             RecentCalls, RecentCalls()
         )
         is_read = origin.raw is None or origin.raw.mismatch is None
-        key = call.name, recent.snapshot(call.arguments if is_read else origin.raw.source)
+        arguments = identity_of(call, call.arguments) if is_read else origin.raw.source
+        key = call.name, recent.snapshot(arguments)
         if origin.unvalidated is not None:
             with call.run.lock:
                 key = recent.first_key_of((call.name, snapshot(origin.unvalidated)), key)
@@ -116,7 +118,9 @@ class LoopGuard(Rule):
 class NewTurn(Rule):
     def prepare(self, call: Call) -> None:
         # A guarded helper that the agent calls on each round must not wipe the history each time.
-        if not any(outer.layer == "input" and outer.run is call.run for outer in call.enclosing()):
+        if not call.origin.is_relayed and not any(
+            outer.layer == "input" and outer.run is call.run for outer in call.enclosing()
+        ):
             start_turn(call)
 
 

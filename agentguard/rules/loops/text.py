@@ -76,7 +76,7 @@ class RepeatingReply(Rule):
 
 def _refuse(call: Call, what: str) -> None:
     message = f"The {what} repeats itself for {STRETCH} characters."
-    if call.config.turns_up(RULE):
+    if call.turns_up(RULE):
         feedback = f"{message} Reply again, and say each thing once."
         call.fault(call.make_error(ContractError, RULE, message, feedback))
     else:
