@@ -4,10 +4,11 @@ import inspect
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Any, ParamSpec, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from agentguard.audit.recorder import Auditor
 from agentguard.audit.settings import Audit
+from agentguard.clients.wrapping import wrap_client
 from agentguard.clock import Clock
 from agentguard.coverage import Coverage, coverage_of
 from agentguard.engine.check import Check, name_of
@@ -74,7 +75,7 @@ class Guard(Approvals):
         window: Fits each decision's ``messages`` to the model's context.
         providers: Read a model API that is not built in. They are asked first.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
-        control_flow: Exceptions that steer your agent. They are never retried or taken for failures.
+        control_flow: Exceptions that steer your agent, and are never taken for failures.
         on_violation: Called with each violation. If it raises, the call goes on.
         store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"``,
             ``"redis://host:port/db"`` or a ``Store``. Guards of one name on one store are one.
@@ -348,6 +349,14 @@ class Guard(Approvals):
         """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
         options = {"fallback": fallback, "checks": checks, "timeout": timeout}
         return decorate(function, lambda f: OutputFunction(self._config, f, options))
+
+    def wrap(self, client: T, **options: Unpack[DecisionOptions]) -> T:
+        """A copy of an OpenAI, Anthropic or google-genai client, whose model calls are decisions.
+
+        The guard does the retrying, by default as often as the client would have. The
+        ``decision.*`` repairs are enforced. ``client`` itself is left as it is.
+        """
+        return cast("T", wrap_client(self._config, client, options))
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
         """Gather functions and bound methods, decorated or not, for a model to call."""

@@ -42,7 +42,7 @@ class GuardedFunction:
     """Where its options were given, as ``guard.coverage()`` says it."""
     was_called = False
     turned_up: str | None = None
-    """The start of the names of rules that are enforced for it, whatever the guard's ``enforce``."""
+    """Rules whose names start with this are enforced for it, whatever the guard says."""
     ignored_paths: tuple[str, ...] = ()
     """Parts of its arguments that do not tell one call from another."""
     is_stored = False

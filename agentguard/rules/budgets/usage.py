@@ -64,11 +64,14 @@ def count_usage_on(call: Call, error: Exception) -> None:
                 for outer in call.enclosing():
                     if outer.layer == "decision":
                         outer.state_of(Generation).counted_on_errors += (response,)
-            return
+            break
+    generation.counted_inside = 0  # a fallback may use another client
 
 
 def count_reply(call: Call, reply: Reply) -> None:
     generation, tokens = call.state_of(Generation), reply.tokens
+    if generation.counted_inside == call.attempt:
+        return
     generation.provider = reply.provider
     if isinstance(reply.model, str):
         generation.model = reply.model

@@ -17,7 +17,8 @@ def repairs(scope: GuardConfig | Call, rule: str) -> bool:
 
 def note(call: Call, rule: str, message: str) -> None:
     """Record a fault whose rule is not turned up."""
-    if not call.state_of(Generation).is_passed_on:
+    generation = call.state_of(Generation)
+    if not (generation.is_passed_on or generation.counted_inside):
         call.report(rule, f"{message} {_ADVICE}")
 
 

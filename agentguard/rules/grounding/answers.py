@@ -56,8 +56,9 @@ class GroundedReply(Rule):
 async def judge_reply(call: Call, reply: Reply | None, value: Any = None) -> None:
     """``value`` is what a typed decision has made of the reply."""
     transcript, prompt = call.run.transcript, call.state.get(Prompt)
-    if call.state_of(Generation).is_passed_on:
-        return
+    generation = call.state_of(Generation)
+    if generation.is_passed_on or (generation.counted_inside and value is None):
+        return  # a decision inside this one has judged it, and with the real prompt in view
     if prompt is not None:
         # The provider's own tools, such as a web search, show the model more and may act.
         prompt.is_whole &= reply is not None and not reply.has_other_output

@@ -11,9 +11,8 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
 from agentguard.engine.rule import Rule
 from agentguard.parsing.spelling import fold
+from agentguard.rules.actions.approval import LEVELS
 from agentguard.rules.contracts.offered import offered_descriptions
-
-_RISKS = ("safe", "warning", "dangerous", "critical")
 
 Policies = Sequence[tuple[str, Any]]
 
@@ -72,15 +71,15 @@ def near_policies(tool: Any, policies: Policies) -> Iterator[Finding]:
 
 def lowered_risks(tool: Any, policies: Policies) -> Iterator[Finding]:
     """A policy for all tools is only a default, which a decorator may well lower."""
-    stated = [(pattern, options["risk"]) for pattern, options in policies if options.get("risk")]
+    stated = [(pattern, options["risk"]) for pattern, options in policies if "risk" in options]
     if not stated or "risk" not in tool.own_options:
         return
-    (pattern, risk), own = stated[-1], tool.own_options["risk"]
-    if pattern != "*" and _RISKS.index(own or "safe") < _RISKS.index(risk):
-        message = (
-            f"The policy for {pattern!r} says {risk}, but {tool.name} has its own risk={own!r}."
-        )
-        fix = f"Remove risk= from its decorator, or write guard.tool_policy({tool.name!r}, risk={own!r})."
+    (pattern, risk), own = stated[-1], tool.own_options["risk"] or "safe"
+    if pattern == "*" or callable(risk) or callable(own):
+        return
+    if LEVELS.index(own) < LEVELS.index(risk or "safe"):
+        message = f"The policy for {pattern!r} says {risk}, but {tool.name}'s decorator says {own}."
+        fix = f"Remove its risk=, or write guard.tool_policy({tool.name!r}, risk={own!r})."
         yield Finding("setup.risk_lowered", tool.name, message, fix)
 
 
