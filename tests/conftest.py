@@ -186,7 +186,7 @@ def _is_installed(module):
 
 
 def pytest_ignore_collect(collection_path, config):
-    framework = collection_path.stem.removeprefix("test_")
+    framework = collection_path.stem.removeprefix("test_").removesuffix("_graphs")
     return True if framework in FRAMEWORKS and framework not in config.frameworks else None
 
 

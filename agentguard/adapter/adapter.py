@@ -123,12 +123,11 @@ class Adapter:
         if RUN.get() is None:
             outside_run(self._config, tool_name)
 
-    def report_unused_checks(self, reason: str, fix: str) -> None:
-        """A ``setup.unused_checks`` finding, if there are any checks of input or output."""
-        given = {"input_checks": self._input.own_checks, "output_checks": self.output_checks}
-        if options := " and ".join(name for name, checks in given.items() if checks):
-            message = f"The adapter's {options} do not run, because {reason}."
-            report(self._config, Finding("setup.unused_checks", "adapter", message, fix), "input")
+    def report_unused(self, options: Mapping[str, Any], reason: str, fix: str) -> None:
+        """A ``setup.unused`` finding, for those of the user's ``options`` that have a value."""
+        if unused := " and ".join(name for name, value in options.items() if value):
+            message = f"The adapter's {unused} cannot apply, because {reason}."
+            report(self._config, Finding("setup.unused", "adapter", message, fix), "input")
 
     def report_budget_restart(self, reason: str, fix: str) -> None:
         """A ``setup.budget`` finding, if the guard has a budget for each run."""

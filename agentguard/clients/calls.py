@@ -31,7 +31,7 @@ _SCHEMA_PATHS = (
 
 
 class _SharedAttempt(RunBudget):
-    """Inside a decorated decision or an adapter, the first request is the attempt that it counted."""
+    """Inside a decorator or an adapter, the first request is the attempt that it has counted."""
 
     async def around(self, call: Call, proceed: Proceed) -> Any:
         outer = call.parent

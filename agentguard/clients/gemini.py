@@ -19,8 +19,8 @@ CLIENT = ("google", "Client")
 _METHODS = ("_generate_content", "_generate_content_stream")
 _DEFAULT_ATTEMPTS = 5
 _LIMIT = (
-    "A wrapped google-genai client guards generate_content and chats. It does not see interactions, "
-    "batches or live sessions: put @guard.decision where you read their replies."
+    "A wrapped google-genai client guards generate_content and chats. It does not see "
+    "interactions, batches or live sessions: put @guard.decision where you read their replies."
 )
 
 
@@ -37,6 +37,10 @@ def wrapped(config: GuardConfig, client: Any, options: DecisionOptions) -> Any:
         guarded = _copy_of(client, ClientFunction(config, generate_content, options), retries)
         function = ClientFunction(config, async_generate_content, options)
         guarded._aio = _copy_of(client._aio, function, retries)
+        # A client closes its connections when it is dropped, and the copy shares the original's.
+        for part in (guarded, guarded.models, guarded.aio.models):
+            part.__agentguard_wrapped__ = client
+        guarded.close = lambda: None
     except AttributeError as error:
         raise ConfigError(
             "This version of google-genai makes its requests in a way that guard.wrap does not "
@@ -47,8 +51,6 @@ def wrapped(config: GuardConfig, client: Any, options: DecisionOptions) -> Any:
 
 def _copy_of(client: Any, function: ClientFunction, retries: int) -> Any:
     guarded = copy.copy(client)
-    # A client closes its connections when it is dropped, and these are the original's.
-    vars(guarded).update(close=lambda: None, __agentguard_wrapped__=client)
     guarded._models = models = copy.copy(client._models)
     for name in _METHODS:
         send = getattr(client._models, name)

@@ -88,13 +88,13 @@ class _Wrapper:
 
 
 class _Request:
-    """One call of an SDK's method. Calling it makes one attempt, which gives a reply or a stream."""
+    """One call of an SDK's method. Calling it makes one attempt, for a reply or a stream."""
 
     def __init__(self, send: Callable[[Any], Any], options: Any) -> None:
         if not {"json_data", "max_retries", "post_parser"} <= vars(options).keys():
             raise ConfigError(
-                "This version of the SDK makes its requests in a way that guard.wrap does not know. "
-                "Put @guard.decision on a function that calls the original client."
+                "This version of the SDK makes its requests in a way that guard.wrap does not "
+                "know. Put @guard.decision on a function that calls the original client."
             )
         self._send, self._options = send, options
         self.parse = options.post_parser if callable(options.post_parser) else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import is_dataclass
-from typing import Any, TypedDict
+from typing import Any, ClassVar, TypedDict
 
 from agentguard.engine.bodies import Body
 from agentguard.engine.call import Call
@@ -64,7 +64,7 @@ class _YieldValue(Rule):
 
 class DecisionFunction(GuardedFunction):
     layer = "decision"
-    RULES = (
+    RULES: ClassVar[tuple[type[Rule], ...]] = (
         UnmeteredRun,
         _YieldValue,
         Slow,

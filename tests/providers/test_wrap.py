@@ -29,7 +29,7 @@ class Status(BaseModel):
 
 
 class Chat:
-    tools = [{"type": "function", "function": {"name": "get_order", "parameters": SCHEMA}}]
+    tool = {"type": "function", "function": {"name": "get_order", "parameters": SCHEMA}}  # noqa: RUF012
 
     def client(self, url, is_async=False, retries=2):
         import openai
@@ -60,7 +60,7 @@ class Chat:
 
 
 class Responses(Chat):
-    tools = [{"type": "function", "name": "get_order", "parameters": SCHEMA}]
+    tool = {"type": "function", "name": "get_order", "parameters": SCHEMA}  # noqa: RUF012
 
     def api(self, client):
         return client.responses
@@ -79,7 +79,7 @@ class Responses(Chat):
 
 
 class Messages(Chat):
-    tools = [{"name": "get_order", "input_schema": SCHEMA}]
+    tool = {"name": "get_order", "input_schema": SCHEMA}  # noqa: RUF012
 
     def client(self, url, is_async=False, retries=2):
         import anthropic
@@ -104,7 +104,9 @@ class Messages(Chat):
 
 
 class Gemini:
-    tools = [{"function_declarations": [{"name": "get_order", "parameters_json_schema": SCHEMA}]}]
+    tool = {  # noqa: RUF012
+        "function_declarations": [{"name": "get_order", "parameters_json_schema": SCHEMA}]
+    }
 
     def client(self, url, is_async=False, retries=2):
         from google import genai
@@ -115,6 +117,7 @@ class Gemini:
 
     def create(self, client, method="generate_content", **config):
         models = client.aio.models if self.is_async else client.models
+        config["temperature"] = 0
         return getattr(models, method)(model="m", contents="Where is order 7?", config=config)
 
     def stream(self, client):
@@ -176,7 +179,7 @@ both = pytest.mark.parametrize("is_async", [False, True])
 async def test_the_copy_is_guarded_and_the_original_is_not(guard, api, sdk, server, is_async):
     original = api.client(server.url, is_async)
     client = guard.wrap(original)
-    server.answer(sdk.whole("Shipped."), sdk.whole("Shipped."))
+    server.says(sdk.whole("Shipped."), sdk.whole("Shipped."))
     with guard.run() as run:
         plain, guarded = [await awaited(api.create(each)) for each in (original, client)]
     assert (type(client), type(guarded)) == (type(original), type(plain))
@@ -188,7 +191,7 @@ async def test_the_copy_is_guarded_and_the_original_is_not(guard, api, sdk, serv
 @both
 async def test_a_stream_is_counted_and_checked(guard, api, sdk, server, is_async):
     client = guard.wrap(api.client(server.url, is_async), checks=checks.pii("redact"))
-    server.answer(sdk.events(["Ask li@exa", "mple.com now."]))
+    server.says(sdk.events(["Ask li@exa", "mple.com now."]))
     with guard.run() as run:
         assert sdk.read_stream(await items(api.stream(client)))[0] == "Ask [EMAIL] now."
     assert (run.usage.model_calls, run.usage.total_tokens) == (1, 15)
@@ -196,15 +199,15 @@ async def test_a_stream_is_counted_and_checked(guard, api, sdk, server, is_async
 
 def test_a_call_in_the_text_is_lifted_if_the_request_offers_its_tool(guard, api, sdk, server, run):
     client = guard.wrap(api.client(server.url))
-    server.answer(sdk.whole(IN_TEXT), sdk.whole(IN_TEXT))
-    assert sdk.read(api.create(client, tools=api.tools)) == ("", [("get_order", {"order_id": 7})])
+    server.says(sdk.whole(IN_TEXT), sdk.whole(IN_TEXT))
+    assert sdk.read(api.create(client, tools=[api.tool])) == ("", [("get_order", {"order_id": 7})])
     assert sdk.read(api.create(client)) == (IN_TEXT, [])
 
 
 @pytest.mark.parametrize(("options", "requests"), [({}, 3), ({"retry": 1}, 2), ({"retry": 0}, 1)])
 def test_the_guard_retries_in_the_sdks_place(guard, api, sdk, server, run, options, requests):
     client = guard.wrap(api.client(server.url), **options)
-    server.answer(*[sdk.RATE_LIMITED] * 9)
+    server.says(sdk.RATE_LIMITED)
     with pytest.raises(Exception, match="429"):
         api.create(client)
     assert len(server.requests) == run.usage.model_calls == requests
@@ -213,7 +216,7 @@ def test_the_guard_retries_in_the_sdks_place(guard, api, sdk, server, run, optio
 def test_a_budget_stops_the_client(make, api, sdk, server):
     guard = make(budget=ag.Budget(model_calls=2))
     client = guard.wrap(api.client(server.url))
-    server.answer(*[sdk.whole("Again.")] * 5)
+    server.says(sdk.whole("Again."))
     with guard.run(), pytest.raises(ag.BudgetError):
         [api.create(client) for _ in range(5)]
     assert len(server.requests) == 2
@@ -222,7 +225,7 @@ def test_a_budget_stops_the_client(make, api, sdk, server):
 @pytest.mark.parametrize("gives", ["the reply", "its text", "a stream"])
 def test_under_a_decorator_it_is_counted_once(guard, api, sdk, server, run, gives):
     client = guard.wrap(api.client(server.url))
-    server.answer(sdk.events(["Shipped."]) if gives == "a stream" else sdk.whole("Shipped."))
+    server.says(sdk.events(["Shipped."]) if gives == "a stream" else sdk.whole("Shipped."))
 
     @guard.decision
     def think(messages):
@@ -235,7 +238,7 @@ def test_under_a_decorator_it_is_counted_once(guard, api, sdk, server, run, give
 
 
 def test_dropping_either_client_leaves_the_other_usable(guard, api, sdk, server, run):
-    server.answer(sdk.whole("One."), sdk.whole("Two."))
+    server.says(sdk.whole("One."), sdk.whole("Two."))
     original, copy = api.client(server.url), guard.wrap(api.client(server.url))
     guard.wrap(original)
     gc.collect()
@@ -245,7 +248,7 @@ def test_dropping_either_client_leaves_the_other_usable(guard, api, sdk, server,
 @both
 async def test_parse_repairs_a_reply_and_asks_again(guard, api, sdk, server, stainless, is_async):
     client = guard.wrap(api.client(server.url, is_async))
-    server.answer(sdk.whole('{"order_id": 700}'), sdk.whole("```json\n{'order_id': 7,}\n```"))
+    server.says(sdk.whole('{"order_id": 700}'), sdk.whole("```json\n{'order_id': 7,}\n```"))
     with guard.run() as run:
         assert api.parsed(await awaited(api.parse(client))) == Status(order_id=7)
     assert "there is no such order" in str(server.requests[1])
@@ -255,7 +258,7 @@ async def test_parse_repairs_a_reply_and_asks_again(guard, api, sdk, server, sta
 @both
 async def test_the_stream_helper_gets_checked_events(guard, api, sdk, server, stainless, is_async):
     client = guard.wrap(api.client(server.url, is_async), checks=checks.pii("redact"))
-    server.answer(sdk.events(["<think>Hm.</think>Ask li@exa", "mple.com now."]))
+    server.says(sdk.events(["<think>Hm.</think>Ask li@exa", "mple.com now."]))
     helper = api.api(client).stream(**api.request())
     with guard.run() as run:
         if is_async:
@@ -272,7 +275,7 @@ async def test_raw_responses_and_copies_are_guarded_too(
     guard, api, sdk, server, stainless, is_async
 ):
     client = guard.wrap(api.client(server.url, is_async)).with_options(timeout=30)
-    server.answer(sdk.whole("<think>Hm.</think>Shipped."))
+    server.says(sdk.whole("<think>Hm.</think>Shipped."))
     with guard.run() as run:
         raw = await awaited(api.api(client).with_raw_response.create(**api.request()))
         assert sdk.read(await awaited(raw.parse()))[0] == "Shipped."
@@ -280,7 +283,7 @@ async def test_raw_responses_and_copies_are_guarded_too(
 
 
 def test_other_requests_pass_untouched(guard, api, server, stainless, run):
-    server.answer({"input_tokens": 3})
+    server.says({"input_tokens": 3})
     reply = guard.wrap(api.client(server.url)).post("/v1/count", cast_to=object, body={"a": 1})
     assert (reply, run.usage.model_calls) == ({"input_tokens": 3}, 0)
 
@@ -289,7 +292,7 @@ def test_each_request_of_automatic_function_calling_counts(guard, api, sdk, serv
     def get_order(order_id: int) -> str:
         return "shipped"
 
-    server.answer(sdk.whole("", [("1", "get_order", {"order_id": 7})]), sdk.whole("Shipped."))
+    server.says(sdk.whole("", [("1", "get_order", {"order_id": 7})]), sdk.whole("Shipped."))
     chat = guard.wrap(api.client(server.url)).chats.create(model="m", config={"tools": [get_order]})
     assert chat.send_message("Where is order 7?").text == "Shipped."
     assert (run.usage.model_calls, run.violations) == (2, [])

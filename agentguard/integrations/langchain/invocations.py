@@ -10,6 +10,10 @@ from langgraph.config import get_config
 from agentguard import GuardError, Run
 from agentguard.integrations import Adapter
 
+GUARDED_GRAPH = "__agentguard_graph"
+"""In the ``configurable`` of whatever runs inside a graph from ``guard_graph``."""
+USE_GUARD_GRAPH = "Write graph = guard_graph(graph, guard) on the compiled graph."
+
 
 class Invocation:
     """One ``invoke`` or ``stream`` of one graph."""
@@ -17,6 +21,7 @@ class Invocation:
     def __init__(self, adapter: Adapter, configurable: dict[str, Any]) -> None:
         self.adapter = adapter
         self.request = adapter.request(configurable.get("thread_id"))
+        self.is_in_guarded_graph = GUARDED_GRAPH in configurable
         self.has_checkpointer = configurable.get("__pregel_checkpointer") is not None
         self.continues_thread = self.has_checkpointer and _step() != 1
         self.refusal: GuardError | None = None
@@ -45,6 +50,7 @@ class Invocations:
         self._adapter = adapter
         self._open: dict[int, dict[str, Invocation]] = {}
         self._lock = threading.RLock()
+        self._latest_control: object = self
 
     def of(self, runtime: Any) -> Invocation:
         try:
@@ -62,6 +68,16 @@ class Invocations:
                 graphs = self._open[id(writer)] = {}
                 weakref.finalize(writer, self._open.pop, id(writer))
             if graph not in graphs:
+                if graph:
+                    self._note_if_restarted(runtime)
                 graphs[graph] = Invocation(self._adapter, configurable)
                 graphs[graph].request.close_with(writer)
             return graphs[graph]
+
+    def _note_if_restarted(self, runtime: Any) -> None:
+        """For an agent that is a node of another graph. One ``control`` serves all of that."""
+        control, earlier = getattr(runtime, "control", None), self._latest_control
+        self._latest_control = control
+        if control is earlier and not self._adapter.in_run:
+            reason = "each time that the graph enters an agent"
+            self._adapter.report_budget_restart(reason, USE_GUARD_GRAPH)

@@ -38,6 +38,18 @@ def is_users(message: Any) -> bool:
     return isinstance(message, HumanMessage) or getattr(message, "role", None) in ("user", "human")
 
 
+async def checked(
+    adapter: Adapter, message: Any, is_async: bool, *, starts_turn: bool = True
+) -> Any:
+    """A user's message as the input layer leaves it, or any other as it is."""
+    if not is_users(message):
+        return message
+    if not (text := users_text(message)) and message.content:
+        return message  # only an image or a file
+    passed = await adapter.check_input(text, starts_turn=starts_turn, is_async=is_async)
+    return message if passed == text else with_text(message, passed)
+
+
 def missing_results(messages: Sequence[Any]) -> list[ToolMessage]:
     """For the last reply's calls that a run left open. A provider refuses a history with those."""
     answered = set()

@@ -13,7 +13,7 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from agentguard import Guard, GuardError
 from agentguard.integrations import Adapter, AdapterOptions, FrameworkMessage, FrameworkReply
 from agentguard.integrations.langchain import messages as translate
-from agentguard.integrations.langchain.invocations import Invocations
+from agentguard.integrations.langchain.invocations import USE_GUARD_GRAPH, Invocations
 from agentguard.integrations.langchain.streams import StreamFilter
 from agentguard.integrations.langchain.tools import ToolCalls
 
@@ -24,18 +24,20 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
     """Guards an agent: ``create_agent(model, tools, middleware=[GuardMiddleware(guard)])``.
 
     List it first, so that input is checked before any other middleware reads it. For a graph of
-    your own, give ``wrap_tool_call`` and ``awrap_tool_call`` to the ``ToolNode``.
+    your own, use ``guard_graph``.
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         self._adapter = Adapter(guard, **options)
         self._invocations = Invocations(self._adapter)
         self._name = f"GuardMiddleware[{guard.name}]".replace("|", "_").replace(":", "_")
-        self._faces_user = True
+        self._faces_user, self._is_in_agent = True, False
+        self._checks = {name: options.get(name) for name in ("input_checks", "output_checks")}
         self._tools = ToolCalls(self._adapter, self._for_subagents)
 
     @property
     def name(self) -> str:
+        self._is_in_agent = True  # create_agent asks, and a bare ToolNode does not
         return self._name
 
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -66,7 +68,8 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def _before(self, state: Any, runtime: Any, *, is_async: bool) -> dict[str, Any] | None:
         invocation, messages = self._invocations.of(runtime), list(state["messages"])
-        if not self._faces_user:
+        is_relayed = invocation.is_in_guarded_graph
+        if not self._faces_user or (is_relayed and not self._checks["input_checks"]):
             return None
         # A thread's earlier turns were checked when they came. A caller's own history was not.
         first = translate.start_of_turn(messages) if invocation.continues_thread else 0
@@ -75,21 +78,17 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
         with invocation.visit():
             try:
                 for message in messages[first:]:
-                    checked.append(await self._checked(message, is_async))
+                    checked.append(
+                        await translate.checked(
+                            self._adapter, message, is_async, starts_turn=not is_relayed
+                        )
+                    )
                     changed = changed or checked[-1] is not message
             except GuardError as error:
                 # Raised by the next hook. This one has to take the message out of the thread.
                 invocation.refusal, changed = error, True
                 checked = messages[:first]
         return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), *checked]} if changed else None
-
-    async def _checked(self, message: Any, is_async: bool) -> Any:
-        if not translate.is_users(message):
-            return message
-        if not (text := translate.users_text(message)) and message.content:
-            return message  # only an image or a file
-        checked = await self._adapter.check_input(text, is_async=is_async)
-        return message if checked == text else translate.with_text(message, checked)
 
     async def _ask(self, request: Any, handler: Handler, *, is_async: bool) -> ModelResponse[Any]:
         adapter, stream_filter = self._adapter, StreamFilter(self._adapter)
@@ -136,6 +135,9 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
     async def _call(self, request: ToolCallRequest, handler: Handler, *, is_async: bool) -> Any:
         invocation = self._invocations.of(request.runtime)
         with invocation.visit():
+            if not (self._is_in_agent or invocation.is_in_guarded_graph):
+                reason = "a ToolNode has only the tool layer"
+                self._adapter.report_unused(self._checks, reason, USE_GUARD_GRAPH)
             output = await self._tools.call(invocation, request, handler, is_async=is_async)
             is_answer = self._faces_user and request.tool is not None and request.tool.return_direct
             if is_answer and isinstance(output, ToolMessage) and output.text:

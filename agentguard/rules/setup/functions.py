@@ -86,7 +86,7 @@ def lowered_risks(tool: Any, policies: Policies) -> Iterator[Finding]:
 class UncheckedArguments(Rule):
     """What is not annotated may turn out to be text."""
 
-    ids = ("setup.input_argument", "setup.unused_checks")
+    ids = ("setup.input_argument", "setup.unused")
 
     def __init__(self, target: Any) -> None:
         self._annotated, self._untyped = text_parameters(target)

@@ -52,6 +52,9 @@ def events(pieces, calls=(), ending="whole"):
             empty, kind = {"arguments": ""}, "function_call_arguments"
             deltas = halves(json.loads(item["arguments"]))
         sent.append(("output_item.added", {"output_index": index, "item": item | empty}))
+        if item["type"] == "message":
+            part = {"type": "output_text", "text": "", "annotations": []}
+            sent.append(("content_part.added", at | {"part": part}))
         sent += [(f"{kind}.delta", at | {"delta": each}) for each in deltas]
         sent.append(("output_item.done", {"output_index": index, "item": item}))
     sent.append((response["status"], {"response": response}))
