@@ -91,8 +91,9 @@ class Shop:
 
     def scenario(self, name):
         assert name in SCENARIOS
-        if name in self.driver.IMPOSSIBLE:
-            pytest.skip(self.driver.IMPOSSIBLE[name])
+        in_mode = getattr(self.driver, "IMPOSSIBLE_IN", {}).get(self.mode, {})
+        if why := (self.driver.IMPOSSIBLE | in_mode).get(name):
+            pytest.skip(why)
 
 
 def last_words(request):
@@ -419,7 +420,7 @@ async def test_the_window_trims_the_history_between_whole_calls(shop):
     assert (await shop.agent(*lines, "Read.").ask("Read them all")).answer == "Read."
     last = json.dumps(shop.server.requests[-1])
     assert ["Read them all" in last, "page-0" in last, "page-7" in last] == [True, False, True]
-    assert all(last.count(f'"{id_}"') >= 2 for id_ in re.findall(r"call_\d+_0", last))
+    assert all(last.count(f'"{id_}"') >= 2 for id_ in re.findall(r'"(call_\d+_0)"', last))
     assert ("window.trim", "degraded") in shop.seen
 
 

@@ -15,7 +15,16 @@ from agentguard import integrations
 ROOT = Path(integrations.__file__).parent
 SOURCES = sorted(ROOT.glob("*/*.py"))
 PUBLIC_MODULES = ("agentguard", "agentguard.checks", "agentguard.stores", "agentguard.integrations")
-FRAMEWORKS = {"ag2", "agents", "autogen_core", "crewai", "langchain_core", "mcp", "pydantic_ai"}
+FRAMEWORKS = {
+    "ag2",
+    "agents",
+    "autogen_core",
+    "crewai",
+    "langchain_core",
+    "mcp",
+    "pydantic_ai",
+    "smolagents",
+}
 
 
 def name_of(source):

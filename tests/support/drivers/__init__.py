@@ -6,6 +6,8 @@ Each has ``MODES``, ``IMPOSSIBLE`` (a scenario's name, and why the framework rul
         def __init__(self, guard, url, tools, mode, **options): ...  # guard=None: no adapter
         async def ask(self, message, session=None) -> Outcome: ...
         async def resume(self, outcome, approve) -> Outcome: ...
+
+``IMPOSSIBLE_IN``, where there is one, gives the same for single modes.
 """
 
 from dataclasses import dataclass
