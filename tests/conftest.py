@@ -130,6 +130,7 @@ FRAMEWORKS = {
     "pydantic_ai": "pydantic_ai",
     "mcp": "mcp.server.mcpserver",
     "crewai": "crewai",
+    "smolagents": "smolagents",
 }
 SDKS = {
     "openai": "openai",
@@ -152,6 +153,8 @@ os.environ |= {
     "CREWAI_DISABLE_TRACKING": "true",
     "CREWAI_DISABLE_VERSION_CHECK": "true",
     "CREWAI_TRACING_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
 }
 
 
