@@ -9,7 +9,7 @@ import pytest
 import smolagents
 from drivers.smolagents import as_tool, clerk, model_at
 from PIL import Image
-from smolagents import CodeAgent, ToolCallingAgent
+from smolagents import CodeAgent, ToolCallingAgent, tool
 from smolagents.local_python_executor import PythonExecutor
 
 import agentguard as ag
@@ -123,9 +123,9 @@ def test_code_cannot_answer_once_the_run_has_ended(watched, serve, tools):
 
 def test_a_refused_call_stops_the_code_after_it(watched, serve, tools, refunds):
     server = serve(code("get_order(7)\nrefund(7)"), answers(CodeAgent, "I cannot."))
-    guard = watched()
+    agent = guard_agent(guard := watched(), clerk(CodeAgent, server.url, tools))
     guard.tool_policy("get_order", before=lambda call: "orders are closed")
-    guard_agent(guard, clerk(CodeAgent, server.url, tools)).run("Refund it")
+    agent.run("Refund it")
     assert (refunds, "orders are closed" in told(server)) == ([], True)
 
 
@@ -167,7 +167,7 @@ def test_code_that_is_cut_off_does_not_run(watched, serve, tools, refunds):
 def test_a_thought_is_redacted_and_its_action_is_not(watched, serve, kind, options, line):
     sent = []
 
-    @smolagents.tool
+    @tool
     def mail(to: str) -> None:
         """Send the receipt.
 
@@ -186,7 +186,7 @@ def test_a_thought_is_redacted_and_its_action_is_not(watched, serve, kind, optio
 def test_a_tool_gets_an_object_as_it_is(watched, serve, seen, kind):
     got, photo = [], Image.new("L", (2, 2))
 
-    @smolagents.tool
+    @tool
     def crop(image: Image.Image, note: str | None = None) -> Image.Image:
         """Crop an image.
 
@@ -217,7 +217,7 @@ def test_a_check_sees_the_value_of_a_variable_that_the_model_names(watched, serv
 def test_a_decorated_tool_gets_its_types_and_counts_once(watched, serve, kind):
     guard, got = watched(), []
 
-    @smolagents.tool
+    @tool
     @guard.tool(effect="read")
     def slots(day: date, hours: tuple[int, int]) -> str:
         """Find a slot.
@@ -387,6 +387,32 @@ def test_the_window_keeps_a_result_with_its_call(watched, serve, kind):
     assert 0 < sent.count("Calling tools:") == sent.count("Observation:") < 8
 
 
+def test_code_gets_a_large_value_whole(watched, serve, seen):
+    def get_order(order_id: int) -> list[int]:
+        """Look an order up."""
+        return list(range(500))
+
+    server, guard = serve(code("len(get_order(7))"), answers(CodeAgent, "Many.")), watched()
+    guard.tool_policy("get_order", max_result_chars=300)
+    guard_agent(guard, clerk(CodeAgent, server.url, [get_order])).run("How many?")
+    assert "snippet:\\n500" in told(server)
+    assert seen[0].message in told(server)
+
+
+@both_kinds
+def test_a_call_that_waited_for_approval_runs_the_next_time(watched, serve, tools, refunds, kind):
+    server = serve(*[calls(kind, "refund", order_id=7), answers(kind, "I have asked.")] * 2)
+    guard = watched()
+    guard.tool_policy("refund", risk="dangerous", timeout=60)
+    agent = guard_agent(guard, clerk(kind, server.url, tools), session_id="s1")
+    agent.run("Refund order 7")
+    assert (refunds, "approv" in told(server)) == ([], True)
+    (request,) = guard.pending_approvals()
+    guard.approve(request.id, by="ops")
+    agent.run("Try again", reset=False)
+    assert refunds == [7]
+
+
 def test_a_providers_error_stays_smolagents_own(watched, serve):
     with pytest.raises(smolagents.AgentGenerationError):
         guard_agent(watched(), clerk(CodeAgent, serve(Fault(400)).url)).run("Hi")
@@ -467,12 +493,14 @@ def test_an_agent_has_one_guard(watched, serve):
     [
         (smolagents, "__version__", "1.22.0", r"needs smolagents 1\.23 or later"),
         (smolagents.ActionStep, "to_messages", lambda self: [], "cannot read"),
-        (internals, "LocalPythonExecutor", lambda imports: len, "cannot read"),
+        (smolagents.LocalPythonExecutor, "__call__", lambda self, code: 1 / 0, "cannot read"),
+        (ToolCallingAgent, "step", lambda self, step: None, "cannot read"),
     ],
 )
 def test_a_version_that_differs_is_an_error(
     watched, serve, monkeypatch, owner, name, value, message
 ):
     monkeypatch.setattr(owner, name, value)
+    internals.require_known_version.cache_clear()
     with pytest.raises(ag.ConfigError, match=message):
         guard_agent(watched(), clerk(CodeAgent, serve().url))

@@ -13,7 +13,7 @@ from agentguard.integrations.smolagents.answers import Answers
 from agentguard.integrations.smolagents.errors import unloading
 from agentguard.integrations.smolagents.internals import require_known_version
 from agentguard.integrations.smolagents.models import GuardedModel
-from agentguard.integrations.smolagents.tools import GuardedExecutor, execute_tool_call
+from agentguard.integrations.smolagents.tools import GuardedExecutor, described, execute_tool_call
 
 A = TypeVar("A", bound=ToolCallingAgent | CodeAgent)
 
@@ -63,6 +63,9 @@ class Hooks:
         if isinstance(agent, CodeAgent) and not isinstance(agent.python_executor, GuardedExecutor):
             agent.python_executor = GuardedExecutor(adapter, self.answers, agent.python_executor)
             agent.python_executor.send_tools(agent.tools | agent.managed_agents)
+        for name, tool in agent.tools.items():
+            if name != "final_answer":
+                described(adapter, tool)  # so that a claim is held against tools never called
         for member in agent.managed_agents.values():
             if (hooks := _hooks_of(member)) is None:
                 Hooks(self.guard, adapter, member, None, is_managed=True)

@@ -16,7 +16,7 @@ class Answers:
     adapter: Adapter
     is_managed: bool
     passed: str | None = None
-    """The answer in the model's latest reply, if ``Adapter.ask`` has already checked it."""
+    """The answer in the model's latest reply, if that has been checked already."""
 
     @property
     def are_reports(self) -> bool:

@@ -2,11 +2,12 @@
 
 import ast
 import re
+from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import smolagents
-from smolagents import ActionStep, LocalPythonExecutor, MessageRole, Timing, ToolCall
-from smolagents.local_python_executor import InterpreterError
+from smolagents import ActionStep, AgentError, CodeAgent, LogLevel, Model, Timing, ToolCallingAgent
 
 from agentguard import ConfigError
 
@@ -14,16 +15,22 @@ OLDEST = (1, 23)
 """Before it, parallel tool calls lose their context, and with it the run."""
 
 
+@cache
 def require_known_version() -> None:
     version = smolagents.__version__
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         oldest = ".".join(map(str, OLDEST))
         raise ConfigError(f"The adapter needs smolagents {oldest} or later, not {version}")
-    if not (_remembers_calls_as_known() and _words_unknown_functions_as_known()):
+    if not all(map(_steps_as_known, (ToolCallingAgent, CodeAgent))):
         raise ConfigError(
             f"smolagents {version} words its messages in a way that the guard cannot read. See "
             "docs/frameworks.md for the versions that are tested."
         )
+
+
+def is_step(options: Mapping[str, Any]) -> bool:
+    """Whether a model that is called with these is asked for an action, and not for a plan."""
+    return "Observation:" in (options.get("stop_sequences") or ())
 
 
 def remembered_calls(text: str) -> list[tuple[str, Any]]:
@@ -41,15 +48,22 @@ def unknown_function(error: Exception) -> str | None:
     return found[1] if found else None
 
 
-def _remembers_calls_as_known() -> bool:
-    step = ActionStep(1, Timing(0), tool_calls=[ToolCall("probe", {}, "1")])
-    calls = [each for each in step.to_messages() if each.role == MessageRole.TOOL_CALL]
-    return [remembered_calls(each.content[0]["text"]) for each in calls] == [[("probe", {})]]
+def _steps_as_known(kind: Any) -> bool:
+    """Take one step with a model that only calls ``probe``, and see that all the above holds."""
+    asked: dict[str, Any] = {}
 
+    def generate(messages: Any, **options: Any) -> Any:
+        asked.update(options)
+        return smolagents.ChatMessage(smolagents.MessageRole.ASSISTANT, "<code>probe()</code>")
 
-def _words_unknown_functions_as_known() -> bool:
+    model: Any = Model()
+    model.generate, step, missing = generate, ActionStep(1, Timing(0)), None
     try:
-        LocalPythonExecutor([])("probe()")
-    except InterpreterError as error:
-        return unknown_function(error) == "probe"
-    return False
+        kind([], model, verbosity_level=LogLevel.OFF).step(step)
+    except AgentError as error:
+        missing = unknown_function(error)
+    if kind is not CodeAgent:
+        return is_step(asked)
+    parts: list[Any] = [each.content for each in step.to_messages()]
+    calls = [call for part in parts for call in remembered_calls(part[0]["text"])]
+    return is_step(asked) and missing == "probe" and calls == [("python_interpreter", "probe()")]

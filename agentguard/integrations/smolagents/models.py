@@ -14,6 +14,7 @@ from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 from agentguard.integrations.smolagents.actions import Code, ToolCalls
 from agentguard.integrations.smolagents.answers import Answers
 from agentguard.integrations.smolagents.errors import carrying
+from agentguard.integrations.smolagents.internals import is_step
 from agentguard.integrations.smolagents.messages import (
     as_delta,
     guard_message,
@@ -54,10 +55,9 @@ class GuardedModel:
             return reply_of(generate(natives, *args, **options))
 
         self._answers.passed = None
-        stops = options.get("stop_sequences") or ()
         with carrying(GuardError, ConfigError):
-            if "Observation:" not in stops:
-                return self._text(reply_to, messages, is_plan=bool(stops))
+            if not is_step(options):
+                return self._text(reply_to, messages, is_plan="stop_sequences" in options)
             if isinstance(self._agent, CodeAgent):
                 code = Code(self._agent, is_json="response_format" in options)
                 return self._step(reply_to, messages, code)
@@ -85,23 +85,21 @@ class GuardedModel:
             return replace(reply, answer="")
 
         reply = self._ask(send, messages, tools=self._offered)
-        written = reply_of(message := _message_of(reply))
-        form.read(written)
-        if reply.answer is None and not reply.tool_calls:  # put the answer back in its call
-            answer = reply.text
+        message = _message_of(reply)
+        form.read(written := reply_of(message))
+        if reply.answer is None and not reply.tool_calls:  # the answer goes back into its call
+            reply.add_call(*form.call_for(reply.text))
             reply.text = Adapter.run_sync(self._adapter.screen(written.text, is_async=False))
-            reply.add_call(*form.call_for(answer))
-        if (said := self._answer_in(reply, form)) is not None:  # check it before it is streamed
+        if (said := self._answer_in(reply, form)) is not None:  # now, before it is streamed
             self._answers.passed = answer = str(self._answers.checked(said))
-            if (reply.text, answer) == (written.text, self._answer_in(written, form)):
-                return message
+            reply.changed = (reply.text, answer) != (written.text, self._answer_in(written, form))
             reply.tool_calls.clear()
             reply.add_call(*form.call_for(answer))
-        elif not reply.changed:
+        if not reply.changed:
             return message
-        return (
-            form.write(reply, message) if reply.tool_calls else replace(message, content=reply.text)
-        )
+        if not reply.tool_calls:
+            return replace(message, content=reply.text)
+        return form.write(reply, message)
 
     def _ask(self, send: Any, messages: list[Any], tools: Any) -> FrameworkReply:
         history, name = list(map(guard_message, messages)), getattr(self._model, "model_id", None)

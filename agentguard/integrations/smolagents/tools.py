@@ -1,8 +1,9 @@
 """The tool layer, around each call of a tool or a managed agent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import copy_context
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from smolagents import (
@@ -15,7 +16,7 @@ from smolagents import (
 from smolagents.local_python_executor import CodeOutput, InterpreterError
 
 from agentguard import ConfigError, Refuse, ToolResult
-from agentguard.integrations import Adapter, ToolAttempt
+from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
 from agentguard.integrations.smolagents.answers import Answers
 from agentguard.integrations.smolagents.errors import carrying
 from agentguard.integrations.smolagents.internals import unknown_function
@@ -99,24 +100,30 @@ class GuardedExecutor:
         return replace(output, logs=output.logs + "".join(f"{note}\n" for note in self._notes))
 
     def _function(self, tool: Any) -> Callable[..., Any]:
-        def function(*args: Any, **named: Any) -> Any:
-            # The code runs in a thread of smolagents' own, which knows nothing of the run.
-            call = tool if tool.name == "final_answer" else self._guarded(tool)
-            return self._context.copy().run(call, *args, **named)
+        call = tool if tool.name == "final_answer" else partial(self._call_tool, tool)
+        # The code runs in a thread of smolagents' own, which knows nothing of the run.
+        return lambda *args, **named: self._context.copy().run(call, *args, **named)
 
-        return function
+    def _call_tool(self, tool: Any, /, *args: Any, **named: Any) -> Any:
+        given = _by_name(tool, args, named)
+        result = _call(self._adapter, tool, given, lambda checked: tool(**checked))
+        if not result.ok:
+            raise ToolError(result.content)
+        if result.content_differs and (note := _note_in(result)) not in ("", *self._notes):
+            self._notes.append(note)
+        return result.value
 
-    def _guarded(self, tool: Any) -> Callable[..., Any]:
-        def call(*args: Any, **named: Any) -> Any:
-            given = _by_name(tool, args, named)
-            result = _call(self._adapter, tool, given, lambda checked: tool(**checked))
-            if not result.ok:
-                raise ToolError(result.content)
-            if result.content_differs and (note := _note_in(result)) not in ("", *self._notes):
-                self._notes.append(note)
-            return result.value
 
-        return call
+def described(adapter: Adapter, tool: Any, opaque: Collection[str] = ()) -> FrameworkTool:
+    """``opaque`` names the arguments that are not data, which no schema can judge."""
+    schema = {
+        "type": "object",
+        "description": tool.description,
+        "properties": {n: {} if n in opaque else _schema(i) for n, i in tool.inputs.items()},
+        "required": [name for name, each in tool.inputs.items() if not each.get("nullable")],
+    }
+    function, is_media = getattr(tool, "forward", None), tool.output_type in ("image", "audio")
+    return adapter.tool(tool.name, schema, function, envelope=is_media)
 
 
 def _call(adapter: Adapter, tool: Any, given: Any, run: Callable[[Any], Any]) -> ToolResult:
@@ -131,16 +138,8 @@ def _call(adapter: Adapter, tool: Any, given: Any, run: Callable[[Any], Any]) ->
         value = run(arguments | kept | (attempt.typed_arguments or {}))
         return value.to_raw() if isinstance(value, AgentText) else value
 
-    inputs = {n: {} if n in opaque else _schema(each) for n, each in tool.inputs.items()}
-    required = [name for name, each in tool.inputs.items() if not each.get("nullable")]
-    schema = {"type": "object", "description": tool.description}
     with carrying(Exception):
-        guarded = adapter.tool(
-            tool.name,
-            schema | {"properties": inputs, "required": required},
-            getattr(tool, "forward", None),
-            envelope=tool.output_type in ("image", "audio"),
-        )
+        guarded = described(adapter, tool, opaque)
         return Adapter.run_sync(adapter.call_tool(guarded, written, invoke, is_async=False))
 
 
@@ -150,13 +149,13 @@ def _unknown(adapter: Adapter, name: str, arguments: Any, known: dict[str, Any])
         return Adapter.run_sync(told).content
 
 
-def _schema(described: Any) -> Any:
+def _schema(given: Any) -> Any:
     """smolagents' description of an input, as JSON Schema."""
-    if isinstance(described, list):
-        return list(map(_schema, described))
-    if not isinstance(described, dict):
-        return described
-    schema = {key: _schema(value) for key, value in described.items()}
+    if isinstance(given, list):
+        return list(map(_schema, given))
+    if not isinstance(given, dict):
+        return given
+    schema = {key: _schema(value) for key, value in given.items()}
     types = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type")
     if isinstance(types, list) and any(each in _NOT_JSON for each in types):
         del schema["type"]
