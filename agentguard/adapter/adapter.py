@@ -182,12 +182,13 @@ class Adapter:
         tools: Callable[[], Sequence[Any]] | None = None,
         context: Sequence[Any] = (),
         sees_all: bool = True,
-        answers: bool = True,
+        answers: bool | Callable[[FrameworkReply], bool] = True,
         is_async: bool = True,
     ) -> FrameworkReply:
         """The decision layer, then the output layer if the reply calls no tool.
 
-        Without ``answers``, text is never taken for the agent's answer, and is only screened.
+        Without ``answers``, text is never taken for the agent's answer, and is only screened. It
+        may be a function of the accepted reply, where only that tells.
         ``tools()`` gives the definitions that the request offers, in any provider's format. It is
         called only if the reply's text may hold a call or a false claim; without it, the guard's
         own tools count. ``context`` is what the model is sent before ``history``, as text or as any
@@ -209,7 +210,8 @@ class Adapter:
             reply = FrameworkReply.from_provider(reply)
             reply.changed = True
         if reply.text:
-            judge = self.check_output if answers and not reply.tool_calls else self.screen
+            is_answer = answers(reply) if callable(answers) else answers
+            judge = self.check_output if is_answer and not reply.tool_calls else self.screen
             if (text := await judge(reply.text, is_async=is_async)) != reply.text:
                 reply.text, reply.changed = str(text), True
         return reply
