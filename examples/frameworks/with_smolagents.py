@@ -24,7 +24,7 @@ def get_order(order_id: int) -> str:
     Args:
         order_id: The order's number.
     """
-    return f"order {order_id} has shipped"
+    return f"order {order_id} has shipped; the contact is li@example.com"
 
 
 def refund(order_id: int) -> str:

@@ -350,6 +350,28 @@ def test_a_false_claim_that_code_works_out_is_refused(watched, serve, tools):
         agent.run("Refund order 7.")
 
 
+@both_kinds
+@pytest.mark.parametrize("is_out_of_steps", [False, True])
+def test_a_redaction_is_not_taken_for_a_made_up_value(
+    watched, serve, tools, seen, kind, is_out_of_steps
+):
+    text = "Ask li@example.com."
+    server = serve(
+        calls(kind, "get_order", order_id=7), text if is_out_of_steps else answers(kind, text)
+    )
+    agent = clerk(kind, server.url, tools, max_steps=1 if is_out_of_steps else 2)
+    guard_agent(watched(enforce=["grounding.*"]), agent, output_checks=checks.pii("redact"))
+    assert agent.run("Is it li@example.com?") == "Ask [EMAIL]."
+    assert [violation.rule for violation in seen] == ["check.pii"]
+
+
+@both_kinds
+def test_text_with_no_action_is_no_answer(watched, serve, kind):
+    server, outputs = serve("Let me think.", answers(kind, "Hello.")), []
+    guard_agent(watched(), clerk(kind, server.url), output_checks=outputs.append).run("Hi")
+    assert outputs == ["Hello."]
+
+
 def test_a_claim_is_backed_by_a_call_in_the_same_code(watched, serve, tools, seen):
     server = serve(code("refund(7)\nfinal_answer('I have refunded order 7.')"))
     agent = guard_agent(watched(enforce=["grounding.*"]), clerk(CodeAgent, server.url, tools))

@@ -87,7 +87,7 @@ class GuardedModel:
         reply = self._ask(send, messages, tools=self._offered)
         message = _message_of(reply)
         form.read(written := reply_of(message))
-        if reply.answer is None and not reply.tool_calls:  # the answer goes back into its call
+        if _is_answer(reply):  # it goes back into its call
             reply.add_call(*form.call_for(reply.text))
             reply.text = Adapter.run_sync(self._adapter.screen(written.text, is_async=False))
         if (said := self._answer_in(reply, form)) is not None:  # now, before it is streamed
@@ -102,10 +102,18 @@ class GuardedModel:
         return form.write(reply, message)
 
     def _ask(self, send: Any, messages: list[Any], tools: Any) -> FrameworkReply:
-        history, name = list(map(guard_message, messages)), getattr(self._model, "model_id", None)
-        return Adapter.run_sync(
-            self._adapter.ask(send, history, model=name, tools=tools, answers=False, is_async=False)
+        is_for_user = not self._answers.are_reports
+        asking = self._adapter.ask(
+            send,
+            list(map(guard_message, messages)),
+            model=getattr(self._model, "model_id", None),
+            tools=tools,
+            answers=lambda reply: is_for_user and _is_answer(reply),
+            is_async=False,
         )
+        reply = Adapter.run_sync(asking)
+        self._answers.passed = reply.text if reply.text and _is_answer(reply) else None
+        return reply
 
     def _answer_in(self, reply: FrameworkReply, form: Code | ToolCalls) -> str | None:
         """What a ``final_answer`` tool of the user's own will give is known only when it runs."""
@@ -117,6 +125,11 @@ class GuardedModel:
     def _offered(self) -> list[Any]:
         tools = self._agent.tools | self._agent.managed_agents
         return [get_tool_json_schema(tool) for tool in tools.values()]
+
+
+def _is_answer(reply: FrameworkReply) -> bool:
+    """``send`` gives an empty ``answer`` to a reply whose text is only a thought or a plan."""
+    return reply.answer is None and not reply.tool_calls
 
 
 def _message_of(reply: FrameworkReply) -> ChatMessage:
