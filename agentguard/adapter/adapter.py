@@ -1,6 +1,7 @@
 """``Adapter``: a guard's five layers, as a framework's hooks call them."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypedDict, Unpack, cast
 
 from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
@@ -213,7 +214,8 @@ class Adapter:
             is_answer = answers(reply) if callable(answers) else answers
             judge = self.check_output if is_answer and not reply.tool_calls else self.screen
             if (text := await judge(reply.text, is_async=is_async)) != reply.text:
-                reply.text, reply.changed = str(text), True
+                # A copy, since the history keeps what the model itself wrote.
+                reply = replace(reply, text=str(text), changed=True)
         return reply
 
     def preview(self) -> Preview:

@@ -27,8 +27,8 @@ _INPUT_KEYS = ("messages", "question", "input", "query", "request", "message")
 _OUTPUT_KEYS = ("messages", "answer", "output", "response")
 _END = object()
 _FOR_MORE = (
-    "Build that node with create_agent(..., middleware=[GuardMiddleware(guard)]), or call the model "
-    "in a function with @guard.decision."
+    "Build that node with create_agent(..., middleware=[GuardMiddleware(guard)]), or call the "
+    "model in a function with @guard.decision."
 )
 
 
@@ -55,7 +55,7 @@ def guard_graph(
     if isinstance(graph, _Guarded):
         raise ConfigError("This graph is guarded already")
     repeating = {name: options.pop(name, None) for name in ("reasks", "retry", "timeout")}  # type: ignore[misc]
-    middleware = GuardMiddleware(guard, **options | {"reasks": 0})  # type: ignore[arg-type]
+    middleware = GuardMiddleware(guard, **options | {"reasks": 0})
     adapter = middleware._adapter
     adapter.report_unused(repeating, "a node makes its own model calls", _FOR_MORE)
     adapter.note_limit(
@@ -178,7 +178,7 @@ class _GraphRun:
                 await self._record.save(lambda: spent, is_async=self._is_async)
 
     async def _checked_fields(self, given: Any) -> Any:
-        fields, changes = fields_of(given), {}
+        fields, changes = fields_of(given), dict[str, Any]()
         for key in self._keys:
             if (value := fields.get(key)) is not None:
                 checked = await (self._checked_messages if key == "messages" else self._checked)(

@@ -85,7 +85,7 @@ class _Node(Runnable[Any, Any]):
         if isinstance(output, Command):
             update = await self._checked(state, output.update, config, is_async=is_async)
             return output if update is output.update else dataclasses.replace(output, update=update)
-        fields, changes = fields_of(output), {}
+        fields, changes = fields_of(output), dict[str, Any]()
         passed = config["configurable"].get(GUARDED_GRAPH, set())
         for key in self._keys:
             if (value := fields.get(key)) and value is not state.get(key):

@@ -21,13 +21,14 @@ class StateSteps:
         self._plain = [key for key, each in channels.items() if isinstance(each, LastValue)]
         # Reducers run a second time only if something will look at what they give.
         self._reduces = bool(contract or frozen or checks)
-        if contract is None:
-            types = {
-                key: channels[key].ValueType if key in self._plain else Any for key in channels
-            }
-            contract = TypedDict("State", types, total=False)  # type: ignore[operator]
-            contract.__pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)
-        self._decorator = guard.state(contract, frozen=frozen, checks=checks)
+        self._decorator = guard.state(contract or self._annotated(), frozen=frozen, checks=checks)
+
+    def _annotated(self) -> Any:
+        """A field with a reducer holds whatever that makes of it."""
+        types = {k: c.ValueType if k in self._plain else Any for k, c in self._channels.items()}
+        record = TypedDict("State", types, total=False)  # type: ignore[misc]
+        record.__pydantic_config__ = ConfigDict(arbitrary_types_allowed=True)  # type: ignore[attr-defined]
+        return record
 
     def of(self, node: str) -> Step:
         """The step takes the state and the update, and gives what a check has changed."""
