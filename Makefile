@@ -56,7 +56,7 @@ test-frameworks: test-adapters test-crewai
 
 test-adapters: $(FRAMEWORKS)/has-frameworks
 	$(MEASURED) $(FRAMEWORKS)/bin/python $(PYTEST) tests/integrations tests/providers \
-		--frameworks=ag2,openai_agents,pydantic_ai,mcp --sdks=all
+		--frameworks=ag2,openai_agents,pydantic_ai,mcp,smolagents --sdks=all
 
 test-crewai: $(CREW)/has-crewai
 	$(MEASURED) $(CREW)/bin/python -m pytest tests/integrations --frameworks=crewai

@@ -92,7 +92,7 @@ def _guard_settings(config: GuardConfig) -> Iterator[Setting]:
     source = _DEFAULT if config.allowance is DEFAULT_ALLOWANCE else "Guard"
     yield Setting("budget", ", ".join(f"{n}={most:g}" for n, most in limits.items()), source)
     for meter in config.meters:
-        yield Setting("budget", _shown(meter.budget), "Guard")
+        yield Setting("budget", str(meter), "Guard")
     loops = config.setting(Loops)
     yield Setting("loops", _shown(loops or "off"), _DEFAULT if loops == Loops() else "Guard")
     yield Setting("store", "shared" if config.store.shared else "in this process", "Guard")

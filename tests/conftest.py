@@ -148,6 +148,8 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "MISTRAL_SDK_TELEMETRY": "false",
     "LANGSMITH_TRACING": "false",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "MSWEA_SILENT_STARTUP": "1",
     "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "CREWAI_DISABLE_TELEMETRY": "true",
     "CREWAI_DISABLE_TRACKING": "true",

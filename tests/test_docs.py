@@ -107,13 +107,15 @@ def test_the_readmes_marked_lines_are_all_that_an_existing_agent_needs(scripted_
         def order(self, order_id):
             return {"courier": f"call 13812345678 about {order_id!r}"}
 
-    def agent_loop(question, think, get_order):
-        (call,) = think([{"role": "user", "content": question}]).choices[0].message.tool_calls
+    def agent_loop(question, client, get_order):
+        messages = [{"role": "user", "content": question}]
+        reply = client.chat.completions.create(model="m", messages=messages)
+        (call,) = reply.choices[0].message.tool_calls
         return get_order(**json.loads(call.function.arguments))["courier"]
 
     def ask(source, *script):
-        client = openai.OpenAI(base_url=scripted_model(script).url, api_key="-", max_retries=0)
-        agent = {"client": client, "MODEL": "m", "TOOLS": [], "shop": Shop()}
+        client = openai.OpenAI(base_url=scripted_model(script).url, api_key="-")
+        agent = {"OpenAI": lambda: client, "shop": Shop()}
         exec(source, agent := agent | {"agent_loop": agent_loop})
         return agent["answer"]("订单 7 到哪了？", "s1")
 

@@ -177,7 +177,8 @@ def test_after_some_traffic_coverage_says_what_was_never_used(make):
 def test_doctor_exits_with_1_on_a_finding(tmp_path, monkeypatch, policy, status):
     (tmp_path / f"shop{status}.py").write_text(
         "import agentguard as ag\n"
-        "guard = ag.Guard('shop', budget=[ag.Budget(model_calls=9), ag.Budget(tokens=5, per='day')])\n"
+        "budget = [ag.Budget(model_calls=9), ag.Budget(tokens=5, per='day')]\n"
+        "guard = ag.Guard('shop', budget=budget)\n"
         f"guard.tool_policy({policy!r}, timeout=5)\n"
         "@guard.tool\n"
         "def refund(): ...\n"

@@ -54,6 +54,10 @@ class Meter:
             most = _LARGEST // self._unit
             raise ConfigError(f"a budget can count up to {most:,}, so use a larger unit")
 
+    def __str__(self) -> str:
+        per = self._window if isinstance(self._window, str) else f"{self._window:g} s"
+        return f"{self.measure}={self._limit:g} per {per}"
+
     def applies_to(self, call: Call) -> bool:
         if self.measure == "seconds" or self._on_tool:
             return True
