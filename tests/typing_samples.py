@@ -47,5 +47,6 @@ async def use(service: Service) -> None:
     assert_type(numbers(""), list[int])
     assert_type(pieces(""), AsyncIterator[str])
     assert_type(ag.parse("", ag.Decision), ag.Decision)
+    assert_type(guard.wrap(service, retry=1), Service)
     numbers(1)  # type: ignore[arg-type]
     guard.tool(effect="reed")  # type: ignore[call-overload]

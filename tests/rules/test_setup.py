@@ -278,3 +278,12 @@ def test_an_ended_run_stays_ended_when_a_framework_wraps_and_retries_the_error(m
     with pytest.raises(RuntimeError, match="budget"):
         framework()
     assert model.count == 1
+
+
+def test_a_finding_outside_a_run_leaves_the_audit_log_readable(make, tmp_path):
+    guard = make(budget=ag.Budget(tool_calls=3), audit=tmp_path / "audit.db")
+    with pytest.warns(UserWarning, match="outside a run"):
+        guard.tool(name="look")(lambda: "ok")()
+    assert guard.flush()
+    result = CliRunner().invoke(app, ["audit", "stats", "--db", str(tmp_path / "audit.db")])
+    assert (result.exit_code, "look" in result.output) == (0, True)

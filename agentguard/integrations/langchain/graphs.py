@@ -72,7 +72,11 @@ def guard_graph(
     steps = StateSteps(guard, graph, state, frozen, state_checks)
     copied = Nodes(middleware, outputs).guarded(graph, steps)
     # A class of its own, since LangGraph copies a graph by calling its class with its attributes.
-    kind = type(type(graph).__name__, (_Guarded, type(graph)), {"_guarding": (adapter, inputs)})
+    kind = type(
+        type(graph).__name__,
+        (_Guarded, type(graph)),
+        {"_guarding": (adapter, inputs, {"input_checks": options.get("input_checks")})},
+    )
     guarded: G = kind(**{k: v for k, v in vars(copied).items() if k != "__orig_class__"})
     return guarded
 
@@ -84,10 +88,14 @@ def _keys(graph: Any, option: str, given: str | None, usual: tuple[str, ...]) ->
     return [given] if given is not None else [key for key in usual if key in fields]
 
 
+def _is_readable(key: str, value: Any) -> bool:
+    return value is not None if key == "messages" else isinstance(value, str)
+
+
 class _Guarded:
     """Every way to run a graph ends in one of these two methods."""
 
-    _guarding: tuple[Adapter, list[str]]
+    _guarding: tuple[Adapter, list[str], dict[str, Any]]
 
     def stream(self: Any, input: Any, config: Any = None, **how: Any) -> Iterator[Any]:
         run, graph = _GraphRun(self, config, is_async=False), super()
@@ -95,7 +103,7 @@ class _Guarded:
             with run.request.visit():
                 input = Adapter.run_sync(run.start(input))
             try:
-                with closing(graph.stream(input, run.config, **how)) as chunks:  # type: ignore[attr-defined]
+                with closing(graph.stream(input, run.settings, **how)) as chunks:  # type: ignore[attr-defined]
                     while True:
                         with run.request.visit():
                             chunk = next(chunks, _END)
@@ -114,7 +122,7 @@ class _Guarded:
             with run.request.visit():
                 input = await run.start(input)
             try:
-                async with aclosing(graph.astream(input, run.config, **how)) as chunks:  # type: ignore[attr-defined]
+                async with aclosing(graph.astream(input, run.settings, **how)) as chunks:  # type: ignore[attr-defined]
                     while True:
                         with run.request.visit():
                             chunk = await anext(chunks, _END)
@@ -132,7 +140,8 @@ class _GraphRun:
     """One invocation. The block closes its run, and each step of the graph visits that."""
 
     def __init__(self, graph: Any, config: Any, *, is_async: bool) -> None:
-        self._adapter, self._keys = adapter, _ = graph._guarding
+        adapter, self._keys, self._checks = graph._guarding
+        self._adapter = adapter
         self._is_async, self._calls = is_async, CallsInNodes(adapter)
         given = merge_configs(graph.config, ensure_config(config))
         configurable = given.get("configurable", {})
@@ -145,10 +154,16 @@ class _GraphRun:
         )
         self._record = adapter.pause_record("usage", thread_id)
         # Tokens would go out before the output layer has seen them. The node's message comes whole.
-        ours: Any = {"callbacks": [self._calls], "tags": [TAG_NOSTREAM] * adapter.filters_streams}
-        merged = merge_configs(given, ours)
-        self.config = {**(config or {}), "callbacks": merged["callbacks"], "tags": merged["tags"]}
-        self.config["configurable"] = {**self.config.get("configurable", {}), GUARDED_GRAPH: set()}
+        tags = [TAG_NOSTREAM] if adapter.filters_streams else []
+        # A guarded graph around this one is told of the same model calls.
+        merged = merge_configs(
+            given, {"callbacks": [] if self._is_inner else [self._calls], "tags": tags}
+        )
+        self.settings = {**(config or {}), "callbacks": merged["callbacks"], "tags": merged["tags"]}
+        self.settings["configurable"] = {
+            **self.settings.get("configurable", {}),
+            GUARDED_GRAPH: set(),
+        }
 
     def __enter__(self) -> None:
         pass
@@ -160,6 +175,10 @@ class _GraphRun:
     async def start(self, given: Any) -> Any:
         """The input, as the input layer leaves it."""
         if given is not None and not isinstance(given, Command):
+            fields = fields_of(given)
+            if self._keys and not any(_is_readable(key, fields.get(key)) for key in self._keys):
+                reason, fix = f"the input has no text in {self._keys[0]}", 'Pass input_key="...".'
+                self._adapter.report_unused(self._checks, reason, fix)
             return await self._checked_fields(given)
         if self.can_resume and (spent := await self._record.load(is_async=self._is_async)):
             for measure, amount in json.loads(spent).items():
@@ -180,7 +199,7 @@ class _GraphRun:
     async def _checked_fields(self, given: Any) -> Any:
         fields, changes = fields_of(given), dict[str, Any]()
         for key in self._keys:
-            if (value := fields.get(key)) is not None:
+            if _is_readable(key, value := fields.get(key)):
                 checked = await (self._checked_messages if key == "messages" else self._checked)(
                     value
                 )
@@ -188,8 +207,6 @@ class _GraphRun:
         return with_fields(given, changes)
 
     async def _checked(self, value: Any) -> Any:
-        if not isinstance(value, str):
-            return await self._checked_messages(value) if isinstance(value, list) else value
         starts = not self._is_inner
         checked = await self._adapter.check_input(
             value, starts_turn=starts, is_async=self._is_async

@@ -10,7 +10,7 @@ from langgraph.config import get_config
 from agentguard import GuardError, Run
 from agentguard.integrations import Adapter
 
-GUARDED_GRAPH = "__agentguard_graph"
+GUARDED_GRAPH = "__guarded_graph"
 """In the ``configurable`` of whatever runs inside a graph from ``guard_graph``."""
 USE_GUARD_GRAPH = "Write graph = guard_graph(graph, guard) on the compiled graph."
 
