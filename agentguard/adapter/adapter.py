@@ -9,6 +9,7 @@ from agentguard.adapter.requests import PauseRecord, Request, open_run_of
 from agentguard.adapter.streams import Preview, emitted
 from agentguard.adapter.tools import FrameworkTool, FrameworkTools, Invoke, main_function
 from agentguard.approval_request import ApprovalRequest
+from agentguard.clients.calls import ASKING
 from agentguard.clock import Clock
 from agentguard.engine.call import CALL, Call
 from agentguard.engine.check import layers_of
@@ -197,7 +198,11 @@ class Adapter:
         """
 
         async def attempt(messages: list[Any], model: str | None = None) -> FrameworkReply:
-            return await send(messages)
+            (asking := call.run.memory.setdefault(ASKING, [])).append(call)
+            try:
+                return await send(messages)
+            finally:
+                asking.remove(call)
 
         arguments = {"messages": list(history), "model": model}
         call = self._call(self._model, arguments, is_async)

@@ -22,6 +22,9 @@ from agentguard.rules.contracts.replies import RULE as CONTRACT
 from agentguard.rules.contracts.replies import accept_reply
 from agentguard.rules.window.fitting import SUMMARIZING
 
+ASKING = "asking"
+"""In ``run.memory``, the adapters' model calls that are waiting for a reply."""
+
 _SCHEMA_PATHS = (
     ("response_format", "json_schema", "schema"),
     ("text", "format", "schema"),
@@ -34,13 +37,25 @@ class _SharedAttempt(RunBudget):
     """Inside a decorator or an adapter, the first request is the attempt that it has counted."""
 
     async def around(self, call: Call, proceed: Proceed) -> Any:
-        outer = call.parent
-        if outer is not None and outer.layer == "decision" and not SUMMARIZING.get():
-            generation = outer.state_of(Generation)
-            if outer.config is call.config and generation.counted_inside != outer.attempt:
-                generation.counted_inside = outer.attempt
-                return await proceed(call)
-        return await super().around(call, proceed)
+        with call.run.lock:
+            outer = next(filter(_is_unclaimed, _decisions_around(call)), None)
+            if outer is not None:
+                outer.state_of(Generation).counted_inside = outer.attempt
+        return await (super().around(call, proceed) if outer is None else proceed(call))
+
+
+def _decisions_around(call: Call) -> list[Call]:
+    """An adapter that only hears of a model call, by a callback, is not in the call's context."""
+    if call.parent is not None:
+        around = [call.parent] if call.parent.layer == "decision" and not SUMMARIZING.get() else []
+    else:
+        asking, model = tuple(call.run.memory.get(ASKING, ())), call.arguments.get("model")
+        around = [each for each in asking if each.arguments["model"] == model]
+    return [each for each in around if each.config is call.config]
+
+
+def _is_unclaimed(outer: Call) -> bool:
+    return outer.state_of(Generation).counted_inside != outer.attempt
 
 
 class _ParsedReply(Rule):
