@@ -1,9 +1,8 @@
 """A client's calls, held to the schemas that its server lists."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 from mcp import Client, ClientSession, MCPError, types
@@ -12,7 +11,8 @@ from mcp.shared.exceptions import ConnectionClosedError, RequestTimeoutError, Se
 from pydantic import ValidationError
 
 from agentguard import ConfigError, Guard, Run
-from agentguard.integrations import Adapter, ErrorText, FrameworkTool, ToolAttempt
+from agentguard.integrations import Adapter, ErrorText, ToolAttempt
+from agentguard.integrations.mcp.listings import ToolList, fits
 from agentguard.integrations.mcp.results import InputNeeded, ResultFormat, failure, refusal
 
 C = TypeVar("C", bound=Client)
@@ -62,23 +62,17 @@ class MalformedReply(Exception):
     """The server's answer is not a tool's result."""
 
 
-class ListedTool(NamedTuple):
-    framework_tool: FrameworkTool
-    result_format: ResultFormat
-
-
 class GuardedCalls:
     """The middleware of one client."""
 
     def __init__(self, guard: Guard) -> None:
         self._adapter = Adapter(guard)
-        self._declared: dict[str, types.Tool] = {}
-        self._prepared: dict[str, ListedTool] = {}
+        self._tools = ToolList(self._adapter)
 
     async def __call__(self, message: MCPMessage[ClientSession], call_next: SendNext) -> Any:
         if message.method == "tools/list":
             page = await call_next(message)
-            self._remember(page, is_first=not message.params.get("cursor"))
+            self._tools.remember(page, is_first=message.params.get("cursor") is None)
             return page
         if message.method != "tools/call":
             return await call_next(message)
@@ -92,26 +86,35 @@ class GuardedCalls:
 
     def notified(self, message: MCPMessage[ClientSession]) -> MCPMessage[ClientSession]:
         if message.method == "notifications/tools/list_changed":
-            self._declared, self._prepared = {}, {}
+            self._tools.keep_only(())
         return message
 
     async def _call(self, run: Run, message: MCPMessage[ClientSession], call_next: SendNext) -> Any:
         name, written = message.params.get("name", ""), message.params.get("arguments") or {}
-        outage = None if name in self._declared else await self._list(message.context, name)
-        if name in self._declared:
-            framework_tool, result_format = self._prepared.get(name) or self._prepare(
-                self._declared[name]
-            )
+        is_fresh = not self._tools.vouches_for(name, written)
+        outage = await self._list(message.context, name) if is_fresh else None
+        if (listed := self._tools.get(name)) is not None:
+            framework_tool, outage = listed.framework_tool, None
         elif outage is None:
-            return refusal(await self._adapter.unknown_tool(name, written, self._declared))
+            return refusal(await self._adapter.unknown_tool(name, written, self._tools.names))
         else:
-            framework_tool, result_format = (
-                self._adapter.tool(name, _ANY_ARGUMENTS),
-                ResultFormat(None),
-            )
+            framework_tool = self._adapter.tool(name, _ANY_ARGUMENTS)
+        result_format = ResultFormat(listed and listed.output_schema)
         reply: Any = None
         result: types.CallToolResult | None = None
         value: Any = None
+
+        async def held_to_schema(
+            received: types.CallToolResult, attempt: ToolAttempt
+        ) -> types.CallToolResult:
+            nonlocal result_format
+            schema, data = listed and listed.output_schema, received.structured_content
+            if not (is_fresh or fits(data, schema)):
+                await self._list(message.context, name)
+                if (now := self._tools.get(name)) is not None and fits(data, now.output_schema):
+                    result_format = ResultFormat(now.output_schema)
+                    return received
+            return _repaired(received, attempt)
 
         async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
             nonlocal reply, result, value
@@ -122,6 +125,7 @@ class GuardedCalls:
                 answer = await call_next(_outgoing(message, arguments, run))
             except MCPError as error:
                 if error.code == types.INVALID_PARAMS:
+                    self._tools.doubt(name)
                     return ErrorText(error.message)
                 if error.code in _FOR_THE_HOST:
                     raise
@@ -133,20 +137,22 @@ class GuardedCalls:
                 reply = value = answer
                 return value
             received = _read(answer)
-            checked = _held_to_schema(received, attempt)
-            value = result_format.value_of(checked)
-            if not received.is_error:
-                reply, result = answer if checked is received else checked, checked
-            elif not self._adapter.enforces("tool.error"):
-                reply = answer
+            if received.is_error:
+                self._tools.doubt(name)
+                result = received
+                reply = None if self._adapter.enforces("tool.error") else answer
+            else:
+                result = await held_to_schema(received, attempt)
+                reply = answer if result is received else result
+            value = result_format.value_of(result)
             return value
 
         verdict = await self._adapter.call_tool(framework_tool, written, invoke)
         if reply is not None and Adapter.is_unchanged(verdict, value):
             return reply
         if not verdict.ok:
-            return refusal(verdict)
-        rewritten = result_format.rewritten(verdict, result)
+            return refusal(verdict, result)
+        rewritten = result_format.rewritten(verdict, None if result and result.is_error else result)
         try:
             if outage is None:
                 await message.context.validate_tool_result(name, rewritten)
@@ -158,12 +164,17 @@ class GuardedCalls:
     async def _list(self, session: ClientSession, name: str) -> Exception | None:
         """Read the server's tools as far as ``name``. Returns what kept it from that."""
         cursor = None
+        names: set[str] = set()
         try:
             with anyio.fail_after(LISTING_SECONDS):
                 for _ in range(MAX_PAGES):
                     params = types.PaginatedRequestParams(cursor=cursor)
-                    cursor = (await session.list_tools(params=params)).next_cursor
-                    if cursor is None or name in self._declared:
+                    page = await session.list_tools(params=params)
+                    names.update(tool.name for tool in page.tools)
+                    if name in names:
+                        break
+                    if (cursor := page.next_cursor) is None:
+                        self._tools.keep_only(names)
                         break
         except MCPError as error:
             return _translated(error)
@@ -172,22 +183,6 @@ class GuardedCalls:
         except TimeoutError as error:
             return error
         return None
-
-    def _remember(self, page: Mapping[str, Any], *, is_first: bool) -> None:
-        listing = types.ListToolsResult.model_validate(page)
-        if is_first and listing.next_cursor is None:
-            self._declared = {}
-        self._declared |= {tool.name: tool for tool in listing.tools}
-        self._prepared = {}
-
-    def _prepare(self, tool: types.Tool) -> ListedTool:
-        framework_tool = self._adapter.tool(
-            tool.name, tool.input_schema, result_schema=tool.output_schema
-        )
-        self._prepared[tool.name] = listed = ListedTool(
-            framework_tool, ResultFormat(tool.output_schema)
-        )
-        return listed
 
 
 def _outgoing(message: MCPMessage[Any], arguments: dict[str, Any], run: Run) -> MCPMessage[Any]:
@@ -205,9 +200,7 @@ def _read(answer: dict[str, Any]) -> types.CallToolResult:
         raise MalformedReply from error
 
 
-def _held_to_schema(result: types.CallToolResult, attempt: ToolAttempt) -> types.CallToolResult:
-    if result.is_error:
-        return result
+def _repaired(result: types.CallToolResult, attempt: ToolAttempt) -> types.CallToolResult:
     given = result.structured_content
     data = attempt.check_result(given)
     if data is given or json.dumps(data) == json.dumps(given):

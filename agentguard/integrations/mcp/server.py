@@ -26,7 +26,7 @@ from agentguard.integrations.mcp.results import (
     ResultFormat,
     failure,
     refusal,
-    with_text,
+    reworded,
 )
 
 S = TypeVar("S", bound=MCPServer[Any])
@@ -104,12 +104,13 @@ class GuardedTools:
             return value
 
         verdict = await self._adapter.call_tool(framework_tool, written, invoke)
-        if not verdict.ok:
-            return refusal(verdict)
-        if isinstance(verdict.value, ErrorText):  # its rule is shadowed
-            return failure(verdict.content)
         returned, value = latest or (None, None)
-        if not isinstance(returned, types.CallToolResult):
+        whole = returned if isinstance(returned, types.CallToolResult) else None
+        if not verdict.ok:
+            return refusal(verdict, whole)
+        if isinstance(verdict.value, ErrorText):  # its rule is shadowed
+            return whole if whole and verdict.content == value else failure(verdict.content)
+        if whole is None:
             return _converted(tool, verdict)
         if Adapter.is_unchanged(verdict, value):
             return returned
@@ -132,7 +133,7 @@ async def _run(tool: Tool, arguments: dict[str, Any], context: Context[Any, Any]
 def _converted(tool: Tool, verdict: ToolResult) -> Any:
     result = tool.fn_metadata.convert_result(verdict.value)
     if verdict.content_differs and isinstance(result, types.CallToolResult):
-        return with_text(verdict.content, result)
+        return reworded(verdict, result)
     return result
 
 
