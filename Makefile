@@ -16,6 +16,16 @@ EXTRAS_bench := bench,cli,demo,langchain,redis
 FRAMEWORKS := $(VENV)/frameworks
 CREW := $(VENV)/crewai
 
+# Each framework at the lower bound of its extra: the conformance suite in one mode, or with ALL=1
+# in every mode and with the adapter's own tests.
+OLDEST := $(VENV)/oldest
+OLDEST_TESTS := $(if $(ALL),tests/integrations,tests/integrations/test_conformance.py --one-mode -m "not heavy")
+OLDEST_adapters := langchain autogen ag2 openai-agents pydantic-ai mcp
+OLDEST_crewai := crewai
+# What the tests need beside the frameworks. The extra test-langchain would lift LangChain.
+BESIDE_adapters := langchain-openai "autogen-ext[openai]" "ag2[openai]" "pydantic-ai-slim[openai]" \
+	$(if $(ALL),"deepagents>=0.6.12" httpx uvicorn)
+
 # The core suite needs no agent framework. It gets a new environment each time, on the interpreter
 # that ON gives as a version or a path.
 ON ?= 3.11
@@ -37,6 +47,7 @@ DATA := COVERAGE_FILE="$(MEASUREMENTS)/data"
 MEASURED := $(if $(COVERAGE),$(DATA) COVERAGE_PROCESS_START="$(CURDIR)/pyproject.toml")
 
 .PHONY: demo test test-slow soak test-frameworks test-crewai test-core test-lowest test-install
+.PHONY: test-oldest-frameworks test-oldest-adapters test-oldest-crewai
 .PHONY: test-adapters wording coverage coverage-erase lint test-setup bench-setup
 
 demo: $(VENV)/has-demo
@@ -60,6 +71,17 @@ test-adapters: $(FRAMEWORKS)/has-frameworks
 
 test-crewai: $(CREW)/has-crewai
 	$(MEASURED) $(CREW)/bin/python -m pytest tests/integrations --frameworks=crewai
+
+test-oldest-frameworks: test-oldest-adapters test-oldest-crewai
+
+# The core's own dependencies are left out of the pins, since the frameworks need later ones.
+test-oldest-adapters test-oldest-crewai: test-oldest-%: | $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python $(OLDEST)-$*
+	$(BIN)/python .ci/lower_bounds.py $(OLDEST_$*) > $(OLDEST)-$*/bounds.txt
+	$(INSTALL) $(OLDEST)-$* --editable ".[redis]" --requirements $(OLDEST)-$*/bounds.txt \
+		$(BESIDE_$*) pytest pytest-timeout
+	$(OLDEST)-$*/bin/python -m pytest $(OLDEST_TESTS) \
+		--frameworks=$$(echo $(OLDEST_$*) | tr " -" ",_")
 
 test-core: | $(UV)
 	$(UV) venv --quiet --clear --python "$(ON)" $(CORE)

@@ -9,6 +9,7 @@ from agentguard.adapter.requests import PauseRecord, Request
 from agentguard.adapter.streams import Preview
 from agentguard.adapter.tools import ControlFlow, FrameworkTool, ToolAttempt
 from agentguard.engine.handoff import ErrorText
+from agentguard.integrations.versions import needing_framework, require_internals
 from agentguard.options import needing_extra
 
 __all__ = [
@@ -24,4 +25,6 @@ __all__ = [
     "Request",
     "ToolAttempt",
     "needing_extra",
+    "needing_framework",
+    "require_internals",
 ]

@@ -223,7 +223,7 @@ async def test_a_shadow_guard_only_records(shop):
     shop.guard.tool_policy("refund", before=lambda call: False)
     reply = await shop.agent(REFUND, "li@example.com").ask("Go")
     assert (reply.body, shop.refunds) == ("li@example.com", [7])
-    assert shop.rules == ["check.lambda", "check.pii"]
+    assert shop.rules == ["check.lambda", "grounding.value", "check.pii"]
 
 
 async def test_a_guard_that_is_given_twice_is_refused(shop):
@@ -275,3 +275,9 @@ async def test_an_mcp_servers_error_result_is_told_to_the_model(shop):
     tools = [MCPToolkit(MCPStdioServerConfig(command=sys.executable, args=["-c", refusing]))]
     await shop.agent(REFUND, "There is none.", tools=tools).ask("Go")
     assert "no such order" in shop.told
+
+
+def test_a_release_that_hides_its_subagents_is_refused_at_once(guard, monkeypatch):
+    monkeypatch.setattr(Agent, "as_tool", lambda agent, description: tool(lambda: "", name="task"))
+    with pytest.raises(ag.ConfigError, match="subagents"):
+        GuardMiddleware(guard)

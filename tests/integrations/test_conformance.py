@@ -44,10 +44,17 @@ def pytest_generate_tests(metafunc):
         name: importlib.import_module(f"drivers.{name}") for name in metafunc.config.frameworks
     }
     if "mode" in metafunc.fixturenames:
-        cases = {f"{n}-{mode}": (d, mode) for n, d in drivers.items() for mode in d.MODES}
+        modes = {n: modes_of(d, metafunc.config) for n, d in drivers.items()}
+        cases = {f"{n}-{mode}": (d, mode) for n, d in drivers.items() for mode in modes[n]}
         metafunc.parametrize(("driver", "mode"), cases.values(), ids=list(cases))
     elif "framework" in metafunc.fixturenames:
         metafunc.parametrize(("framework", "driver"), drivers.items(), ids=list(drivers))
+
+
+def modes_of(driver, config):
+    if not config.getoption("one_mode", False):
+        return driver.MODES
+    return [next((mode for mode in driver.MODES if "stream" in mode), driver.MODES[0])]
 
 
 class Shop:

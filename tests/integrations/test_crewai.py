@@ -8,6 +8,7 @@ from crewai.hooks.dispatch import HookAborted, InterceptionPoint, scoped_hooks
 from crewai.state.checkpoint_config import CheckpointConfig
 from crewai.tools import BaseTool, tool
 from crewai.tools.tool_failure import ToolFailure
+from drivers import since
 from drivers.crewai import clerk, crew_of, model_at
 from helpers import Script, seen
 from pydantic import BaseModel
@@ -165,6 +166,7 @@ def test_a_config_error_in_a_tool_reaches_the_application(guard, serve, refund):
     assert len(server.requests) == 1
 
 
+@since("crewai", "1.15.19", "CrewAI makes a ValueError of it")
 def test_a_hook_may_abort_a_model_call(guard, serve):
     hooks = {InterceptionPoint.PRE_MODEL_CALL: [Script(HookAborted("closed"))]}
     server = serve("Hello.")
@@ -318,6 +320,7 @@ def test_each_text_in_a_list_of_inputs_is_checked(guard, serve):
     assert json.dumps(server.requests).count("[EMAIL]") == 2
 
 
+@since("crewai", "1.15.18", "CrewAI takes no blocks")
 def test_a_lone_agent_has_the_text_blocks_of_a_message_checked(guard, serve):
     server = serve("Noted.")
     agent = guard_agent(guard, clerk(server.url), input_checks=checks.pii("redact"))

@@ -11,6 +11,7 @@ import pytest
 from agent_setup import REFUND, Contact, Line, guard_reporting_to, refund_into, told
 from agents import Agent, RunConfig, RunContextWrapper, RunState, function_tool
 from agents.mcp import MCPServerStdio
+from drivers import since
 from drivers.openai_agents import client_at, model_at
 from openai import AsyncOpenAI
 from pydantic import AfterValidator, BaseModel
@@ -143,6 +144,7 @@ async def test_a_call_that_needs_no_approval_still_meets_the_sdks_guardrail(
     assert (result.final_output, refunds) == ("Done.", [7] * allowed)
 
 
+@since("openai-agents", "0.23.1", "The SDK lists the tools before it calls the hook")
 async def test_a_tool_that_a_hook_adds_is_guarded(guard, seen, serve, refund, refunds):
     class Adding(agents.AgentHooks):
         async def on_start(self, context, agent):
@@ -192,7 +194,7 @@ async def test_a_session_stores_redacted_text_for_the_next_turn(guard, seen, ser
     runner = GuardedRunner(guard, input_checks=REDACT, output_checks=REDACT)
     for message in ("I am li@example.com", "Thanks"):
         await runner.run(agent_at(server), message, session=session)
-    assert told(server).count("[EMAIL]") == len(seen) == 2
+    assert told(server).count("[EMAIL]") == seen.count(("check.pii", "repaired")) == 2
 
 
 async def test_a_failure_function_words_the_error(guard, serve):
@@ -213,7 +215,7 @@ async def test_shadow_mode_changes_nothing(serve, refund, refunds):
     with guard.run() as run:
         result = await GuardedRunner(guard, output_checks=REDACT).run(agent, "Go")
     assert (result.final_output, refunds) == ("li@example.com", [7])
-    assert [violation.enforced for violation in run.violations] == [False] * 3
+    assert [violation.enforced for violation in run.violations] == [False] * 4
 
 
 async def test_cancellation_reaches_the_tool(guard, serve):
@@ -397,7 +399,11 @@ def saying(*texts):
     ("ending", "rule"),
     [
         ({"status": "failed", "error": {"code": "server_error", "message": "x"}}, "failed"),
-        ({"status": "cancelled"}, "failed"),
+        pytest.param(
+            {"status": "cancelled"},
+            "failed",
+            marks=since("openai-agents", "0.30", "The SDK drops this status"),
+        ),
         ({"status": "incomplete", "incomplete_details": {"reason": "max_messages"}}, "failed"),
         ({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, "declined"),
     ],
@@ -412,3 +418,106 @@ async def test_a_redacted_answer_stays_the_last_message(guard):
     agent = agent_given(saying("Looking.", "Mail li@example.com"))
     result = await GuardedRunner(guard, output_checks=REDACT).run(agent, "Whom do I ask?")
     assert result.final_output == "Mail [EMAIL]"
+
+
+@pytest.mark.parametrize("own_config", [False, True])
+async def test_an_agent_tools_model_given_by_name_is_guarded(guard, serve, own_config):
+    server = serve(delegation("tool")[0], "Reported.", "Done.")
+    config = RunConfig(model_provider=agents.OpenAIProvider(openai_client=client_at(server.url)))
+    clerk = Agent("clerk", model="scripted")
+    tool = clerk.as_tool("transfer_to_clerk", "Ask.", run_config=config if own_config else None)
+    with guard.run() as run:
+        await GuardedRunner(guard).run(agent_at(server, tool), "Go", run_config=config)
+    assert run.usage.model_calls == len(server.requests) == 3
+
+
+class Reason(BaseModel):
+    why: str
+
+
+TO_BILLING, TO_TRIAGE = (Say(calls=[(f"transfer_to_{to}", {})]) for to in ("billing", "triage"))
+
+
+def two_desks(server, *tools, wrap=lambda agent: agent):
+    triage, billing = agent_at(server, name="triage"), agent_at(server, *tools, name="billing")
+    triage.handoffs, billing.handoffs = [wrap(billing)], [wrap(triage)]
+    return triage
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("with_reasons", [False, True])
+async def test_handoffs_that_go_back_and_forth_are_a_loop(
+    guard, seen, serve, streamed, with_reasons
+):
+    def asking_why(agent):
+        return agents.handoff(agent, input_type=Reason, on_handoff=lambda context, reason: None)
+
+    names = ["transfer_to_billing", "transfer_to_triage"] * 5
+    lines = [
+        Say(calls=[(name, {"why": f"reason {n}"} if with_reasons else {})])
+        for n, name in enumerate(names)
+    ]
+    server, runner = serve(*lines), GuardedRunner(guard)
+    triage = two_desks(server, wrap=asking_why) if with_reasons else two_desks(server)
+
+    async def ask():
+        if not streamed:
+            return await runner.run(triage, "Help")
+        return [
+            event async for event in (await runner.run_streamed(triage, "Help")).stream_events()
+        ]
+
+    with pytest.raises(ag.LoopError):
+        await ask()
+    assert (seen[-1], len(server.requests)) == (("loop.cycle", "blocked"), 8)
+
+
+async def test_handoffs_with_progress_between_them_are_no_loop(guard, seen, serve, refund, refunds):
+    rounds = [(TO_BILLING, Say(calls=[("refund", {"order_id": n})]), TO_TRIAGE) for n in range(6)]
+    server = serve(*(line for lines in rounds for line in lines), "Done.")
+    result = await GuardedRunner(guard).run(two_desks(server, refund), "Help", max_turns=30)
+    assert (result.final_output, refunds, seen) == ("Done.", list(range(6)), [])
+
+
+@pytest.mark.parametrize("policy", [{"once": True}, {"retry": 2, "timeout": 30, "breaker": True}])
+async def test_a_policy_for_all_tools_lets_a_handoff_be_repeated(guard, serve, policy):
+    guard.tool_policy("*", **policy)
+    server = serve(TO_BILLING, TO_TRIAGE, TO_BILLING, "Done.")
+    with guard.run("s1"):
+        assert (
+            await GuardedRunner(guard).run(two_desks(server), "Help")
+        ).last_agent.name == "billing"
+
+
+async def test_with_the_loop_guard_off_handoffs_go_on(serve):
+    server = serve(*[TO_BILLING, TO_TRIAGE] * 5, "Done.")
+    runner = GuardedRunner(ag.Guard(loops=False))
+    assert (await runner.run(two_desks(server), "Help", max_turns=30)).final_output == "Done."
+
+
+async def test_a_policy_stops_only_a_handoff_that_is_repeated(guard, serve):
+    guard.tool_policy("*", before=lambda call: "closed for today")
+    server = serve(TO_BILLING, TO_TRIAGE, TO_BILLING, "Come back tomorrow.")
+    result = await GuardedRunner(guard).run(two_desks(server), "Help")
+    assert (result.last_agent.name, result.final_output) == ("triage", "Come back tomorrow.")
+    assert "closed for today" in told(server)
+
+
+async def test_a_model_that_insists_on_a_refused_handoff_is_not_asked_for_ever(serve):
+    guard = ag.Guard(store="memory")
+    guard.tool_policy("*", risk="dangerous")
+    server = serve(TO_BILLING, TO_TRIAGE, *[TO_BILLING] * 3)
+    with pytest.raises(agents.ModelBehaviorError, match="handoff"), guard.run("s1"):
+        await GuardedRunner(guard).run(two_desks(server), "Help")
+
+
+@pytest.mark.parametrize("keeps_agent", [False, True])
+def test_an_sdk_that_hides_an_agent_tools_agent_is_refused_at_once(guard, monkeypatch, keeps_agent):
+    def as_tool(agent, name, description):
+        tool = function_tool(lambda: "", name_override=name)
+        tool._is_agent_tool, tool._agent_instance = keeps_agent, agent
+        return tool
+
+    monkeypatch.setattr(Agent, "as_tool", as_tool)
+    with pytest.raises(ag.ConfigError, match="unguarded"):
+        GuardedRunner(guard)

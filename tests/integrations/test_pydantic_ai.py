@@ -213,7 +213,7 @@ async def test_history_holds_redacted_text_for_the_next_turn(guard, seen, serve)
     agent = agent_at(server, guard, input_checks=REDACT, output_checks=REDACT)
     first = await agent.run("I am li@example.com")
     await agent.run("Thanks", message_history=first.all_messages())
-    assert told(server).count("[EMAIL]") == len(seen) == 2
+    assert told(server).count("[EMAIL]") == seen.count(("check.pii", "repaired")) == 2
 
 
 async def test_a_prompt_in_the_history_is_checked(guard, serve):
@@ -229,7 +229,7 @@ async def test_shadow_mode_changes_nothing(serve, refund, refunds):
     agent = agent_at(serve(REFUND, "li@example.com"), guard, refund, output_checks=REDACT)
     with guard.run("s1") as run:
         assert ((await agent.run("Go")).output, refunds) == ("li@example.com", [7])
-    assert [violation.enforced for violation in run.violations] == [False] * 3
+    assert [violation.enforced for violation in run.violations] == [False] * 4
 
 
 async def test_cancellation_passes_through(guard, serve):

@@ -41,6 +41,7 @@ class GuardMiddleware:
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        internals.check()
         self._guard, self._adapter = guard, Adapter(guard, **options)
 
     def __call__(self, event: BaseEvent, context: ConversationContext) -> BaseMiddleware:

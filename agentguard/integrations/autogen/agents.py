@@ -1,29 +1,25 @@
 """AutoGen has no hooks, so an agent or a team is given a subclass of its own class."""
 
 import asyncio
-from abc import ABC
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import Any, TypeVar, Unpack
 
 from autogen_agentchat.agents import AssistantAgent, BaseChatAgent, UserProxyAgent
 from autogen_agentchat.base import Response, TaskResult
 from autogen_agentchat.messages import BaseChatMessage, TextMessage, ToolCallExecutionEvent
 from autogen_agentchat.teams import BaseGroupChat
-from autogen_core import AgentId, FunctionCall
-from autogen_core.models import ChatCompletionClient
+from autogen_core import FunctionCall
+from autogen_core.models import ChatCompletionClient, FunctionExecutionResult
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
+from agentguard.integrations.autogen import internals
 from agentguard.integrations.autogen.client import GuardedClient
+from agentguard.integrations.autogen.internals import AssistantHooks, Execute, Mixin
 from agentguard.integrations.autogen.invocations import INVOCATION, Invocation, run_invocation
 from agentguard.integrations.autogen.messages import checked_input, checked_output
 from agentguard.integrations.autogen.tools import call_tool, result_for
-
-if TYPE_CHECKING:
-    Mixin = Any
-else:
-    Mixin = ABC  # as AutoGen's classes are, or `__class__` could not be set
 
 Runner = TypeVar("Runner", bound=BaseChatAgent | BaseGroupChat)
 Events = AsyncGenerator[Any, None]
@@ -40,6 +36,7 @@ def protect(
 
     An AutoGen agent holds one conversation, which ``session_id`` names.
     """
+    internals.check()
     adapter = Adapter(guard, **options)
     if isinstance(agent, _Runner):
         raise ConfigError(f"{agent.name} is already guarded, by itself or as a part of another")
@@ -52,17 +49,13 @@ def _guard_in_place(runner: Any, adapter: Adapter) -> None:
     if isinstance(runner, _Runner):
         return
     mixin = _mixin_for(runner)
-    # The last two are those of SocietyOfMindAgent and MessageFilterAgent.
-    inner = getattr(runner, "_team", None), getattr(runner, "_wrapped_agent", None)
-    members = [each for each in inner if isinstance(each, BaseChatAgent | BaseGroupChat)]
-    for member in runner._participants if mixin is _Team else members:
+    for member in internals.members_of(runner):
         _guard_in_place(member, adapter)
-    client: Any = getattr(runner, "_model_client", None)
+    client = internals.client_of(runner)
     if mixin is _Assistant or isinstance(client, ChatCompletionClient):
-        runner._model_client = GuardedClient(client, answers=mixin is _Assistant)
-    own = type(runner)
+        internals.set_client(runner, GuardedClient(client, answers=mixin is _Assistant))
     runner._guard_adapter = adapter
-    runner.__class__ = type(own.__name__, (mixin, own), {"__module__": own.__module__})
+    internals.mix_in(runner, mixin)
 
 
 def _mixin_for(runner: Any) -> type:
@@ -70,9 +63,9 @@ def _mixin_for(runner: Any) -> type:
         return _Assistant if isinstance(runner, AssistantAgent) else _Agent
     if not isinstance(runner, BaseGroupChat):
         raise ConfigError(f"Expected an AutoGen agent or team, and got {type(runner).__name__}")
-    if not runner._embedded_runtime:
+    if not internals.owns_runtime(runner):
         raise ConfigError(f"A run cannot follow {runner.name} into a runtime of your own")
-    if runner._initialized and hasattr(runner, "_model_client"):
+    if internals.has_handed_out_client(runner):
         raise ConfigError(f"Guard {runner.name} before it is first run, reset, saved or loaded")
     return _Team
 
@@ -109,9 +102,7 @@ class _Team(_Runner):
     async def reset(self) -> None:
         """AutoGen would go on waiting for a member that failed, and cut every later run short."""
         await super().reset()
-        address = AgentId(self._group_chat_manager_topic_type, self._team_id)
-        manager = await self._runtime.try_get_underlying_agent_instance(address)
-        manager._active_speakers.clear()
+        await internals.forget_speakers(self)
 
 
 class _Agent(_Runner):
@@ -169,49 +160,26 @@ class _Agent(_Runner):
         return Response(chat_message=message, inner_messages=response.inner_messages)
 
 
-class _Assistant(_Agent):
+class _Assistant(_Agent, AssistantHooks):
     @classmethod
-    async def _execute_tool_call(
-        cls, tool_call: FunctionCall, workbench: Any, handoff_tools: Any, **rest: Any
-    ) -> Any:
-        invocation, own = Invocation.current(), super()._execute_tool_call
-
-        async def execute(call: FunctionCall, workbenches: Any) -> Any:
-            return (await own(call, workbenches, handoff_tools, **rest))[1]
+    async def _guard_tool_call(
+        cls, call: FunctionCall, workbenches: Any, handoff_tools: Any, execute: Execute
+    ) -> FunctionExecutionResult:
+        invocation = Invocation.current()
 
         def guard_in_place(runner: Any) -> None:
             _guard_in_place(runner, invocation.adapter)
 
         task = asyncio.create_task(
-            call_tool(
-                invocation.adapter, tool_call, workbench, handoff_tools, execute, guard_in_place
-            )
+            call_tool(invocation.adapter, call, workbenches, handoff_tools, execute, guard_in_place)
         )
         invocation.tool_tasks.add(task)
         task.add_done_callback(invocation.tool_tasks.discard)
         try:
-            return tool_call, await task
+            return await task
         except (Exception, asyncio.CancelledError) as error:  # raised here, it would hang the agent
             invocation.fail(error)
-            return tool_call, result_for(tool_call, "Error: the run was stopped.", is_error=True)
-
-    @classmethod
-    def _check_and_handle_handoff(
-        cls, model_result: Any, executed_calls_and_results: Any, handoffs: Any, **rest: Any
-    ) -> Any:
-        """AutoGen would hand off even though the call was refused."""
-        made = {call.name for call, result in executed_calls_and_results if not result.is_error}
-        return super()._check_and_handle_handoff(
-            model_result=model_result,
-            executed_calls_and_results=executed_calls_and_results,
-            handoffs={name: handoff for name, handoff in handoffs.items() if name in made},
-            **rest,
-        )
-
-    @classmethod
-    def _summarize_tool_use(cls, handoffs: Any, **rest: Any) -> Any:
-        """A handoff that gets this far was refused, which the summary must say."""
-        return super()._summarize_tool_use(handoffs={}, **rest)
+            return result_for(call, "Error: the run was stopped.", is_error=True)
 
 
 async def _checked(invocation: Invocation, task: Any) -> Any:

@@ -8,6 +8,7 @@ from autogen_core.models import ChatCompletionClient, CreateResult, LLMMessage
 from agentguard import ConfigError, GuardError
 from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
 from agentguard.integrations.autogen import messages as translate
+from agentguard.integrations.autogen.internals import model_of
 from agentguard.integrations.autogen.invocations import Invocation
 
 Create = Callable[[list[LLMMessage]], Awaitable[CreateResult]]
@@ -18,7 +19,7 @@ class GuardedClient:
 
     def __init__(self, client: ChatCompletionClient, *, answers: bool) -> None:
         self._client, self._answers = client, answers
-        self._model: str | None = getattr(client, "_create_args", {}).get("model")
+        self._model = model_of(client)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_client"), name)

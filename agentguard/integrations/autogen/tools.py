@@ -1,26 +1,22 @@
 """One tool call, from the model's request to its result."""
 
-import copy
 import functools
 import inspect
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any
 
-from autogen_agentchat.tools._task_runner_tool import TaskRunnerTool
 from autogen_core import FunctionCall
 from autogen_core.models import FunctionExecutionResult
-from autogen_core.tools import BaseTool, FunctionTool, StaticWorkbench, ToolSchema, Workbench
+from autogen_core.tools import BaseTool, ToolSchema, Workbench
 from pydantic import ValidationError
 
 from agentguard import Refuse
 from agentguard.integrations import Adapter, ToolAttempt
+from agentguard.integrations.autogen import internals
 from agentguard.integrations.autogen.invocations import Invocation
-
-Execute = Callable[[FunctionCall, list[Workbench]], Awaitable[FunctionExecutionResult]]
-"""AutoGen's own way to run a call."""
 
 
 async def call_tool(
@@ -28,7 +24,7 @@ async def call_tool(
     call: FunctionCall,
     workbenches: Sequence[Workbench],
     handoff_tools: Sequence[BaseTool[Any, Any]],
-    execute: Execute,
+    execute: internals.Execute,
     guard_in_place: Callable[[Any], None],
 ) -> FunctionExecutionResult:
     offered: dict[str, tuple[ToolSchema, Workbench | None]] = {
@@ -42,10 +38,10 @@ async def call_tool(
         return result_for(call, refusal.content, is_error=True)
 
     schema, workbench = offered[call.name]
-    tool = _tool_in(workbench, call.name)
-    if isinstance(tool, TaskRunnerTool):
-        guard_in_place(tool._task_runner)
-    function = tool._func if isinstance(tool, FunctionTool) else None
+    tool = internals.tool_in(workbench, call.name)
+    if (runner := internals.runner_of(tool)) is not None:
+        guard_in_place(runner)
+    function = internals.function_of(tool)
     latest: tuple[FunctionExecutionResult | None, Any] = None, None
 
     async def invoke(arguments: dict[str, Any], attempt: ToolAttempt) -> Any:
@@ -77,13 +73,6 @@ def result_for(call: FunctionCall, content: str, *, is_error: bool) -> FunctionE
     )
 
 
-def _tool_in(workbench: Workbench | None, name: str) -> BaseTool[Any, Any] | None:
-    if not isinstance(workbench, StaticWorkbench):
-        return None
-    name = workbench._override_name_to_original.get(name, name)
-    return next((tool for tool in workbench._tools if tool.name == name), None)
-
-
 def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) -> Any:
     """A copy for one attempt. It reports the value or error that AutoGen would turn into text."""
 
@@ -91,15 +80,11 @@ def _watched(workbench: Any, tool: BaseTool[Any, Any], errors: list[Exception]) 
         errors.append(error)
         return ""
 
-    copied = copy.copy(workbench)
-    copied._format_errors = keep
-    if isinstance(tool, FunctionTool):
-        watched, function = copy.copy(tool), ToolAttempt.watch(tool._func)
+    if (function := internals.function_of(tool)) is not None:
+        function = ToolAttempt.watch(function)
         if not inspect.iscoroutinefunction(function):  # AutoGen's threads get no context
             function = functools.partial(copy_context().run, function)
-        watched._func = function
-        copied._tools = [watched if each is tool else each for each in workbench._tools]
-    return copied
+    return internals.rewired(workbench, tool, function, keep)
 
 
 def _refuses_arguments(tool: Any, error: Exception) -> bool:

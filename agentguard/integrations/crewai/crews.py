@@ -1,24 +1,25 @@
 """Crews and agents: a run for each kickoff, with its input and its answers checked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from crewai import Agent, Crew
 from crewai.utilities.agent_utils import is_inside_event_loop
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
+from agentguard.integrations.crewai import internals
+from agentguard.integrations.crewai.internals import (
+    AgentHooks,
+    CrewHooks,
+    adapter_of,
+    adapter_or_none,
+    mix_in,
+)
 from agentguard.integrations.crewai.kickoffs import Kickoff, in_kickoff, new_kickoff
-from agentguard.integrations.crewai.mixins import adapter_of, adapter_or_none, mix_in
 from agentguard.integrations.crewai.models import guarded_model
 from agentguard.integrations.crewai.tools import guard_tools, reporting_unknown_tools
-
-if TYPE_CHECKING:
-    _Agent = Agent
-    _Crew = Crew
-else:
-    _Agent = _Crew = object
 
 A = TypeVar("A", bound=Agent)
 C = TypeVar("C", bound=Crew)
@@ -28,17 +29,19 @@ def guard_crew(guard: Guard, crew: C, **options: Unpack[AdapterOptions]) -> C:
     """Guard ``crew``, its agents and its manager, in place. The crew is returned."""
     if not isinstance(crew, Crew):
         raise ConfigError(f"guard_crew's crew must be a Crew, not {type(crew).__name__}")
+    internals.check()
     _guard_members(mix_in(crew, GuardedCrew, Adapter(guard, **options)))
     return crew
 
 
 def guard_agent(guard: Guard, agent: A, **options: Unpack[AdapterOptions]) -> A:
     """Guard an agent that is kicked off by itself, in place. The agent is returned."""
+    internals.check()
     _guard_agent(agent, Adapter(guard, **options))
     return agent
 
 
-class GuardedCrew(_Crew):
+class GuardedCrew(CrewHooks):
     __slots__ = ()
 
     def kickoff(
@@ -64,12 +67,11 @@ class GuardedCrew(_Crew):
     def copy(self) -> Any:  # type: ignore[override]
         return mix_in(super().copy(), GuardedCrew, adapter_of(self))
 
-    def _create_manager_agent(self) -> None:
-        super()._create_manager_agent()
+    def _guard_members(self) -> None:
         _guard_members(self)
 
 
-class GuardedAgent(_Agent):
+class GuardedAgent(AgentHooks):
     __slots__ = ()
 
     def kickoff(
@@ -78,14 +80,17 @@ class GuardedAgent(_Agent):
         response_format: Any = None,
         input_files: Any = None,
         from_checkpoint: Any = None,
-        artifact: Any = None,
+        *more: Any,
+        **options: Any,
     ) -> Any:
-        rest = response_format, input_files, from_checkpoint, artifact
+        rest = response_format, input_files, from_checkpoint, *more
         if is_inside_event_loop():
-            return self.kickoff_async(messages, *rest)
+            return self.kickoff_async(messages, *rest, **options)
         with _guarded_kickoff(self, from_checkpoint) as kickoff:
             return super().kickoff(
-                Adapter.run_sync(_checked_messages(kickoff, messages, is_async=False)), *rest
+                Adapter.run_sync(_checked_messages(kickoff, messages, is_async=False)),
+                *rest,
+                **options,
             )
 
     async def kickoff_async(
@@ -94,12 +99,13 @@ class GuardedAgent(_Agent):
         response_format: Any = None,
         input_files: Any = None,
         from_checkpoint: Any = None,
-        artifact: Any = None,
+        *more: Any,
+        **options: Any,
     ) -> Any:
-        rest = response_format, input_files, from_checkpoint, artifact
+        rest = response_format, input_files, from_checkpoint, *more
         with _guarded_kickoff(self, from_checkpoint) as kickoff:
             checked = await _checked_messages(kickoff, messages, is_async=True)
-            return await super().kickoff_async(checked, *rest)
+            return await super().kickoff_async(checked, *rest, **options)
 
     def execute_task(self, task: Any, context: Any = None, tools: Any = None) -> Any:
         with _guarded_kickoff(self) as kickoff:
@@ -116,26 +122,25 @@ class GuardedAgent(_Agent):
 
     def create_agent_executor(self, tools: Any = None, task: Any = None) -> None:
         super().create_agent_executor(tools, task)
-        if adapter := adapter_or_none(self):  # a copy makes one while it is being built
-            _guard_executor(self, self.agent_executor, adapter)
+        if adapter_or_none(self):  # a copy makes one while it is being built
+            self._guard_executor(self.agent_executor)
 
-    def _prepare_kickoff(self, *args: Any, **kwargs: Any) -> Any:
-        prepared = super()._prepare_kickoff(*args, **kwargs)
-        _guard_executor(self, prepared[0], adapter_of(self))
-        return prepared
+    def _guard_executor(self, executor: Any) -> None:
+        adapter = adapter_of(self)
+        executor.llm = self.llm = guarded_model(self.llm, adapter)
+        guard_tools(executor, adapter)
 
-    def _check_execution_error(self, e: Exception, task: Any) -> None:
+    def _guard_failure(self, handle: Callable[[], None]) -> None:
         with in_kickoff(adapter_of(self)):  # which raises the guard's own error, if it had one
-            super()._check_execution_error(e, task)
+            handle()
 
-    def _finalize_task_execution(self, task: Any, result: Any) -> Any:
-        checked = _answer(self, result)
-        final = super()._finalize_task_execution(task, checked)
-        return final if final is checked else _answer(self, final)  # a tool's ``result_as_answer``
-
-    def _build_output_from_result(self, result: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
-        checked = result | {"output": _answer(self, result.get("output"))}
-        return super()._build_output_from_result(checked, *args, **kwargs)
+    def _guard_answer(self, value: Any) -> Any:
+        with in_kickoff(adapter_of(self)) as kickoff:
+            kickoff.adapter.raise_if_ended()
+            if not kickoff.is_delegated:
+                value = Adapter.run_sync(kickoff.adapter.check_output(value, is_async=False))
+            kickoff.end_reply(None if kickoff.is_delegated else value)
+            return value
 
 
 def _guard_members(crew: Crew) -> None:
@@ -153,11 +158,6 @@ def _guard_agent(agent: Any, adapter: Adapter) -> None:
             f"The agent {agent.role!r} has a guard already. Give each crew its own agents."
         )
     mix_in(agent, GuardedAgent, adapter).llm = guarded_model(agent.llm, adapter)
-
-
-def _guard_executor(agent: Agent, executor: Any, adapter: Adapter) -> None:
-    executor.llm = agent.llm = guarded_model(agent.llm, adapter)
-    guard_tools(executor, adapter)
 
 
 def _restores(checkpoint: Any) -> bool:
@@ -212,12 +212,3 @@ async def _check_task(kickoff: Kickoff, task: Any, *, is_async: bool) -> None:
     """Where a kickoff has no inputs, the user's words can only be in the task."""
     if not kickoff.has_input:
         task.description = await _checked(kickoff, task.description, is_async=is_async)
-
-
-def _answer(agent: Agent, value: Any) -> Any:
-    with in_kickoff(adapter_of(agent)) as kickoff:
-        kickoff.adapter.raise_if_ended()
-        if not kickoff.is_delegated:
-            value = Adapter.run_sync(kickoff.adapter.check_output(value, is_async=False))
-        kickoff.end_reply(None if kickoff.is_delegated else value)
-        return value

@@ -5,20 +5,15 @@ import json
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from crewai.llms.base_llm import BaseLLM, llm_call_context
 from crewai.types.usage_metrics import UsageMetrics
 from crewai.utilities.agent_utils import extract_tool_call_info, is_tool_call_list
 
 from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
+from agentguard.integrations.crewai.internals import ModelHooks, adapter_of, adapter_or_none, mix_in
 from agentguard.integrations.crewai.kickoffs import in_kickoff
-from agentguard.integrations.crewai.mixins import adapter_of, adapter_or_none, mix_in
-
-if TYPE_CHECKING:
-    _Model = BaseLLM
-else:
-    _Model = object
 
 _ATTEMPT: ContextVar["ModelAttempt | None"] = ContextVar("agentguard.crewai.attempt", default=None)
 
@@ -55,7 +50,7 @@ class ModelAttempt:
         self.send(rest)
 
 
-class GuardedModel(_Model):
+class GuardedModel(ModelHooks):
     __slots__ = ()
 
     def call(self, messages: Any, *args: Any, **options: Any) -> Any:
@@ -73,8 +68,7 @@ class GuardedModel(_Model):
             self, lambda sent: call(sent, *args, **options), messages, tools, is_async=True
         )
 
-    def _track_token_usage_internal(self, usage_data: dict[str, Any]) -> None:
-        super()._track_token_usage_internal(usage_data)
+    def _guard_usage(self, usage_data: dict[str, Any]) -> None:
         if (attempt := _ATTEMPT.get()) and (usage := UsageMetrics.from_provider_dict(usage_data)):
             before = attempt.reply.tokens
             attempt.reply.set_usage(
@@ -84,21 +78,19 @@ class GuardedModel(_Model):
                 usage.cache_creation_tokens,
             )
 
-    def _emit_call_completed_event(self, *args: Any, **facts: Any) -> None:
+    def _guard_finish(self, reason: object) -> None:
         if attempt := _ATTEMPT.get():
-            attempt.reply.finish = str(facts.get("finish_reason")).lower()
-        super()._emit_call_completed_event(*args, **facts)
+            attempt.reply.finish = str(reason).lower()
 
-    def _emit_stream_chunk_event(self, chunk: str, *args: Any, **facts: Any) -> None:
-        emit = super()._emit_stream_chunk_event
+    def _guard_text(self, chunk: str, emit: Callable[[str], None]) -> None:
         attempt = _ATTEMPT.get()
-        if attempt is None or facts.get("tool_call") or not adapter_of(self).filters_streams:
-            emit(chunk, *args, **facts)
+        if attempt is None or not adapter_of(self).filters_streams:
+            emit(chunk)
             return
         attempt.streamed.append(chunk)
-        attempt.emit = lambda text: emit(text, *args, **facts)
+        attempt.emit = emit
         if ready := attempt.preview.push(chunk):
-            attempt.emit(ready)
+            emit(ready)
 
 
 async def _ask(

@@ -1,6 +1,5 @@
 """An agent's tools, behind the tool layer. No hook stands between a verdict and the function."""
 
-import asyncio
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,8 +14,9 @@ from pydantic_core import to_jsonable_python
 
 from agentguard import Refuse
 from agentguard.integrations import Adapter, ErrorText, ToolAttempt
+from agentguard.integrations.crewai import internals
+from agentguard.integrations.crewai.internals import ToolProxy, mix_in
 from agentguard.integrations.crewai.kickoffs import KICKOFF, in_kickoff
-from agentguard.integrations.crewai.mixins import mix_in
 
 
 class _Formatted(str):
@@ -37,25 +37,11 @@ def _proxy_for(tool: BaseTool, adapter: Adapter) -> BaseTool:
     return proxy
 
 
-class ToolProxy:
-    """Stands in for a tool, whose class and settings CrewAI reads."""
-
-    __slots__ = ()
-
-    def run(self: Any, /, **written: Any) -> Any:
-        return self.__pydantic_private__["_guarded"].run(written)
-
-    _run = run
-
-    def format_output_for_agent(self: Any, raw_result: Any) -> Any:
-        return self.__pydantic_private__["_guarded"].format(raw_result)
-
-
 class GuardedTool:
     def __init__(self, adapter: Adapter, tool: BaseTool) -> None:
         self._adapter, self._tool = adapter, tool
         schema = tool.args_schema.model_json_schema()
-        function = getattr(tool, "func", None) or tool._run
+        function = internals.function_of(tool)
         self._framework_tool = adapter.tool(sanitize_tool_name(tool.name), schema, function)
 
     def run(self, written: dict[str, Any]) -> Any:
@@ -89,14 +75,13 @@ class GuardedTool:
     def _invoke(self, arguments: dict[str, Any], typed: dict[str, Any] | None) -> Any:
         tool = self._tool
         try:
-            validated = tool._validate_kwargs(arguments)
+            validated = internals.validated(tool, arguments)
         except ValueError as error:  # a validator that no schema shows
             raise Refuse(str(error)) from error
         if typed is None:
             return tool.run(**arguments)
         # ``run`` would hand over a dict where the decorator promises a model.
-        value = tool._claim_usage() or tool._run(**validated | typed)
-        return asyncio.run(value) if asyncio.iscoroutine(value) else value
+        return internals.run_validated(tool, validated | typed)
 
 
 @contextmanager

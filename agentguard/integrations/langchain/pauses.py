@@ -21,6 +21,7 @@ from langgraph.types import interrupt
 
 from agentguard import ApprovalRequest
 from agentguard.integrations import Adapter
+from agentguard.integrations.langchain.internals import CHECKPOINTER, PUSH, RESUMING, TASK_ID
 from agentguard.integrations.langchain.invocations import Invocation
 
 Work = Callable[[Any], Awaitable[Any]]
@@ -42,10 +43,10 @@ class SingleCallNode:
 class MultiCallNode(SingleCallNode):
     def __init__(self, invocation: Invocation, configurable: dict[str, Any], calls: int) -> None:
         self._nodes = invocation.nodes
-        self._task = configurable["__pregel_task_id"]
+        self._task = configurable[TASK_ID]
         self._record = invocation.adapter.pause_record(configurable.get("thread_id"), self._task)
-        self._serde = configurable["__pregel_checkpointer"].serde
-        self._is_resumed = bool(configurable.get("__pregel_resuming"))
+        self._serde = configurable[CHECKPOINTER].serde
+        self._is_resumed = bool(configurable.get(RESUMING))
         self._lock = threading.RLock()
         self._asked: list[Any] = []
         """The id of the call that each question so far was about; ``None`` if not known."""
@@ -125,7 +126,7 @@ async def node_of(
         return SingleCallNode(can_pause=invocation.has_checkpointer)
     configurable = config["configurable"]
     node: MultiCallNode = invocation.nodes.setdefault(
-        configurable["__pregel_task_id"], MultiCallNode(invocation, configurable, calls)
+        configurable[TASK_ID], MultiCallNode(invocation, configurable, calls)
     )
     await node.recall(is_async)
     return node
@@ -133,10 +134,7 @@ async def node_of(
 
 def _calls_in_node(request: ToolCallRequest) -> int:
     """0 if there is no telling."""
-    if (
-        request.runtime.config.get("metadata", {}).get("langgraph_path", [None])[0]
-        == "__pregel_push"
-    ):
+    if request.runtime.config.get("metadata", {}).get("langgraph_path", [None])[0] == PUSH:
         return 1
     state = request.state
     messages = (

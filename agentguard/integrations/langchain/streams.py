@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Self
 
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, CallbackManager
+from langchain_core.callbacks import BaseCallbackManager, CallbackManager
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
-from langchain_core.tracers._streaming import _StreamingCallbackHandler
 
 from agentguard.integrations import Adapter, FrameworkReply
+from agentguard.integrations.langchain.internals import StreamingHandler, streams
 
 _NOTHING = nullcontext()
 
@@ -31,7 +31,7 @@ class StreamFilter:
         config = var_child_runnable_config.get() or {}
         manager = config.get("callbacks")
         handlers = manager.handlers if isinstance(manager, BaseCallbackManager) else []
-        streaming = list(filter(_streams, handlers))
+        streaming = list(filter(streams, handlers))
         return self._listening(config, manager, streaming) if streaming else _NOTHING
 
     @contextmanager
@@ -63,7 +63,7 @@ class StreamFilter:
             self._listener.abandon(error)
 
 
-class _TokenListener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: ignore[type-arg]
+class _TokenListener(StreamingHandler):
     """One attempt. It repeats the model's events to the ``held`` handlers, with checked text."""
 
     run_inline = True
@@ -119,14 +119,5 @@ class _TokenListener(BaseCallbackHandler, _StreamingCallbackHandler):  # type: i
         if run is not None:
             run.on_llm_error(error or RuntimeError("the reply was not used"))
 
-    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
-        return output
-
-    tap_output_aiter = tap_output_iter
-
     def _emit(self, message: AIMessageChunk) -> None:
         self._run.on_llm_new_token(message.content, chunk=ChatGenerationChunk(message=message))
-
-
-def _streams(handler: object) -> bool:
-    return hasattr(handler, "tap_output_aiter")

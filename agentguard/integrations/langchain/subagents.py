@@ -1,6 +1,5 @@
 """deepagents builds its subagents without the agent's middleware, so ``task`` is built again."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -8,30 +7,14 @@ from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 from agentguard import ConfigError
-
-_HOME = "deepagents.middleware.subagents"
+from agentguard.integrations.langchain import internals
 
 
 def with_guarded_subagents(tool: BaseTool, make_middleware: Callable[[], Any]) -> BaseTool:
-    function = getattr(tool, "func", None)
-    if getattr(function, "__module__", None) != _HOME:
+    if not internals.is_task_tool(tool):
         return tool
     middleware = make_middleware()
-    try:
-        from deepagents.middleware.subagents import _build_task_tool
-
-        known = _closure(function)
-        specs = [_guarded(spec, middleware) for spec in known["subagents_by_name"].values()]
-        return _build_task_tool(
-            specs,
-            private_state_keys=known["private_state_keys"],
-            state_schema=known["state_schema"],
-        )
-    except (ImportError, KeyError, TypeError) as error:
-        raise ConfigError(
-            "This version of deepagents keeps its subagents where the guard cannot reach them, and "
-            "they would run unguarded. See docs/frameworks.md for the version that is tested."
-        ) from error
+    return internals.rebuilt_task_tool(tool, lambda spec: _guarded(spec, middleware))
 
 
 def _guarded(spec: Any, middleware: Any) -> Any:
@@ -51,17 +34,5 @@ def _guarded(spec: Any, middleware: Any) -> Any:
 
 
 def _is_wrapped(node: ToolNode, kind: type) -> bool:
-    wrappers = node._wrap_tool_call, node._awrap_tool_call
+    wrappers = internals.wrappers_of(node)
     return any(isinstance(getattr(wrapper, "__self__", None), kind) for wrapper in wrappers)
-
-
-def _closure(function: Any) -> dict[str, Any]:
-    """The variables that a nested function sees, through those beside it too."""
-    found: dict[str, Any] = {}
-    pending = [function]
-    while pending:
-        for name, value in inspect.getclosurevars(pending.pop()).nonlocals.items():
-            if name not in found and inspect.isfunction(value) and value.__module__ == _HOME:
-                pending.append(value)
-            found.setdefault(name, value)
-    return found

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from agentguard import ConfigError, Guard, Run
 from agentguard.integrations import Adapter, ErrorText, ToolAttempt
+from agentguard.integrations.mcp import internals
 from agentguard.integrations.mcp.listings import ToolList, fits
 from agentguard.integrations.mcp.results import InputNeeded, ResultFormat, failure, refusal
 
@@ -37,7 +38,8 @@ def guard_client(guard: Guard, client: C) -> C:
     if not isinstance(client, Client):
         given = type(client).__name__
         raise ConfigError(f"guard_client's client must be an mcp.Client, not {given}")
-    if client._entered:
+    internals.check_client()
+    if _is_connected(client):
         raise ConfigError("Guard a client before it connects: `async with guard_client(...)`")
     if any(isinstance(each, GuardedCalls) for each in client.middleware or ()):
         raise ConfigError("This client has a guard already")
@@ -46,7 +48,7 @@ def guard_client(guard: Guard, client: C) -> C:
     if isinstance(client.server, str):
         # Otherwise one refused connection cancels the task that opened the client.
         client.keep_open_on_network_error = True
-        client.__post_init__()
+        internals.remake_transport(client)
     return client
 
 
@@ -183,6 +185,13 @@ class GuardedCalls:
         except TimeoutError as error:
             return error
         return None
+
+
+def _is_connected(client: Client) -> bool:
+    try:
+        return client.session is not None
+    except RuntimeError:
+        return False
 
 
 def _outgoing(message: MCPMessage[Any], arguments: dict[str, Any], run: Run) -> MCPMessage[Any]:

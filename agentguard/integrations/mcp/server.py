@@ -21,6 +21,7 @@ from pydantic import ValidationError
 
 from agentguard import ConfigError, Guard, GuardError, Principal, Refuse, ToolResult
 from agentguard.integrations import Adapter, ErrorText, Request, ToolAttempt
+from agentguard.integrations.mcp import internals
 from agentguard.integrations.mcp.results import (
     InputNeeded,
     ResultFormat,
@@ -55,12 +56,12 @@ def guard_server(
         raise ConfigError(f"idle must be a number, above 0, not {idle!r}")
     if type(max_runs) is not int or max_runs < 1:
         raise ConfigError(f"max_runs must be a whole number of at least 1, not {max_runs!r}")
-    adapter, manager = Adapter(guard), server._tool_manager
+    internals.check_server()
+    adapter, manager = Adapter(guard), internals.tool_manager(server)
     if isinstance(manager.call_tool, GuardedTools):
         raise ConfigError(f"The server {server.name} has a guard already")
     runs = CallerRuns(adapter, session, idle, max_runs)
-    # A middleware would see only the text that the SDK makes of a tool's result or exception.
-    manager.call_tool = GuardedTools(adapter, manager, runs)  # type: ignore[method-assign]
+    internals.intercept_calls(manager, GuardedTools(adapter, manager, runs))
     return server
 
 
@@ -72,7 +73,7 @@ class GuardedTools:
         self, name: str, arguments: Any, context: Context[Any, Any], convert_result: bool = True
     ) -> Any:
         try:
-            with self._runs.visit(context._request_context):
+            with self._runs.visit(_request_of(context)):
                 if (tool := self._manager.get_tool(name)) is not None:
                     return await self._call(tool, arguments, context)
                 known = [each.name for each in self._manager.list_tools()]
@@ -115,6 +116,13 @@ class GuardedTools:
         if Adapter.is_unchanged(verdict, value):
             return returned
         return ResultFormat(tool.output_schema).rewritten(verdict, returned)
+
+
+def _request_of(context: Context[Any, Any]) -> ServerRequestContext[Any, Any] | None:
+    try:
+        return context.request_context
+    except ValueError:  # the application itself calls the tool
+        return None
 
 
 async def _run(tool: Tool, arguments: dict[str, Any], context: Context[Any, Any]) -> Any:
@@ -184,9 +192,7 @@ class CallerRuns:
             return chosen
         if context is None or context.request is None:  # stdio has one client
             return self._local_session
-        # Not the header, which a stateless server takes on trust.
-        issued: str | None = context.session._connection.session_id
-        return issued or (principal.id if principal else None)
+        return internals.issued_session(context) or (principal.id if principal else None)
 
     def _request(self, caller: Caller, traceparent: str | None) -> Request:
         now = self._adapter.clock.now()

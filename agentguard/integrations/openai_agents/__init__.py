@@ -1,8 +1,8 @@
 """The OpenAI Agents SDK."""
 
-from agentguard.integrations import needing_extra
+from agentguard.integrations import needing_framework
 
-with needing_extra("openai-agents", "The OpenAI Agents adapter"):
+with needing_framework("openai-agents", "The OpenAI Agents adapter", "openai-agents>=0.22"):
     from agentguard.integrations.openai_agents.runner import GuardedRunner
 
 __all__ = ["GuardedRunner"]

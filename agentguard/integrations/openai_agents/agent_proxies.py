@@ -1,19 +1,18 @@
 """The SDK has no hook around a model or a tool, so it runs a proxy that gives guarded ones."""
 
 import copy
-import functools
 import inspect
-import types
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import agents
 from agents import Agent, FunctionTool, Handoff, Model, RunConfig, ToolErrorFormatterArgs
-from agents.run_internal import guardrails
 
 from agentguard import ConfigError
 from agentguard.integrations import Adapter
+from agentguard.integrations.openai_agents import internals
+from agentguard.integrations.openai_agents.handoffs import Handoffs
 from agentguard.integrations.openai_agents.invocations import (
     INVOCATION,
     Invocation,
@@ -62,6 +61,7 @@ class AgentProxy(Agent[Any]):
                 )
         tools = list(map(self._proxies.tool, tools))  # an MCP server's are made for each turn
         if invocation := INVOCATION.get(None):  # there is none while a saved state is loaded
+            invocation.agent_name = self.name
             invocation.tools = {t.name: t._guarded for t in tools if hasattr(t, "_guarded")}
         return tools
 
@@ -112,8 +112,8 @@ class AgentProxies:
         return proxy
 
     def _guarded_tool(self, tool: FunctionTool) -> GuardedTool:
-        if tool._is_agent_tool:
-            tool = self._with_guarded_agent(tool)
+        if (agent := internals.agent_of(tool)) is not None:
+            tool = internals.with_agent(tool, self.agent(agent), guarded_config, self._nested)
         return GuardedTool(self._adapter, tool)
 
     def _guarded_handoff(self, handoff: Handoff[Any, Any]) -> Handoff[Any, Any]:
@@ -124,38 +124,21 @@ class AgentProxies:
             return self.agent(chosen) if isinstance(chosen, Agent) else chosen
 
         guarded.on_invoke_handoff = on_invoke_handoff
-        if (target := handoff._agent_ref and handoff._agent_ref()) is not None:
-            guarded._agent_ref = weakref.ref(self.handoff(target))
+        internals.retarget(guarded, self.handoff)
         return guarded
 
-    def _with_guarded_agent(self, tool: FunctionTool) -> FunctionTool:
-        """``as_tool`` keeps its agent and its configuration in a closure."""
-        tool, proxy = copy.copy(tool), self.agent(tool._agent_instance)
-        invoker: Any = tool.on_invoke_tool
-        resolve: Any = tool._resolve_agent_tool_run_config
-        impl = inspect.unwrap(getattr(invoker, "_invoke_tool_impl", invoker))
-
-        def resolve_run_config(parent: RunConfig | None) -> RunConfig:
-            config = resolve(parent)
-            return parent if parent and config is parent else guarded_config(config)
-
-        run = _rebound(impl, self=proxy, resolve_run_config=resolve_run_config)
-        # Before 0.30 the SDK has this decorator around the function, and unwrapping took it off.
-        if decorator := getattr(guardrails, "agent_tool_input_guardrails", None):
-            run = decorator()(run)
-
-        @functools.wraps(impl)
+    def _nested(self, run: internals.Invoke) -> internals.Invoke:
         async def run_nested(context: Any, written: str) -> Any:
-            nested = Invocation(self._adapter, faces_user=False)
-            nested.written = dict(current_invocation().written)
+            outer = current_invocation()
+            nested = Invocation(self._adapter, Handoffs(outer.handoffs.tools), faces_user=False)
+            nested.written = dict(outer.written)
             try:
                 with nested.current():
                     return await run(context, written)
             finally:
                 nested.release()
 
-        invoker._invoke_tool_impl, tool._agent_instance = run_nested, proxy
-        return tool
+        return run_nested
 
 
 class _GuardedList(list[Any]):
@@ -183,20 +166,6 @@ class _GuardedList(list[Any]):
 def _forget(proxies: "weakref.ref[AgentProxies]", key: int) -> None:
     if (alive := proxies()) is not None:
         alive._made.pop(key, None)
-
-
-def _rebound(function: Any, /, **variables: Any) -> Any:
-    names = getattr(getattr(function, "__code__", None), "co_freevars", ())
-    if not variables.keys() <= set(names):
-        raise ConfigError(
-            "This agent tool keeps its agent where the guard cannot reach it, and it would run "
-            "unguarded. See docs/frameworks.md for the version of the SDK that is tested."
-        )
-    cells = tuple(
-        types.CellType(variables[name]) if name in variables else cell
-        for name, cell in zip(names, function.__closure__, strict=True)
-    )
-    return types.FunctionType(function.__code__, function.__globals__, closure=cells)
 
 
 def guarded_config(given: RunConfig | None) -> RunConfig:

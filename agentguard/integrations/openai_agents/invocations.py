@@ -10,6 +10,7 @@ from agents import UserError
 
 from agentguard import ConfigError, GuardError
 from agentguard.integrations import Adapter
+from agentguard.integrations.openai_agents.handoffs import Handoffs
 
 INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 
@@ -17,6 +18,7 @@ INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 @dataclass
 class Invocation:
     adapter: Adapter
+    handoffs: Handoffs
     faces_user: bool = True
     """False for an agent that is a tool: its report is no answer."""
     answered: bool = False
@@ -28,6 +30,7 @@ class Invocation:
     """The current agent's guarded tools, by name."""
     held: dict[str, Any] = field(default_factory=dict)
     """Calls that have passed the guard, and wait for the SDK to start them."""
+    agent_name: str = ""
 
     def release(self) -> None:
         """Let go of the calls that the SDK never started, as when a tool guardrail refuses one."""

@@ -6,7 +6,6 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import replace
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -16,12 +15,7 @@ from agents import (
     ModelBehaviorError,
     ModelProvider,
     ModelResponse,
-    OpenAIChatCompletionsModel,
     Usage,
-)
-from agents.models._response_terminal import (
-    response_error_event_failure_error,
-    response_terminal_failure_error,
 )
 from openai.types.responses import (
     Response,
@@ -31,7 +25,7 @@ from openai.types.responses import (
 )
 
 from agentguard.integrations import Adapter, FrameworkMessage, FrameworkReply
-from agentguard.integrations.openai_agents import items
+from agentguard.integrations.openai_agents import internals, items
 from agentguard.integrations.openai_agents.invocations import current_invocation
 
 Attempt = Callable[[Model, dict[str, Any]], Awaitable[FrameworkReply]]
@@ -47,6 +41,8 @@ _ENDINGS = {
     "terminal event `error`": "error",
 }
 """The SDK raises for a reply that ended badly, and only the error's text says how."""
+_REFUSED_HANDOFFS = 3
+"""The SDK's ``max_turns`` does not count the replies that are asked for again."""
 _WITHOUT_TEXT = ("response.created", "response.output_item.added", "response.content_part.added")
 
 
@@ -58,21 +54,15 @@ class GuardedProvider(ModelProvider):
         return GuardedModel(self._provider.get_model(model_name))
 
 
-class GuardedModel(Model):
+class GuardedModel(internals.WrapperModel):
     def __init__(self, model: Model) -> None:
-        self.wrapped: Any = model.wrapped if isinstance(model, GuardedModel) else model
+        self.wrapped = model.wrapped if isinstance(model, GuardedModel) else model
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "wrapped"), name)
 
     def get_default_model_settings(self) -> Any:
         return self.wrapped.get_default_model_settings()
-
-    def _get_request_settings(self, *args: Any, **kwargs: Any) -> Any:
-        return self.wrapped._get_request_settings(*args, **kwargs)
-
-    async def _cleanup_on_run_end(self, owner: object) -> None:
-        await self.wrapped._cleanup_on_run_end(owner)
 
     async def close(self) -> None:
         await self.wrapped.close()
@@ -105,6 +95,21 @@ class GuardedModel(Model):
         return Adapter.stream(work)
 
     async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
+        """The SDK cannot refuse a handoff, so such a reply is dropped and the model is told."""
+        invocation, given = current_invocation(), asked["input"]
+        given = items.items_of("user", given) if isinstance(given, str) else given
+        for _ in range(_REFUSED_HANDOFFS):
+            reply = await self._ask_once(asked | {"input": given}, attempt)
+            refused = await invocation.handoffs.refusal(
+                invocation.agent_name, reply, asked["handoffs"]
+            )
+            if refused is None:
+                return reply
+            told = f"Your handoff was not made, and no call beside it was run. {refused.content}"
+            given = [*given, *items.items_of("user", told)]
+        raise ModelBehaviorError("The model keeps asking for a handoff that the guard refuses")
+
+    async def _ask_once(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
         invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
         invocation.release()
         name = getattr(self.wrapped, "model", None)
@@ -112,7 +117,7 @@ class GuardedModel(Model):
         async def send(messages: list[Any]) -> FrameworkReply:
             sent, ending = (
                 list(chain(*FrameworkMessage.to_native(messages, items.items_of))),
-                _Ending(self.wrapped),
+                internals.Ending(self.wrapped),
             )
             try:
                 reply = await attempt(ending.model, asked | {"input": sent})
@@ -120,13 +125,12 @@ class GuardedModel(Model):
                 signs = (word for sign, word in _ENDINGS.items() if sign in str(error))
                 if (finish := next(signs, None)) is None:
                     raise
-                reply = items.reply_of([], getattr(error, "_terminal_usage", None), error)
+                reply = items.reply_of([], internals.usage_of(error), error)
                 code = re.search(r"\bcode='?(\w+)", str(error))
                 reply.finish, reply.error = finish, code and {"code": code[1]}
             reply.finish = reply.finish or ending.finish
             return reply
 
-        given = items.items_of("user", given) if isinstance(given, str) else given
         is_structured = schema is not None and not schema.is_plain_text()
         reply = await invocation.adapter.ask(
             send,
@@ -164,10 +168,8 @@ class _StreamFilter:
                     done.append(event.item)
                 if event.type == "response.completed":
                     last = event
-                elif event.type in ("response.incomplete", "response.failed"):
-                    raise response_terminal_failure_error(event.type, event.response)
-                elif event.type in ("error", "response.error"):
-                    raise response_error_event_failure_error(event.type, event)
+                elif (failure := internals.failure_of(event)) is not None:
+                    raise failure
                 elif not self._adapter.filters_streams or event.type in _WITHOUT_TEXT:
                     self._emit(event)
                 elif event.type == "response.output_text.delta":
@@ -207,7 +209,7 @@ async def _checked_structure(adapter: Adapter, schema: Any, text: str) -> str:
     if (checked := await adapter.check_output(value)) == value:
         return text
     data = Adapter.as_data(checked)
-    return json.dumps({"response": data} if getattr(schema, "_is_wrapped", False) else data)
+    return json.dumps({"response": data} if internals.is_wrapped(schema) else data)
 
 
 def _remember_calls(output: list[Any]) -> list[Any]:
@@ -226,51 +228,3 @@ def _definitions(asked: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     return dict(zip(_PARAMETERS, args, strict=False)) | kwargs
-
-
-class _Ending:
-    """Notices how a Chat Completions reply ended, which the SDK hides if there is text.
-
-    It is for one attempt, which must be made with ``model``.
-    """
-
-    def __init__(self, model: Any) -> None:
-        self.model = model
-        self.finish: str | None = None
-        if isinstance(model, OpenAIChatCompletionsModel):
-            kind: type = type(model)
-            self.model = object.__new__(_observing(kind))
-            self.model.__dict__, self.model._ending = vars(model), self
-
-    def observe(self, completion: Any) -> None:
-        for choice in completion.choices or ():
-            if not choice.index and choice.finish_reason:
-                self.finish = choice.finish_reason
-
-
-@lru_cache(maxsize=64)
-def _observing(kind: Any) -> type:
-    class Observing(kind):  # type: ignore[misc]
-        __slots__ = ("_ending",)  # the ``__dict__`` is the original's, which other runs share
-
-        async def _fetch_response(self, *args: Any, **kwargs: Any) -> Any:
-            fetched = await super()._fetch_response(*args, **kwargs)
-            if isinstance(fetched, tuple):
-                return fetched[0], _ObservedStream(fetched[1], self._ending)
-            self._ending.observe(fetched)
-            return fetched
-
-    return Observing
-
-
-class _ObservedStream:
-    def __init__(self, stream: Any, ending: _Ending) -> None:
-        self._stream, self._ending = stream, ending
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
-
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        async for chunk in self._stream:
-            self._ending.observe(chunk)
-            yield chunk

@@ -11,7 +11,9 @@ from agents.run_config import RunOptions
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions, Request
+from agentguard.integrations.openai_agents import internals
 from agentguard.integrations.openai_agents.agent_proxies import AgentProxies, guarded_config
+from agentguard.integrations.openai_agents.handoffs import Handoffs, HandoffTools
 from agentguard.integrations.openai_agents.invocations import Invocation, unwrapping
 from agentguard.integrations.openai_agents.items import users_text, with_users_text
 
@@ -26,7 +28,9 @@ class GuardedRunner:
     """
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        internals.check()
         self._adapter = Adapter(guard, **options)
+        self._handoff_tools = HandoffTools(guard, self._adapter)
         self._proxies = AgentProxies(self._adapter)
         self._provider = RunConfig().model_provider  # the SDK closes only one that it made
 
@@ -94,12 +98,13 @@ class GuardedRunner:
                 invocation.release()
 
     def _begin(self, given: Any, options: Any) -> tuple[Request, Invocation, dict[str, Any]]:
-        invocation, config = Invocation(self._adapter), options.get("run_config") or {}
+        invocation = Invocation(self._adapter, Handoffs(self._handoff_tools))
+        config = options.get("run_config") or {}
         if isinstance(config, dict):
             fields: dict[str, Any] = {"model_provider": self._provider, **config}
             config = RunConfig(**fields)
         if isinstance(given, RunState):
-            if not self._proxies.owns(given._current_agent):
+            if not self._proxies.owns(internals.current_agent(given)):
                 raise ConfigError(
                     "This state's agents would run unguarded. Resume with the GuardedRunner that "
                     "paused, or load it with RunState.from_string(runner.guarded(agent), text)."

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any
 
 from agents import FunctionTool, ModelBehaviorError, ToolApprovalItem, default_tool_error_function
-from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.function_schema import function_schema
 from agents.tool import (
     invoke_function_tool,
@@ -19,6 +18,7 @@ from agents.tool_context import ToolContext
 
 from agentguard import Refuse, ToolResult
 from agentguard.integrations import Adapter, ControlFlow, ToolAttempt
+from agentguard.integrations.openai_agents.internals import has_paused
 from agentguard.integrations.openai_agents.invocations import current_invocation, unwrapping
 
 _BAD_ARGUMENTS = "Invalid JSON input for tool"
@@ -153,7 +153,7 @@ class _PendingCall:
             if _is_mcp_error(error):  # control flow, which no breaker would count
                 raise ConnectionError(str(error)) from error
             raise
-        if _has_paused(context):  # it is entered again on resuming, and only that has a result
+        if has_paused(context):  # it is entered again on resuming, and only that has a result
             raise _Waiting
         return self.returned
 
@@ -162,14 +162,6 @@ def _is_mcp_error(error: Exception) -> bool:
     """By name, since the ``mcp`` package may not be installed."""
     kinds = type(error).__mro__
     return any((kind.__module__.partition(".")[0], kind.__name__) in _MCP_ERRORS for kind in kinds)
-
-
-def _has_paused(context: ToolContext[Any]) -> bool:
-    if context.tool_call is None:
-        return False
-    scope = get_agent_tool_state_scope(context)
-    nested = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
-    return bool(nested and nested.interruptions)
 
 
 def _is_approved(context: Any) -> bool:

@@ -12,9 +12,10 @@ from pydantic_ai.tools import ToolDefinition
 
 from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions
+from agentguard.integrations.pydantic_ai import internals
 from agentguard.integrations.pydantic_ai.messages import users_text, with_users_text
 from agentguard.integrations.pydantic_ai.models import GuardedModel
-from agentguard.integrations.pydantic_ai.tools import ToolCalls, output_schema
+from agentguard.integrations.pydantic_ai.tools import ToolCalls
 
 
 class GuardCapability(AbstractCapability[Any]):
@@ -23,6 +24,7 @@ class GuardCapability(AbstractCapability[Any]):
     __eq__ = object.__eq__  # the base class compares only its own fields
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
+        internals.check()
         self._guard, self._adapter = guard, Adapter(guard, **options)
         self._begin()
 
@@ -57,7 +59,7 @@ class GuardCapability(AbstractCapability[Any]):
         return result
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:
-        self._allows_none = bool(output_schema(ctx).allows_none)
+        self._allows_none = internals.allows_none(ctx)
         if isinstance(node, UserPromptNode) and node.user_prompt is not None:
             node.user_prompt = await self._checked(node.user_prompt)
             self._checked_prompt = node.user_prompt

@@ -1,7 +1,7 @@
 """A model behind the decision and output layers. Unlike a hook, it may ask again."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from datetime import datetime
 from typing import Any
@@ -21,6 +21,7 @@ from pydantic_ai.usage import RequestUsage
 
 from agentguard.integrations import Adapter, FrameworkReply
 from agentguard.integrations.pydantic_ai import messages as translate
+from agentguard.integrations.pydantic_ai.internals import RelayedStream
 
 Attempt = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
 
@@ -116,7 +117,7 @@ class GuardedModel(WrapperModel):
         return reply
 
 
-class _FilteredStream(StreamedResponse):
+class _FilteredStream(RelayedStream):
     """For one model call, with its retries. With output checks, only checked text goes out."""
 
     emit: Callable[[Any], None]
@@ -162,21 +163,13 @@ class _FilteredStream(StreamedResponse):
             self._has_text = True
             self.emit(PartStartEvent(index=0, part=TextPart(text)))
 
-    async def _get_event_iterator(self) -> AsyncIterator[Any]:
-        async for event in self.events:
-            if self.cancelled:
-                return
-            if event is not None:
-                self._parts_manager.apply_event(event)
-                yield event
-
     def get(self) -> ModelResponse:
-        if self._finished and isinstance(self._source, ModelResponse):
+        if self.is_finished and isinstance(self._source, ModelResponse):
             return self._source
         return super().get()
 
     async def close_stream(self) -> None:
-        self._cancelled = True  # an outer stream calls this, and not ``cancel``
+        self.mark_cancelled()  # an outer stream calls this, and not ``cancel``
         if self.task is not None:  # closing the source under it would be a failure to retry
             self.task.cancel()
             await asyncio.wait([self.task])

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 from pydantic_ai import ApprovalRequired, ModelRetry, RunContext, ToolDenied, ToolFailed, ToolReturn
-from pydantic_ai.exceptions import ToolFailedError, ToolRetriesExceeded, ToolRetryError
+from pydantic_ai.exceptions import ToolFailedError, ToolRetryError, UnexpectedModelBehavior
 from pydantic_ai.messages import ToolCallPart, ToolReturnPart
 from pydantic_ai.tools import ToolDefinition
 
 from agentguard import ApprovalRequest, Refuse
 from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
+from agentguard.integrations.pydantic_ai import internals
 
 _UNKNOWN = "Unknown tool name"
 
@@ -63,8 +64,12 @@ class ToolCalls:
             given = validated if as_written else await _validated(validation, arguments)
             try:
                 latest = await handler(given)
-            except (ToolRetryError, ToolFailedError, ToolRetriesExceeded) as signal:
+            except (ToolRetryError, ToolFailedError) as signal:
                 raise _WrappedSignal(signal) from None
+            except UnexpectedModelBehavior as error:
+                if not isinstance(error.__cause__, ModelRetry):
+                    raise
+                raise _WrappedSignal(error) from None  # the tool is out of retries
             return _return_value(latest)
 
         def pause(request: ApprovalRequest) -> bool:
@@ -73,7 +78,7 @@ class ToolCalls:
             return True
 
         tool = self._framework_tool(ctx, definition)
-        waits = pause if ctx.tool_call_approved or _can_pause(ctx) else None
+        waits = pause if ctx.tool_call_approved or internals.can_pause(ctx) else None
         try:
             result = await self._adapter.call_tool(tool, validation.written, invoke, pause=waits)
         except _WrappedSignal as wrapped:
@@ -109,11 +114,7 @@ class ToolCalls:
         return part
 
     def _framework_tool(self, ctx: RunContext[Any], definition: ToolDefinition) -> FrameworkTool:
-        tool: Any = _tools(ctx).get(definition.name)
-        while hasattr(tool, "source_tool"):
-            tool = tool.source_tool
-        schema = getattr(getattr(tool, "call_func", None), "__self__", None)
-        function = getattr(schema, "function", None)
+        function = internals.function_of(_tools(ctx).get(definition.name))
         return self._adapter.tool(definition.name, definition.parameters_json_schema, function)
 
 
@@ -141,16 +142,3 @@ def _return_value(returned: Any) -> Any:
 
 def _tools(ctx: RunContext[Any]) -> dict[str, Any]:
     return (ctx.tool_manager and ctx.tool_manager.tools) or {}
-
-
-def _can_pause(ctx: RunContext[Any]) -> bool:
-    """Whether a deferred call has somewhere to go: the run's output, or a capability's handler."""
-    root = ctx.root_capability
-    has_handler = root is not None and root._handles_deferred_tool_calls(ctx)
-    return has_handler or bool(output_schema(ctx).allows_deferred_tools)
-
-
-def output_schema(ctx: RunContext[Any]) -> Any:
-    """Not the agent's, since a run may be given an ``output_type`` of its own."""
-    submitter: Any = ctx._output_submitter
-    return submitter.ctx.deps.output_schema

@@ -11,7 +11,11 @@ Each has ``MODES``, ``IMPOSSIBLE`` (a scenario's name, and why the framework rul
 """
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
+
+import pytest
+from packaging.version import Version
 
 
 @dataclass
@@ -19,3 +23,8 @@ class Outcome:
     answer: str | None = None
     waiting: Any = None
     """What ``resume`` needs, if the run paused for approval."""
+
+
+def since(package, release, reason):
+    """Marks a test of something that older releases of a framework do not do, guarded or not."""
+    return pytest.mark.skipif(Version(version(package)) < Version(release), reason=reason)
