@@ -402,7 +402,7 @@ def saying(*texts):
         pytest.param(
             {"status": "cancelled"},
             "failed",
-            marks=since("openai-agents", "0.30", "The SDK drops this status"),
+            marks=since("openai-agents", "0.29", "The SDK drops this status"),
         ),
         ({"status": "incomplete", "incomplete_details": {"reason": "max_messages"}}, "failed"),
         ({"status": "incomplete", "incomplete_details": {"reason": "content_filter"}}, "declined"),
