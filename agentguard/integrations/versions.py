@@ -15,19 +15,22 @@ _TESTED = "docs/frameworks.md has the versions that are tested."
 
 
 @contextmanager
-def needing_framework(extra: str, purpose: str, requirement: str) -> Iterator[None]:
-    """Around an adapter's imports. ``requirement`` is that of the extra, such as ``mcp>=2.4``.
+def needing_framework(extra: str, purpose: str, requirement: str, *more: str) -> Iterator[None]:
+    """Around an adapter's imports. The requirements are the extra's, such as ``mcp>=2.4``.
 
     If the framework is missing, too old or cannot be imported, the error is both a ``ConfigError``
     and an ``ImportError``.
     """
-    package, _, oldest = requirement.partition(">=")
-    installed = _version_of(package)
-    found = f"{installed} is installed" if installed else "it is not installed"
-    lead = f"{purpose} needs {package} {oldest} or later, and {found}"
-    advice = missing_extra(extra, "It")
-    if installed and _release(installed) < _release(oldest):
-        raise MissingExtra(f"{lead}. {advice}")
+    advice, too_old = missing_extra(extra, "It"), None
+    for each in (*more, requirement):  # the framework comes last, so an error names it
+        package, _, oldest = each.partition(">=")
+        installed = _version_of(package)
+        found = f"{installed} is installed" if installed else "it is not installed"
+        lead = f"{purpose} needs {package} {oldest} or later, and {found}"
+        if installed and _release(installed) < _release(oldest):
+            too_old = lead
+    if too_old:
+        raise MissingExtra(f"{too_old}. {advice}")
     try:
         yield  # with no version too, since a bundled program may have left the metadata out
     except ImportError as error:

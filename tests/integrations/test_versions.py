@@ -35,11 +35,11 @@ def nodes_of(source):
 
 
 def declared_by(adapter):
-    """The extra, the package and the bound that the adapter's own check names."""
+    """The extra and the requirements that the adapter's own check names."""
     calls = (n for n in nodes_of(ADAPTERS / adapter / "__init__.py") if isinstance(n, ast.Call))
     (call,) = (each for each in calls if ast.unparse(each.func) == "needing_framework")
-    extra, _, requirement = map(ast.literal_eval, call.args)
-    return extra, *requirement.split(">=")
+    extra, _, *requirements = map(ast.literal_eval, call.args)
+    return extra, requirements
 
 
 @pytest.fixture
@@ -75,8 +75,9 @@ def import_afresh(monkeypatch):
 
 @EACH
 def test_an_adapters_bound_is_that_of_its_extra_and_of_the_docs(adapter):
-    extra, package, oldest = declared_by(adapter)
-    assert PROJECT["optional-dependencies"][extra] == [f"{package}>={oldest}"]
+    extra, requirements = declared_by(adapter)
+    assert PROJECT["optional-dependencies"][extra] == requirements
+    oldest = requirements[0].partition(">=")[2]
     page = (ROOT / "docs/frameworks.md").read_text("utf-8")
     assert re.search(rf"\(frameworks/{adapter}\.md\) \| {re.escape(oldest)}[ ,]", page)
 
@@ -84,7 +85,8 @@ def test_an_adapters_bound_is_that_of_its_extra_and_of_the_docs(adapter):
 @EACH
 @pytest.mark.parametrize("version", [None, "0.1.0"], ids=["missing", "too old"])
 def test_the_error_names_the_version_and_the_command(adapter, version, installed, import_afresh):
-    extra, package, oldest = declared_by(adapter)
+    extra, requirements = declared_by(adapter)
+    package, oldest = requirements[0].split(">=")
     installed(version)
     error = raised(ImportError, import_afresh, adapter, without=MODULES[adapter])
     assert isinstance(error, ag.ConfigError)
@@ -109,6 +111,15 @@ def test_versions_are_compared_as_numbers(installed, version, passes):
 
     start() if passes else raised(ag.ConfigError, start)
     assert bool(reached) == passes
+
+
+def test_a_second_requirement_that_is_too_old_is_named(installed):
+    def start():
+        with needing_framework("langchain", "The adapter", "first>=1", "second>=3"):
+            raise AssertionError
+
+    installed("2.0")
+    assert "second 3 or later, and 2.0 is installed" in str(raised(ImportError, start))
 
 
 def test_a_name_that_a_later_release_dropped_is_no_raw_import_error(installed):
