@@ -20,7 +20,7 @@ CREW := $(VENV)/crewai
 # in every mode and with the adapter's own tests.
 OLDEST := $(VENV)/oldest
 OLDEST_TESTS := $(if $(ALL),tests/integrations,tests/integrations/test_conformance.py --one-mode -m "not heavy")
-OLDEST_adapters := langchain autogen ag2 openai-agents pydantic-ai mcp
+OLDEST_adapters := langchain autogen ag2 openai-agents pydantic-ai mcp smolagents
 OLDEST_crewai := crewai
 # What the tests need beside the frameworks. The extra test-langchain would lift LangChain.
 BESIDE_adapters := langchain-openai "autogen-ext[openai]" "ag2[openai]" "pydantic-ai-slim[openai]" \

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypedDict, Unpack, cast
 
+from agentguard.adapter.hand_offs import HandOff
 from agentguard.adapter.replies import FrameworkMessage, FrameworkReply
 from agentguard.adapter.requests import PauseRecord, Request, open_run_of
 from agentguard.adapter.streams import Preview, emitted
@@ -294,6 +295,13 @@ class Adapter:
         """Refuse a call of a tool that does not exist, and tell the model the ``known`` ones."""
         call, handle = self._unknown.call_of(name, written, known, _run_around(name), is_async)
         return await tool_result(call, handle)
+
+    def note_hand_off(self, name: str, source: str, said: str = "") -> None:
+        """For one that is not a tool call. Raises ``LoopError`` if agents only pass a request round.
+
+        ``source`` is the agent that makes it. If what it ``said`` beside it is new, that is progress.
+        """
+        HandOff(self._config, name).note(_run_around(name), source, said)
 
     def pause_record(self, *names: Any) -> PauseRecord:
         """``names`` are JSON data that identify it, such as a thread's id and a task's."""

@@ -469,7 +469,7 @@ async def test_handoffs_that_go_back_and_forth_are_a_loop(
 
     with pytest.raises(ag.LoopError):
         await ask()
-    assert (seen[-1], len(server.requests)) == (("loop.cycle", "blocked"), 8)
+    assert (seen[-1], len(server.requests)) == (("loop.cycle", "blocked"), 6)
 
 
 async def test_handoffs_with_progress_between_them_are_no_loop(guard, seen, serve, refund, refunds):
@@ -479,7 +479,7 @@ async def test_handoffs_with_progress_between_them_are_no_loop(guard, seen, serv
     assert (result.final_output, refunds, seen) == ("Done.", list(range(6)), [])
 
 
-@pytest.mark.parametrize("policy", [{"once": True}, {"retry": 2, "timeout": 30, "breaker": True}])
+@pytest.mark.parametrize("policy", [{"before": lambda call: "no"}, {"risk": "critical"}])
 async def test_a_policy_for_all_tools_lets_a_handoff_be_repeated(guard, serve, policy):
     guard.tool_policy("*", **policy)
     server = serve(TO_BILLING, TO_TRIAGE, TO_BILLING, "Done.")
@@ -495,20 +495,18 @@ async def test_with_the_loop_guard_off_handoffs_go_on(serve):
     assert (await runner.run(two_desks(server), "Help", max_turns=30)).final_output == "Done."
 
 
-async def test_a_policy_stops_only_a_handoff_that_is_repeated(guard, serve):
-    guard.tool_policy("*", before=lambda call: "closed for today")
-    server = serve(TO_BILLING, TO_TRIAGE, TO_BILLING, "Come back tomorrow.")
-    result = await GuardedRunner(guard).run(two_desks(server), "Help")
-    assert (result.last_agent.name, result.final_output) == ("triage", "Come back tomorrow.")
-    assert "closed for today" in told(server)
+async def test_agents_that_say_something_new_each_time_may_take_turns(guard, serve):
+    turns = enumerate([TO_BILLING, TO_TRIAGE] * 5)
+    server = serve(*(Say(f"My point {n}.", calls=line.calls) for n, line in turns), "Done.")
+    result = await GuardedRunner(guard).run(two_desks(server), "Debate", max_turns=30)
+    assert result.final_output == "Done."
 
 
-async def test_a_model_that_insists_on_a_refused_handoff_is_not_asked_for_ever(serve):
-    guard = ag.Guard(store="memory")
-    guard.tool_policy("*", risk="dangerous")
-    server = serve(TO_BILLING, TO_TRIAGE, *[TO_BILLING] * 3)
-    with pytest.raises(agents.ModelBehaviorError, match="handoff"), guard.run("s1"):
-        await GuardedRunner(guard).run(two_desks(server), "Help")
+async def test_polls_allows_more_rounds_of_handoffs(guard, serve):
+    guard.tool_policy("transfer_to_*", polls=10)
+    server = serve(*[TO_BILLING, TO_TRIAGE] * 5, "Done.")
+    result = await GuardedRunner(guard).run(two_desks(server), "Help", max_turns=30)
+    assert result.final_output == "Done."
 
 
 @pytest.mark.parametrize("keeps_agent", [False, True])

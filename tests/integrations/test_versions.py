@@ -26,6 +26,7 @@ MODULES = {
     "pydantic_ai": "pydantic_ai",
     "mcp": "mcp",
     "crewai": "crewai",
+    "smolagents": "smolagents",
 }
 EACH = pytest.mark.parametrize("adapter", MODULES)
 

@@ -1,11 +1,13 @@
 """The parts of LangChain, LangGraph and deepagents that are not public."""
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import BaseTool
+from langchain_core.tools.base import _format_output
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph._internal import _constants
 from langgraph.prebuilt import ToolNode
@@ -25,6 +27,7 @@ def check() -> None:
     require_internals("langchain-core", _StreamingCallbackHandler, "tap_output_aiter")
     require_internals("langchain-core", BaseTool, "_run", "_arun")
     require_internals("langgraph-prebuilt", ToolNode, "_wrap_tool_call", "_awrap_tool_call")
+    require_internals("langgraph-prebuilt", ToolNode, "_func", "_afunc")
     keys = {value for value in vars(_constants).values() if isinstance(value, str)}
     if missing := sorted({TASK_ID, CHECKPOINTER, RESUMING, PUSH} - keys):
         raise ConfigError(
@@ -48,6 +51,19 @@ def streams(handler: object) -> bool:
 
 def wrappers_of(node: ToolNode) -> tuple[Any, ...]:
     return node._wrap_tool_call, node._awrap_tool_call
+
+
+def with_wrappers(node: ToolNode, wrap: Any, awrap: Any) -> ToolNode:
+    """A copy. A ``ToolNode`` takes them only when it is made, and a subclass may take more."""
+    copied = copy.copy(node)
+    copied.func, copied.afunc = copied._func, copied._afunc
+    copied._wrap_tool_call, copied._awrap_tool_call = wrap, awrap
+    return copied
+
+
+def as_message(value: Any) -> Any:
+    """What LangChain makes of a tool's result."""
+    return _format_output(value, None, "any", "any", "success")
 
 
 def is_task_tool(tool: BaseTool) -> bool:

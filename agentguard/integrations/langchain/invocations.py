@@ -9,6 +9,7 @@ from langgraph.config import get_config
 
 from agentguard import GuardError, Run
 from agentguard.integrations import Adapter
+from agentguard.integrations.langchain import internals
 
 GUARDED_GRAPH = "__guarded_graph"
 """In the ``configurable`` of whatever runs inside a graph from ``guard_graph``."""
@@ -22,7 +23,7 @@ class Invocation:
         self.adapter = adapter
         self.request = adapter.request(configurable.get("thread_id"))
         self.is_in_guarded_graph = GUARDED_GRAPH in configurable
-        self.has_checkpointer = configurable.get("__pregel_checkpointer") is not None
+        self.has_checkpointer = configurable.get(internals.CHECKPOINTER) is not None
         self.continues_thread = self.has_checkpointer and _step() != 1
         self.refusal: GuardError | None = None
         self.nodes: dict[str, Any] = {}
@@ -57,7 +58,7 @@ class Invocations:
             configurable = get_config().get("configurable", {})
         except RuntimeError:
             configurable = {}
-        if "__pregel_task_id" not in configurable:  # a ToolNode that is invoked with no graph
+        if internals.TASK_ID not in configurable:  # a ToolNode that is invoked with no graph
             invocation = Invocation(self._adapter, configurable)
             invocation.request.close_with(invocation)
             return invocation

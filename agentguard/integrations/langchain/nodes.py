@@ -1,6 +1,5 @@
 """A copy of a graph in which each node's update meets the guard, and each ``ToolNode`` has it."""
 
-import copy
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -13,8 +12,8 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from agentguard import ConfigError
 from agentguard.integrations import Adapter
+from agentguard.integrations.langchain import internals
 from agentguard.integrations.langchain import messages as translate
 from agentguard.integrations.langchain.invocations import GUARDED_GRAPH
 from agentguard.integrations.langchain.middleware import GuardMiddleware
@@ -123,15 +122,7 @@ class _Node(Runnable[Any, Any]):
 
 
 def _with_guard(node: Any, middleware: GuardMiddleware) -> Any:
-    """A ``ToolNode`` takes its wrappers only when it is made, and a subclass may have others."""
-    try:
-        own, own_async = node._wrap_tool_call, node._awrap_tool_call
-        guarded = copy.copy(node)
-        guarded.func, guarded.afunc = guarded._func, guarded._afunc
-    except AttributeError as error:
-        raise ConfigError(
-            f"This version of LangGraph has a ToolNode that guard_graph cannot reach ({error})"
-        ) from error
+    own, own_async = internals.wrappers_of(node)
     if any(
         isinstance(getattr(each, "__self__", None), GuardMiddleware) for each in (own, own_async)
     ):
@@ -147,7 +138,5 @@ def _with_guard(node: Any, middleware: GuardMiddleware) -> Any:
             request, lambda each: own_async(each, handler) if own_async else handler(each)
         )
 
-    guarded._wrap_tool_call = wrap
     # With only a sync wrapper of the user's, LangGraph uses that for async calls too.
-    guarded._awrap_tool_call = None if own and not own_async else awrap
-    return guarded
+    return internals.with_wrappers(node, wrap, None if own and not own_async else awrap)

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langchain_core.tools.base import _format_output
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.prebuilt.tool_node import ToolCallRequest, msg_content_output
 from langgraph.types import Command
 
 from agentguard import ToolResult
 from agentguard.integrations import Adapter, FrameworkTool, ToolAttempt
+from agentguard.integrations.langchain import internals
 from agentguard.integrations.langchain.invocations import Invocation
 from agentguard.integrations.langchain.messages import users_text, with_text
 from agentguard.integrations.langchain.pauses import node_of
@@ -168,7 +168,7 @@ def _with_content(output: Any, message: ToolMessage, text: str) -> Any:
 def _content_for(value: Any) -> Any:
     if isinstance(value, str):
         return value
-    made = _format_output(value, None, "any", "any", "success")
+    made = internals.as_message(value)
     return msg_content_output(made.content) if isinstance(made, ToolMessage) else None
 
 

@@ -12,7 +12,6 @@ from agents import Agent, FunctionTool, Handoff, Model, RunConfig, ToolErrorForm
 from agentguard import ConfigError
 from agentguard.integrations import Adapter
 from agentguard.integrations.openai_agents import internals
-from agentguard.integrations.openai_agents.handoffs import Handoffs
 from agentguard.integrations.openai_agents.invocations import (
     INVOCATION,
     Invocation,
@@ -130,7 +129,7 @@ class AgentProxies:
     def _nested(self, run: internals.Invoke) -> internals.Invoke:
         async def run_nested(context: Any, written: str) -> Any:
             outer = current_invocation()
-            nested = Invocation(self._adapter, Handoffs(outer.handoffs.tools), faces_user=False)
+            nested = Invocation(self._adapter, faces_user=False)
             nested.written = dict(outer.written)
             try:
                 with nested.current():

@@ -10,7 +10,6 @@ from agents import UserError
 
 from agentguard import ConfigError, GuardError
 from agentguard.integrations import Adapter
-from agentguard.integrations.openai_agents.handoffs import Handoffs
 
 INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 
@@ -18,7 +17,6 @@ INVOCATION: ContextVar["Invocation"] = ContextVar("agentguard.openai_agents")
 @dataclass
 class Invocation:
     adapter: Adapter
-    handoffs: Handoffs
     faces_user: bool = True
     """False for an agent that is a tool: its report is no answer."""
     answered: bool = False

@@ -41,7 +41,6 @@ _ENDINGS = {
     "terminal event `error`": "error",
 }
 """The SDK raises for a reply that ended badly, and only the error's text says how."""
-_REFUSED_HANDOFFS = 3
 """The SDK's ``max_turns`` does not count the replies that are asked for again."""
 _WITHOUT_TEXT = ("response.created", "response.output_item.added", "response.content_part.added")
 
@@ -96,20 +95,6 @@ class GuardedModel(internals.WrapperModel):
 
     async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
         """The SDK cannot refuse a handoff, so such a reply is dropped and the model is told."""
-        invocation, given = current_invocation(), asked["input"]
-        given = items.items_of("user", given) if isinstance(given, str) else given
-        for _ in range(_REFUSED_HANDOFFS):
-            reply = await self._ask_once(asked | {"input": given}, attempt)
-            refused = await invocation.handoffs.refusal(
-                invocation.agent_name, reply, asked["handoffs"]
-            )
-            if refused is None:
-                return reply
-            told = f"Your handoff was not made, and no call beside it was run. {refused.content}"
-            given = [*given, *items.items_of("user", told)]
-        raise ModelBehaviorError("The model keeps asking for a handoff that the guard refuses")
-
-    async def _ask_once(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
         invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
         invocation.release()
         name = getattr(self.wrapped, "model", None)
@@ -143,7 +128,10 @@ class GuardedModel(internals.WrapperModel):
         if isinstance(reply.native, ModelBehaviorError):  # its rule is shadowed
             raise reply.native
         invocation.offered = [tool.name for tool in asked["tools"]]
-        invocation.offered += [handoff.tool_name for handoff in asked["handoffs"]]
+        invocation.offered += (handoffs := [handoff.tool_name for handoff in asked["handoffs"]])
+        # Of several, the SDK too takes the first.
+        if made := next((call.name for call in reply.tool_calls if call.name in handoffs), None):
+            invocation.adapter.note_hand_off(made, invocation.agent_name, reply.text)
         invocation.answered = bool(reply.text) and not reply.tool_calls
         if invocation.answered and invocation.faces_user and is_structured:
             reply.text = await _checked_structure(invocation.adapter, schema, reply.text)

@@ -13,7 +13,6 @@ from agentguard import ConfigError, Guard
 from agentguard.integrations import Adapter, AdapterOptions, Request
 from agentguard.integrations.openai_agents import internals
 from agentguard.integrations.openai_agents.agent_proxies import AgentProxies, guarded_config
-from agentguard.integrations.openai_agents.handoffs import Handoffs, HandoffTools
 from agentguard.integrations.openai_agents.invocations import Invocation, unwrapping
 from agentguard.integrations.openai_agents.items import users_text, with_users_text
 
@@ -30,7 +29,6 @@ class GuardedRunner:
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         internals.check()
         self._adapter = Adapter(guard, **options)
-        self._handoff_tools = HandoffTools(guard, self._adapter)
         self._proxies = AgentProxies(self._adapter)
         self._provider = RunConfig().model_provider  # the SDK closes only one that it made
 
@@ -98,7 +96,7 @@ class GuardedRunner:
                 invocation.release()
 
     def _begin(self, given: Any, options: Any) -> tuple[Request, Invocation, dict[str, Any]]:
-        invocation = Invocation(self._adapter, Handoffs(self._handoff_tools))
+        invocation = Invocation(self._adapter)
         config = options.get("run_config") or {}
         if isinstance(config, dict):
             fields: dict[str, Any] = {"model_provider": self._provider, **config}

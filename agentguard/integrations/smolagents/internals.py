@@ -11,16 +11,10 @@ from smolagents import ActionStep, AgentError, CodeAgent, LogLevel, Model, Timin
 
 from agentguard import ConfigError
 
-OLDEST = (1, 23)
-"""Before it, parallel tool calls lose their context, and with it the run."""
-
 
 @cache
 def require_known_version() -> None:
     version = smolagents.__version__
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
-        oldest = ".".join(map(str, OLDEST))
-        raise ConfigError(f"The adapter needs smolagents {oldest} or later, not {version}")
     if not all(map(_steps_as_known, (ToolCallingAgent, CodeAgent))):
         raise ConfigError(
             f"smolagents {version} words its messages in a way that the guard cannot read. See "
