@@ -297,9 +297,9 @@ class Adapter:
         return await tool_result(call, handle)
 
     def note_hand_off(self, name: str, source: str, said: str = "") -> None:
-        """For one that is not a tool call. Raises ``LoopError`` if agents only pass a request round.
+        """For one that is no tool call. Raises ``LoopError`` if agents only pass a request round.
 
-        ``source`` is the agent that makes it. If what it ``said`` beside it is new, that is progress.
+        ``source`` is the agent that makes it. Something new that it ``said`` is progress.
         """
         HandOff(self._config, name).note(_run_around(name), source, said)
 

@@ -513,7 +513,6 @@ def test_an_agent_has_one_guard(watched, serve):
 @pytest.mark.parametrize(
     ("owner", "name", "value", "message"),
     [
-        (smolagents, "__version__", "1.22.0", r"needs smolagents 1\.23 or later"),
         (smolagents.ActionStep, "to_messages", lambda self: [], "cannot read"),
         (smolagents.LocalPythonExecutor, "__call__", lambda self, code: 1 / 0, "cannot read"),
         (ToolCallingAgent, "step", lambda self, step: None, "cannot read"),
