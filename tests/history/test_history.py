@@ -227,6 +227,10 @@ def test_with_the_store_down_a_check_over_the_session_refuses_and_other_writes_g
     with guard.run("s"):
         assert note("hello") == "ok"
         assert tools.dispatch("refund", {"order": 1}).violation.rule == "check.crashed"
+    own_redis.start()
+    assert guard.flush()
+    with guard.run("s") as run:
+        assert [each.name for each in run.history.calls()] == ["note"]
 
 
 def test_an_undone_write_is_not_ok(make):
