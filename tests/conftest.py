@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import sys
+import tempfile
 import textwrap
 import threading
 
@@ -173,6 +174,10 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # CrewAI keeps its tasks' outputs in one file for each user, which two releases cannot share.
+    folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ["CREWAI_STORAGE_DIR"] = folder.name
     config.frameworks = _chosen(config.getoption("frameworks"), FRAMEWORKS)
     config.sdks = _chosen(config.getoption("sdks"), SDKS)
 

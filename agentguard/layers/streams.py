@@ -119,6 +119,9 @@ class _CountedFlow(TextFlow):
 class ReplyFlow(_CountedFlow):
     """For a stream that is handed on as it comes."""
 
+    _ended_with = ""
+    """Its text. When a stream is dropped, the collector may have closed ``_text`` already."""
+
     def __init__(self, call: Call, checks: Sequence[Check]) -> None:
         super().__init__(call, checks)
         stages: list[Stage] = []
@@ -156,14 +159,15 @@ class ReplyFlow(_CountedFlow):
             refuse_empty(self.call)
         else:
             self._judge_if_sudden(None)
+        self._ended_with = self._text.getvalue()
         for note in self._notes:
-            note(self.call, self._text.getvalue())
+            note(self.call, self._ended_with)
         items = await self._checked.finish()
         return self._held_calls.with_calls(items) if self._held_calls else items
 
     def _whole(self) -> Reply:
         reply, lifted = self.streamed.whole(), self._held_calls.lifted if self._held_calls else []
-        self.call.reply = text = reply.text or self._text.getvalue()
+        self.call.reply = text = reply.text or self._ended_with
         calls = reply.tool_calls or lifted
         return replace(reply, text=text, answer=reply.answer or None, tool_calls=calls)
 
