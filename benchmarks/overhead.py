@@ -159,7 +159,12 @@ def compare(function, *, is_async=False, calls=3000, provider=None, to_text=None
         "validate_call": validate_call(validate_return=True)(function),
         "stack": stacked(function, is_async, provider),
         "agentguard": guard.tool(
-            function, effect="read", retry=2, breaker=True, before=is_in_europe
+            function,
+            effect="read",
+            retry=2,
+            breaker=True,
+            before=is_in_europe,
+            max_result_chars=10**6,
         ),
     }
     if to_text:
