@@ -62,8 +62,10 @@ class _ParsedReply(Rule):
     """For an SDK's ``parse``. What its parser rejects is repaired, or asked for again."""
 
     def review(self, call: Call, value: Any) -> Any:
-        parse, reply = getattr(call.origin.function, "parse", None), reply_of(call, value)
-        if parse is None or reply is None or (problems := _problems(parse, value)) is None:
+        if (parse := getattr(call.origin.function, "parse", None)) is None:
+            return value
+        reply = reply_of(call, value)
+        if reply is None or (problems := _problems(parse, value)) is None:
             return value
         if (schema := _requested_schema(call.arguments)) is not None and not reply.tool_calls:
             data = accept_reply(call, contract_for(schema, "the request's schema"), value)

@@ -197,6 +197,12 @@ async def test_a_stream_is_counted_and_checked(guard, api, sdk, server, is_async
     assert (run.usage.model_calls, run.usage.total_tokens) == (1, 15)
 
 
+def test_a_streamed_answer_is_held_against_the_prompt(guard, api, sdk, server, run):
+    server.says(sdk.events(["Write to help@acme-", "post.com."]))
+    list(api.stream(guard.wrap(api.client(server.url))))
+    assert seen(run) == [("grounding.value", "warned")]
+
+
 def test_a_call_in_the_text_is_lifted_if_the_request_offers_its_tool(guard, api, sdk, server, run):
     client = guard.wrap(api.client(server.url))
     server.says(sdk.whole(IN_TEXT), sdk.whole(IN_TEXT))
