@@ -53,6 +53,10 @@ def wrappers_of(node: ToolNode) -> tuple[Any, ...]:
     return node._wrap_tool_call, node._awrap_tool_call
 
 
+def is_wrapped_by(node: ToolNode, kind: type) -> bool:
+    return any(isinstance(getattr(each, "__self__", None), kind) for each in wrappers_of(node))
+
+
 def with_wrappers(node: ToolNode, wrap: Any, awrap: Any) -> ToolNode:
     """A copy. A ``ToolNode`` takes them only when it is made, and a subclass may take more."""
     copied = copy.copy(node)

@@ -122,11 +122,9 @@ class _Node(Runnable[Any, Any]):
 
 
 def _with_guard(node: Any, middleware: GuardMiddleware) -> Any:
-    own, own_async = internals.wrappers_of(node)
-    if any(
-        isinstance(getattr(each, "__self__", None), GuardMiddleware) for each in (own, own_async)
-    ):
+    if internals.is_wrapped_by(node, GuardMiddleware):
         return node
+    own, own_async = internals.wrappers_of(node)
 
     def wrap(request: Any, handler: Any) -> Any:
         return middleware.wrap_tool_call(

@@ -25,14 +25,9 @@ def _guarded(spec: Any, middleware: Any) -> Any:
     nodes = getattr(spec["runnable"], "nodes", {})
     if not any(name.startswith(middleware.name) for name in nodes):
         for node in (getattr(each, "bound", None) for each in nodes.values()):
-            if isinstance(node, ToolNode) and not _is_wrapped(node, type(middleware)):
+            if isinstance(node, ToolNode) and not internals.is_wrapped_by(node, type(middleware)):
                 raise ConfigError(
                     f"The subagent {spec['name']!r} is already compiled, and its tools would run "
                     "unguarded. Build it with GuardMiddleware too."
                 )
     return spec
-
-
-def _is_wrapped(node: ToolNode, kind: type) -> bool:
-    wrappers = internals.wrappers_of(node)
-    return any(isinstance(getattr(wrapper, "__self__", None), kind) for wrapper in wrappers)

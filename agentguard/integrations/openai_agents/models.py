@@ -41,7 +41,6 @@ _ENDINGS = {
     "terminal event `error`": "error",
 }
 """The SDK raises for a reply that ended badly, and only the error's text says how."""
-"""The SDK's ``max_turns`` does not count the replies that are asked for again."""
 _WITHOUT_TEXT = ("response.created", "response.output_item.added", "response.content_part.added")
 
 
@@ -94,7 +93,6 @@ class GuardedModel(internals.WrapperModel):
         return Adapter.stream(work)
 
     async def _ask(self, asked: dict[str, Any], attempt: Attempt) -> FrameworkReply:
-        """The SDK cannot refuse a handoff, so such a reply is dropped and the model is told."""
         invocation, given, schema = current_invocation(), asked["input"], asked["output_schema"]
         invocation.release()
         name = getattr(self.wrapped, "model", None)
