@@ -107,12 +107,13 @@ def _still_unbacked(
     log, results = call.run.transcript.calls, evidence_for(call).results_in(prompt)
     for name, description in offered_descriptions(call).items():
         tools.add(name, description)
-    for name in (*log.counts(), *(each.name for each in results)):
+    counts = log.counts()
+    for name in (*counts, *(each.name for each in results)):
         tools.add(name)
     if not tools.all():
         return []
     names = {*log.effective(), *(each.name for each in stored if each.took_effect)}
-    names |= _succeeded_unseen(results, {valid_name(n): c for n, c in log.counts().items()})
+    names |= _succeeded_unseen(results, {valid_name(n): c for n, c in counts.items()})
 
     def shown() -> Iterator[str]:
         for record in (*reversed(log.of(None)), *stored):

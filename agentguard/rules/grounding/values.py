@@ -78,7 +78,7 @@ def is_programs_own(call: Call) -> bool:
 
 def in_reply(candidates: list[Candidate], reply: Reply | None) -> list[Candidate]:
     """Those that the model wrote. A program adds values of its own, such as a fresh key."""
-    if reply is None:
+    if reply is None or not candidates:
         return candidates
     written = readable(f"{reply.text}\n{calls_as_text(reply)}")
     return [each for each in candidates if each.text in written]
