@@ -8,8 +8,8 @@ WORKERS ?= 2
 PYTEST := -m pytest --numprocesses=$(WORKERS) --dist=worksteal
 
 EXTRAS_demo := demo
-EXTRAS_test := test,demo,cli,otlp,prices,redis,mcp,test-langchain,test-autogen
-EXTRAS_bench := bench,cli,demo,langchain,redis
+EXTRAS_test := test,demo,cli,otlp,prices,redis,postgres,mcp,test-langchain,test-autogen
+EXTRAS_bench := bench,cli,demo,langchain,redis,postgres
 
 # The other frameworks and the linters have an environment of their own, which can be installed
 # while `make test` runs. CrewAI pins older versions of what the others need.

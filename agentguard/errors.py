@@ -13,6 +13,7 @@
     ├── CircuitOpenError    the dependency is being left alone for now
     └── GuardTimeoutError   the deadline passed (also a TimeoutError)
     ConfigError             the library is used wrongly (defined with the checks on options)
+    └── AlreadyDone         someone else got there first, so nothing was changed
     StoreError              the store is down, to someone who answers requests
     Refuse                  raised by a tool: nothing happened, and here is why
 """
@@ -106,6 +107,10 @@ class GuardTimeoutError(GuardError, TimeoutError):
 
 class UnresolvedAnnotation(ConfigError):
     """An annotation names something that is not defined, or not yet."""
+
+
+class AlreadyDone(ConfigError):
+    """A person's action changed nothing, as it was taken before. The message says by whom."""
 
 
 class StoreError(Exception):

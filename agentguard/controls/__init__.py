@@ -1,0 +1,1 @@
+"""What a person on call can see and change in a running fleet."""
