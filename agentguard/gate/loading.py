@@ -10,9 +10,9 @@ from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
 from agentguard.errors import ConfigError
 from agentguard.gate.cases import Case
-from agentguard.gate.documents import Document, Location
 from agentguard.gate.suite import Suite
 from agentguard.text import clip, nearest, suggest
+from agentguard.values.documents import Document, Location
 
 T = TypeVar("T")
 

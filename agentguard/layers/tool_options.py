@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, Literal, TypedDict, cast
+from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from agentguard.engine.check import Check
 from agentguard.errors import ConfigError
+from agentguard.layers.overrides import Override, overridden, weakens
 from agentguard.options import (
     callables,
     names,
@@ -25,6 +26,7 @@ DEFAULT_POLLS = 100
 
 class ToolOptions(TypedDict, total=False):
     effect: Literal["read", "idempotent", "write"]
+    disabled: bool
     args: Any
     returns: Any
     ignore: str | Sequence[str]
@@ -69,6 +71,7 @@ _VALIDATORS: dict[str, Callable[[str, Any], object]] = {
     ),
     "once": lambda name, value: isinstance(value, bool) or names(name, value),
     "untrusted": lambda name, value: require_type(name, value, bool, "True or False"),
+    "disabled": lambda name, value: require_type(name, value, bool, "True or False"),
     "remember": lambda name, value: require_type(name, value, bool, "True or False"),
     "claims": names,
     "generated": names,
@@ -97,13 +100,27 @@ def validate(place: str, options: Mapping[str, Any]) -> None:
         raise ConfigError(f"{place}: {error}") from None
 
 
+class Stated(NamedTuple):
+    """An option's value, and who had the last word on it."""
+
+    value: Any
+    source: str
+    pattern: str
+
+
+_UNSTATED = Stated((), "", "")
+
+
 class ToolPolicies:
     def __init__(self) -> None:
         self._policies: list[tuple[str, ToolOptions]] = []
+        self.overrides: tuple[Override, ...] = ()
+        """From policy documents. They come after everything in the code, the last one winning."""
 
     def add(self, pattern: str, options: ToolOptions) -> None:
         # Stable, so that of two equally specific patterns the later one wins.
-        self._policies = sorted([*self._policies, (pattern, options)], key=_specificity)
+        policies = [*self._policies, (pattern, options)]
+        self._policies = sorted(policies, key=lambda policy: _specificity(policy[0]))
 
     def remove(self, options: ToolOptions) -> None:
         self._policies = [policy for policy in self._policies if policy[1] is not options]
@@ -116,39 +133,64 @@ class ToolPolicies:
     def matching(self, names: Sequence[str]) -> list[tuple[str, ToolOptions]]:
         return [policy for policy in self._policies if matches(policy[0], names)]
 
+    def overriding(self, names: Sequence[str]) -> list[Override]:
+        return [each for each in self.overrides if matches(each.pattern, names)]
+
     def declares_effect(self, names: Sequence[str], own: ToolOptions) -> bool:
         policies = (options for _, options in self.matching(names))
-        return any("effect" in options or options.get("once") for options in (own, *policies))
+        stated = (own, *policies, *(each.options for each in self.overriding(names)))
+        return any("effect" in options or options.get("once") for options in stated)
 
-    def merged(self, names: Sequence[str], own: ToolOptions) -> ToolOptions:
+    def merged(
+        self, names: Sequence[str], own: ToolOptions, *, published: bool = True
+    ) -> ToolOptions:
         """Later options replace earlier ones, but checks add up: none may be dropped unseen."""
-        merged: dict[str, Any] = {}
-        retry_was_meant = False
-        for pattern, options in (*self._policies, (names[0], own)):
-            if not matches(pattern, names):
-                continue
-            if "retry" in options:
-                retry_was_meant = pattern in names
-            for option, value in options.items():
-                if option in ("before", "checks"):
-                    value = (*merged.get(option, ()), *callables(option, value))
-                merged[option] = value
-        if merged.setdefault("effect", "write") == "write":
-            if retry_was_meant:
+        stated = self.stated(names, own, published=published)
+        merged = {option: each.value for option, each in stated.items()}
+        if merged.setdefault("effect", "write") == "write" and "retry" in stated:
+            if stated["retry"].pattern in names:
                 _refuse_retry(merged)
-            merged.pop("retry", None)  # a glob's is a default for the tools that may be retried
+            del merged["retry"]  # a glob's is a default for the tools that may be retried
         if merged.get("polls") is True:
             merged["polls"] = DEFAULT_POLLS
         return cast("ToolOptions", merged)
+
+    def stated(
+        self, names: Sequence[str], own: ToolOptions, *, published: bool = True
+    ) -> dict[str, Stated]:
+        stated: dict[str, Stated] = {}
+        in_code = [(f"tool_policy({p!r})", p, options) for p, options in self.matching(names)]
+        for source, pattern, options in (*in_code, ("decorator", names[0], own)):
+            for option, value in options.items():
+                if option in ("before", "checks"):
+                    value = (*stated.get(option, _UNSTATED).value, *callables(option, value))
+                stated[option] = Stated(value, source, pattern)
+        for source, pattern, changes, is_published in self.overriding(names):
+            for option, value in changes.items() if published or not is_published else ():
+                old = stated.get(option)
+                # Or a default for many tools would take away one tool's approval.
+                is_glob = pattern not in names
+                is_vaguer = old and is_glob and _specificity(pattern) < _specificity(old.pattern)
+                if not (old and is_vaguer and weakens(option, old.value, value)):
+                    value = overridden(option, old.value if old else None, value)
+                    stated[option] = Stated(value, source, pattern)
+        return stated
+
+
+def overrides_of(
+    source: str, tools: Mapping[str, Mapping[str, Any]], *, is_published: bool = False
+) -> tuple[Override, ...]:
+    patterns = sorted(tools, key=_specificity)
+    return tuple(Override(source, each, tools[each], is_published) for each in patterns)
 
 
 def matches(pattern: str, names: Sequence[str]) -> bool:
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
-def _specificity(policy: tuple[str, ToolOptions]) -> tuple[bool, int]:
-    literal = sum(character not in "*?[]" for character in policy[0])
-    return literal == len(policy[0]), literal
+def _specificity(pattern: str) -> tuple[bool, int]:
+    literal = sum(character not in "*?[]" for character in pattern)
+    return literal == len(pattern), literal
 
 
 def _refuse_retry(options: Mapping[str, Any]) -> None:

@@ -42,16 +42,18 @@ class _Float(_Written, float):
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    """``text`` is the file's content, if it has been read already."""
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
         self.path = path
         self._lines: dict[Location, int] = {}
         self._yaml, self._is_json = YAML(typ="safe", pure=True), False
-        if path.suffix.lower() in (".jsonl", ".ndjson"):
+        if text is None and path.suffix.lower() in (".jsonl", ".ndjson"):
             records = list(read_json_values(path))
             self._lines = {(index,): line for index, (line, _) in enumerate(records)}
             self.data: Any = [record for _, record in records]
             return
-        self._text = read_text(path, MAX_CHARS).lstrip("\ufeff")
+        self._text = (read_text(path, MAX_CHARS) if text is None else text).lstrip("\ufeff")
         if _TOO_DEEP.search(self._text):
             raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep")
         with suppress(ValueError, RecursionError):  # YAML would misread its tabs and some escapes

@@ -1,0 +1,83 @@
+"""What running workers say of themselves in the store, for the people who change their policy."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from agentguard.stores.base import Get, Operation, Put, digest
+from agentguard.stores.client import StoreClient
+
+HEARTBEAT_SECONDS = 10
+_REMEMBERED_SECONDS = 30 * 86_400
+
+
+@dataclass(frozen=True)
+class KnownTool:
+    name: str
+    effect: str | None = None
+    """``None`` for a framework's tool that has not been called."""
+    risk: str | None = None
+    disabled: bool = False
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A process that has made a guarded call, and was running in the last 30 s."""
+
+    guard: str
+    host: str
+    process: int
+    revision: int
+    """The latest that it has read, or 0."""
+    problem: str | None
+    """Why it does not follow that revision in full."""
+    tools: tuple[KnownTool, ...]
+    from_file: tuple[str, ...]
+    """The settings that its policy file makes, and the published policy does not."""
+    seen: float
+
+    @classmethod
+    def read(cls, entry: str) -> "Worker":
+        data = _known(cls, json.loads(entry))
+        tools = tuple(KnownTool(**_known(KnownTool, each)) for each in data["tools"])
+        return cls(**data | {"tools": tools, "from_file": tuple(data["from_file"])})
+
+    @property
+    def key(self) -> str:
+        return f"worker:{digest(self.guard)}:{digest(self.host, self.process)}"
+
+    def operations(self) -> list[Operation]:
+        """The second entry outlasts the worker, so that an idle guard is still known."""
+        entry = json.dumps(asdict(self))
+        return [
+            Put(self.key, entry, self.seen + 3 * HEARTBEAT_SECONDS),
+            Put(_guard_key(self.guard), entry, self.seen + _REMEMBERED_SECONDS),
+        ]
+
+
+def workers(client: StoreClient, guard: str | None = None) -> list[Worker]:
+    prefix = "worker:" if guard is None else f"worker:{digest(guard)}:"
+    found = (Worker.read(entry) for _, entry in client.find(prefix, ("{",)))
+    return sorted(found, key=lambda worker: (worker.guard, worker.host, worker.process))
+
+
+def known_guards(client: StoreClient) -> list[str]:
+    """Those that have had a worker in the last 30 days."""
+    return sorted(Worker.read(entry).guard for _, entry in client.find("guard:", ("{",)))
+
+
+def known_tools(client: StoreClient, guard: str) -> list[KnownTool]:
+    (last,) = client.transact([[Get(_guard_key(guard))]])[0].found
+    each = [*([Worker.read(last)] if last else []), *workers(client, guard)]
+    # One that is called on some worker says more than one that is only offered on another.
+    tools = sorted((tool for worker in each for tool in worker.tools), key=lambda t: bool(t.effect))
+    return sorted({tool.name: tool for tool in tools}.values(), key=lambda tool: tool.name)
+
+
+def _guard_key(guard: str) -> str:
+    return f"guard:{digest(guard)}"
+
+
+def _known(kind: Any, data: dict[str, Any]) -> dict[str, Any]:
+    """A later release may say more."""
+    return {key: value for key, value in data.items() if key in kind.__dataclass_fields__}
