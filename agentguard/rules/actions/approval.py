@@ -18,13 +18,12 @@ from agentguard.engine.run import session_key
 from agentguard.engine.sessions import identity_as_data, required_session
 from agentguard.errors import ApprovalRequired, PolicyError
 from agentguard.rules.actions.approvers import Approver, NotApproved, ask
-from agentguard.rules.actions.requests import Filed, key_of, refile
+from agentguard.rules.actions.requests import Filed, binding, key_of, note_on, refile
 from agentguard.rules.actions.untrusted import expect_unmarked, may_be_marked, run_is_marked
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import is_control_flow
 from agentguard.runtime.workers import Workers
 from agentguard.stores.base import Add, Delete, Expect, Operation, Put, Transactions, digest
-from agentguard.values.canonical import comparable
 from agentguard.values.snapshot import snapshot
 
 RULE = "approval.required"
@@ -192,9 +191,8 @@ class Approval(Rule):
                 return await self._using(claim, call, proceed, covers)
             entry = claim.conflict.found if claim.conflict else None
             if entry is None:
-                outcome = await batch.transact(
-                    store, [Expect(filing.key, None), filing], "approval"
-                )
+                filed_anew = Expect(filing.key, None), filing, _note_origin(call, request)
+                outcome = await batch.transact(store, filed_anew, "approval")
                 entry = (outcome and outcome.found[0]) or filing.value
             filed = Filed.read(entry)
             if filed.state == "denied":
@@ -219,9 +217,7 @@ class Approval(Rule):
         self, call: Call, reason: Any, covers: Covers, seconds: float
     ) -> ApprovalRequest:
         run, arguments = call.run, identity_as_data(call)
-        bound_to = digest(
-            call.config.name, call.name, session_key(run), comparable(arguments), covers
-        )
+        bound_to = binding(call.config.name, call.name, session_key(run), arguments, covers)
         expires_at = datetime.fromtimestamp(call.config.clock.time() + seconds, UTC)
         request_id = f"{bound_to}-{os.urandom(4).hex()}"
         return ApprovalRequest(
@@ -260,6 +256,15 @@ class RecordIntent(Rule):
         return await proceed(call)
 
     around_fallback = around
+
+
+def _note_origin(call: Call, request: ApprovalRequest) -> Put:
+    return note_on(
+        request,
+        guard=call.config.name,
+        filed_at=call.config.clock.time(),
+        trace_id=call.run.trace_id,
+    )
 
 
 def _note_approval(call: Call, by: Any) -> None:

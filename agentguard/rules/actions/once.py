@@ -61,6 +61,22 @@ def read_entry(text: str) -> tuple[str, dict[str, Any]]:
     return state, json.loads(record)
 
 
+def new_record(call: Call, arguments: dict[str, Any], lease: float, until: float) -> dict[str, Any]:
+    who, now = call.run.principal, call.config.clock.time()
+    return {
+        "nonce": os.urandom(8).hex(),
+        "tool": call.name,
+        "arguments": arguments,
+        "session_id": call.run.session_id,
+        "principal": who and asdict(who),
+        "started": now,
+        "lease": now + lease,
+        "until": until,
+        "guard": call.config.name,
+        "trace_id": call.run.trace_id,
+    }
+
+
 def action_of(call: Call, option: Any) -> str:
     """``option`` is the tool's ``once``: True, or the arguments that make an action what it is."""
     identity = comparable(identity_as_data(call, None if option is True else names("once", option)))
@@ -188,17 +204,7 @@ class _Once:
                 return await proceed(call)
 
     def _start(self, claim: Claim, replacing: str | None) -> list[Operation]:
-        call, who, now = self._call, self._call.run.principal, self._clock.time()
-        self._record = {
-            "nonce": os.urandom(8).hex(),
-            "tool": call.name,
-            "arguments": self._arguments,
-            "session_id": call.run.session_id,
-            "principal": who and asdict(who),
-            "started": now,
-            "lease": now + self._how.lease,
-            "until": self._until,
-        }
+        self._record = new_record(self._call, self._arguments, self._how.lease, self._until)
         running = self._put("running")
         claim.give_back = lambda _: [[Expect(running.key, running.value), Delete(running.key)]]
         return [Expect(self._key, replacing), running]

@@ -13,9 +13,10 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.run import Run, session_key
 from agentguard.engine.sessions import required_session
 from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
+from agentguard.rules.actions.labels import RESET, Labels, not_reset_since
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import is_control_flow
-from agentguard.stores.base import Add, digest
+from agentguard.stores.base import Add, Get, Operation, Put, digest
 from agentguard.stores.client import StoreClient
 from agentguard.values.tokens import estimate_tokens
 
@@ -27,6 +28,7 @@ _UNITS = {"tokens": 1, "cost": 10**8, "seconds": 10**3, "model_calls": 10**6, "t
 _UNITS_OF_WEIGHT = 10**5
 _LARGEST = 2**52
 _SLICES = 60
+_PERIODS: dict[str | float, str] = {60: "minute", 3600: "hour", 86_400: "day", "session": "session"}
 _GUESSED_OUTPUT_TOKENS = 500
 _GUESSED_COST_PER_TOKEN = 5e-6
 
@@ -49,6 +51,7 @@ class Meter:
         self._identity, self._scope, self._weight, self._on_tool = identity, scope, weight, on_tool
         self._counts_calls = (on_tool and measure != "seconds") or measure.endswith("_calls")
         self._largest_recent = 0.0
+        self._labels = Labels()
         self._unit = _UNITS[measure] if weight is None else _UNITS_OF_WEIGHT
         if (weight or measure == "cost") and limit * self._unit > _LARGEST:
             most = _LARGEST // self._unit
@@ -67,9 +70,9 @@ class Meter:
         """Count what turned out to be spent."""
         if amount and (place := self._place(config, call)):
             self._largest_recent = max(amount, 0.9 * self._largest_recent)
-            batch_of(call).defer(
-                place[0], [Add(place[1], self._units(amount), self._until(config))]
-            )
+            store, key = place
+            add = Add(key, self._units(amount), self._until(config))
+            batch_of(call).defer(store, [add, *self._label(config, call, key)])
 
     async def around(self, config: GuardConfig, call: Call, proceed: Proceed) -> Any:
         rule = f"budget.{self.measure}"
@@ -88,10 +91,15 @@ class Meter:
             lapses = _round_up(config.clock.time() + RESERVATION_SECONDS, 10)
             add = Add(key, reserved, min(lapses, self._until(config)), limit + reserved - 1)
 
-        with batch_of(call).claim(store, [add], "its budget" if enforced else None) as claim:
-            claim.give_back = lambda _: [[add._replace(amount=-add.amount, limit=None)]]
+        label, now = self._label(config, call, key), config.clock.time()
+        operations = [add] if self._window == "run" else [add, Get(RESET + key), *label]
+        with batch_of(call).claim(store, operations, "its budget" if enforced else None) as claim:
+            claim.give_back = lambda found: [_taken_back(add, found)]
+            if label:
+                claim.on_commit = lambda _: self._labels.note_sent(label, now)
             return await self._settling(config, call, proceed, claim, add)
         if claim.conflict is not None and claim.conflict.index is not None:
+            self._labels.send_alone(label, store, now)
             self._refuse(config, call, rule)
         return await proceed(call)
 
@@ -118,7 +126,7 @@ class Meter:
         finally:
             if claim.found is not None:
                 if give_back and add.amount:
-                    batch_of(call).defer(claim.store, [Add(add.key, -add.amount, add.until)])
+                    batch_of(call).defer(claim.store, _taken_back(add, claim.found))
                 nested = any(each.layer in ("tool", "decision") for each in call.enclosing())
                 if self.measure == "seconds" and (self._on_tool or not nested):
                     self.charge(config, call, config.clock.now() - started)
@@ -133,7 +141,7 @@ class Meter:
             if call.run.session_id is None:
                 return None
             whose: Any = session_key(run if run.session_id and not self._on_tool else call.run)
-        elif call.layer == "tool" and call.run.executor and not call.run.executor.runs_writes:
+        elif _is_test(call):
             whose = "test", session_key(call.run)  # or a test could use up what real traffic needs
         else:
             whose = (
@@ -144,6 +152,35 @@ class Meter:
             )
         config.store.note_lasting_use()
         return config.store, "budget:" + digest(config.name, self._identity, whose)
+
+    def _label(self, config: GuardConfig, call: Call, key: str) -> list[Put]:
+        if self._window == "run":
+            return []
+        describe = partial(self._describe, config, call)
+        return self._labels.due(key, config.clock.time(), self._until(config), describe)
+
+    def _describe(self, config: GuardConfig, call: Call) -> dict[str, Any]:
+        """In words, all that ``_place`` makes a digest of."""
+        run, scope, tool = call.run, self._scope, self._identity[0]
+        if self._window == "session":
+            outermost, scope = self._run(config, call), "session"
+            run = outermost if outermost.session_id and not self._on_tool else run
+        elif _is_test(call):
+            scope = "test"
+        who = None if scope == "global" else run.principal
+        return {
+            "guard": config.name,
+            "name": tool or config.name,
+            "tool": tool,
+            "measure": "weight" if self._weight and self.measure != "cost" else self.measure,
+            "scope": scope,
+            "tenant": who and who.tenant,
+            "principal": who.id if who and scope != "tenant" else None,
+            "session_id": run.session_id if scope in ("session", "test") else None,
+            "limit": self._limit,
+            "unit": self._unit,
+            "period": _PERIODS.get(self._window) or f"{self._window:g} s",
+        }
 
     def _run(self, config: GuardConfig, call: Call) -> Run:
         """The outermost, or opening a child run would be a way round the budget."""
@@ -219,6 +256,17 @@ def is_uncounted(call: Call, error: BaseException) -> bool:
     opened_stream = progress.streams and progress.returned
     cancelled_write = progress.has_effects and not isinstance(error, Exception)
     return is_control_flow(error) and not (progress.emitted or opened_stream or cancelled_write)
+
+
+def _is_test(call: Call) -> bool:
+    executor = call.run.executor
+    return call.layer == "tool" and executor is not None and not executor.runs_writes
+
+
+def _taken_back(add: Add, found: list[str | None]) -> list[Operation]:
+    """Not after a reset, which has taken it back already: it would come off others' spending."""
+    unless_reset = [not_reset_since(add.key, note) for note in found[1:2]]
+    return [*unless_reset, Add(add.key, -add.amount, add.until)]
 
 
 def _round_up(moment: float, step: float) -> float:

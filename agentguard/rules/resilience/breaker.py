@@ -57,7 +57,15 @@ class Circuit:
         self._since, self._is_probing = 0.0, False
         """When the cool-down or the probe began. Its end depends on the setting of the moment."""
         self._handed_back: int | None = None
+        self._latest_reset: str | None = None
         self._lock = threading.Lock()
+
+    def follow_reset(self, latest: str | None) -> None:
+        """Close if a person has reset the shared circuit, which this one stands in for."""
+        if latest != self._latest_reset:
+            with self._lock:
+                self._latest_reset, self.failures, self.closed = latest, 0, True
+                self.epoch += 1
 
     def take_probe(self, now: float, cooldown: float, expiry: float) -> int | None:
         """A permit while the circuit is open: one at a time, and again if it never reports."""

@@ -3,18 +3,21 @@
 That circuit is open while the count of failures is at its threshold. A second key is there during
 the cool-down and during a probe, and whoever finds it gone and puts it back is the next probe. Its
 value is the end of the cool-down or the probe's id, and then the time at which that began.
+
+A person's reset removes those keys, and what a call that began before it has to report is dropped.
 """
 
 import os
 from collections.abc import Coroutine
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.function import GuardedFunction
-from agentguard.engine.middleware import Middleware, Proceed
+from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.options import require_amount
+from agentguard.rules.actions.labels import RESET, Labels, not_reset_since
 from agentguard.rules.resilience.breaker import (
     Breaker,
     Circuit,
@@ -25,9 +28,28 @@ from agentguard.rules.resilience.breaker import (
     probe_seconds,
     report_opened,
 )
-from agentguard.stores.base import Add, Delete, Expect, Operation, Put, digest
+from agentguard.stores.base import Add, Delete, Expect, Get, Operation, Put, digest
 
+PAUSED, LATEST_PROBE = ":paused", ":probe"
 _FAILURES_FORGOTTEN_AFTER = 86_400.0
+
+
+class Pause(NamedTuple):
+    what: str
+    since: str
+    """Earlier releases did not say."""
+
+    @classmethod
+    def read(cls, value: str) -> "Pause":
+        return cls(*value.partition(" ")[::2])
+
+    @property
+    def is_probe(self) -> bool:
+        return len(self.what) == 16 and "." not in self.what
+
+    def end(self, now: float, seconds: float) -> float:
+        end = float(self.since or now) + seconds
+        return end if self.is_probe else min(end, float(self.what))
 
 
 class Breakers(Rule):
@@ -41,34 +63,57 @@ class Breakers(Rule):
             return
         if timeout is not None:
             require_amount("timeout", timeout)
-        self._around = LocalBreaker(breaker, config.shared(Circuit, target.key), timeout).around
+        circuit = config.shared(Circuit, target.key)
         if config.store.shared:
-            key = digest(config.name, target.key)
-            self._around = SharedBreaker(breaker, key, timeout, self._around).around
+            self._around = SharedBreaker(breaker, circuit, timeout, target).around
+        else:
+            self._around = LocalBreaker(breaker, circuit, timeout).around
 
     def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
         return self._around(call, proceed)
 
 
 class SharedBreaker:
-    """``local`` takes over while the store is down."""
+    """``circuit`` is this process's own, and takes over while the store is down."""
 
     def __init__(
-        self, breaker: Breaker, key: str, timeout: float | None, local: Middleware
+        self, breaker: Breaker, circuit: Circuit, timeout: float | None, target: GuardedFunction
     ) -> None:
-        self._breaker, self._local = breaker, local
+        self._breaker, self._circuit = breaker, circuit
+        self._local = LocalBreaker(breaker, circuit, timeout).around
         self._is_fault = fault_test(breaker)
         self._probe_seconds = probe_seconds(breaker, timeout)
-        self._failures = f"breaker:{key}"
-        self._paused, self._latest_probe = f"{self._failures}:paused", f"{self._failures}:probe"
+        self._failures = "breaker:" + digest(target.config.name, target.key)
+        self._paused, self._latest_probe = self._failures + PAUSED, self._failures + LATEST_PROBE
         self._is_closed = Add(self._failures, 0, 0, breaker.failures - 1)
+        self._latest_reset = Get(RESET + self._failures)
+        self._labels, self._label = (
+            Labels(),
+            {
+                "guard": target.config.name,
+                "name": target.name,
+                "owner": target.key.split(":")[1],
+                "failures": breaker.failures,
+                "cooldown": breaker.cooldown,
+            },
+        )
 
     async def around(self, call: Call, proceed: Proceed) -> Any:
         if call.run.executor is not None and call.run.executor.has_own_breakers:
             return await self._local(call, proceed)
         store, batch, now = call.config.store, batch_of(call), call.config.clock.time
-        with batch.claim(store, [self._is_closed], None) as claim:
-            return await self._while_closed(call, proceed, claim)
+        began = now()
+        outlasts = self._forgotten_at(began + self._breaker.cooldown + self._probe_seconds)
+        label = self._labels.due(self._failures, began, outlasts, self._label.copy)
+        with batch.claim(store, [self._is_closed, self._latest_reset, *label], None) as claim:
+            claim.on_commit = lambda found: self._circuit.follow_reset(found[1])
+            try:
+                return await self._while_closed(call, proceed, claim)
+            finally:
+                if label and claim.found is not None:
+                    self._labels.note_sent(label, began)
+        if _reached_store(claim):
+            self._labels.send_alone(label, store, began)
 
         pause = None
         while _reached_store(claim):
@@ -86,13 +131,18 @@ class SharedBreaker:
             result = await proceed(call)
         except BaseException as error:
             if claim.found is not None and self._is_fault(call, error):
-                self._count_failure(call, self._is_closed)  # a late one lengthens no cool-down
+                # A late one lengthens no cool-down.
+                self._count_failure(call, self._is_closed, self._not_reset(claim))
                 if _count(claim) + 1 >= self._breaker.failures:
                     report_opened(call)
             raise
         if _count(claim):  # on condition, or a late success would close an open circuit
-            batch_of(call).defer(claim.store, [self._is_closed, Delete(self._failures)])
+            forget = self._is_closed, self._not_reset(claim), Delete(self._failures)
+            batch_of(call).defer(claim.store, forget)
         return result
+
+    def _not_reset(self, claim: Claim) -> Operation:
+        return not_reset_since(self._failures, claim.found[1] if claim.found else None)
 
     async def _probe(self, call: Call, proceed: Proceed, claim: Claim, pause: str | None) -> Any:
         """``pause`` is one that the store still has, but that is over by this breaker's setting."""
@@ -118,21 +168,23 @@ class SharedBreaker:
         call.config.observer.breaker_changed(call.name, "closed")
         return result
 
-    def _count_failure(self, call: Call, condition: Operation) -> None:
+    def _count_failure(self, call: Call, *conditions: Operation) -> None:
         now = call.config.clock.time()
         until = now + self._breaker.cooldown
-        forgotten = (until // 3600 + 1) * 3600 + _FAILURES_FORGOTTEN_AFTER
+        forgotten = self._forgotten_at(until)
         counted = Add(self._failures, 1, forgotten), Put(self._paused, f"{until} {now}", until)
-        batch_of(call).defer(call.config.store, [condition, *counted])
+        batch_of(call).defer(call.config.store, [*conditions, *counted])
+
+    @staticmethod
+    def _forgotten_at(end_of_pause: float) -> float:
+        return (end_of_pause // 3600 + 1) * 3600 + _FAILURES_FORGOTTEN_AFTER
 
     def _end_of(self, call: Call, pause: str) -> float:
         """By this breaker's setting, which may not be the one that the pause began under."""
-        what, _, since = pause.partition(" ")
-        is_probe, now = len(what) == 16 and "." not in what, call.config.clock.time()
-        end = float(since or now) + (self._probe_seconds if is_probe else self._breaker.cooldown)
-        end = end if is_probe else min(end, float(what))
-        if not since:  # earlier releases did not say when it began, so it is timed from now
-            dated = Put(self._paused, f"{what} {now}", end)
+        read, now = Pause.read(pause), call.config.clock.time()
+        end = read.end(now, self._probe_seconds if read.is_probe else self._breaker.cooldown)
+        if not read.since:  # so it is timed from now
+            dated = Put(self._paused, f"{read.what} {now}", end)
             batch_of(call).defer(call.config.store, [Expect(dated.key, pause), dated])
         return end
 
