@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from agentguard.audit.locations import require_location
 from agentguard.audit.reader import Filter, is_audit_log, open_log
 from agentguard.audit.transcripts import Audited, transcripts
 from agentguard.engine.functions import Functions
@@ -51,13 +52,16 @@ class Report:
 
 def replay_files(
     guard: Guard,
-    files: Sequence[Path],
+    files: Sequence[str | Path],
     tools_file: Path | None = None,
     *,
     compare: bool = False,
     checks: bool = False,
 ) -> Report:
-    """With ``compare``, against what an audit log says happened, or else against the defaults."""
+    """With ``compare``, against what an audit log says happened, or else against the defaults.
+
+    Each of ``files`` is a path, or the URL of an audit log in PostgreSQL as a ``str``.
+    """
     providers = guard._config.providers
     known = None if tools_file is None else _read_tools(providers, tools_file)
     usual = Guard("replay", providers=providers.each)
@@ -165,13 +169,16 @@ def _change(
     return {"added": added, "removed": removed} if added or removed else {}
 
 
-def _records(providers: Providers, path: Path) -> Iterator[tuple[str, dict[str, Any]]]:
+def _records(providers: Providers, source: str | Path) -> Iterator[tuple[str, dict[str, Any]]]:
     """A file holds runs, a list of runs, or the messages of one run."""
-    if is_audit_log(path):
-        with open_log(path) as log:
+    if is_audit_log(source):
+        with open_log(source) as log:
             for trace in log.traces(Filter(real_only=True)):
-                yield from ((f"{path}, trace {trace['trace_id']}", r) for r in transcripts(trace))
+                place = f"{log.name}, trace {trace['trace_id']}"
+                yield from ((place, each) for each in transcripts(trace))
         return
+    require_location(source)
+    path = Path(source)
     loose: list[Any] = []
     found = False
     for line, value in read_json_values(path):

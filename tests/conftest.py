@@ -11,6 +11,7 @@ import textwrap
 import threading
 
 import pytest
+from postgres import postgres_server
 from redis_server import RedisServer
 
 import agentguard as ag
@@ -89,6 +90,27 @@ def own_redis(tmp_path):
     """A server that the test may stop."""
     with RedisServer(tmp_path) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    """A test that stops or pauses it must leave it running."""
+    with postgres_server() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(shared_postgres):
+    """An empty database of the test's own."""
+    return shared_postgres.new_database()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def audit_location(request, tmp_path):
+    """Where a new audit log can go, in each database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "audit.db")
+    return request.getfixturevalue("postgres_url")
 
 
 def _store_url(request):

@@ -76,7 +76,7 @@ def _caveats(
     trace: Record, case: Record, served: list[Record], *, has_expectations: bool
 ) -> Iterator[str]:
     runs = trace["runs"]
-    if not has_expectations and all(run["outcome"] == "ok" for run in runs):
+    if not has_expectations and all(run["outcome"] in ("ok", "degraded") for run in runs):
         yield "The guard saw nothing go wrong. Add what a right answer or trajectory is."
     if any(attempt.get("cut") for step in served for attempt in step["content"]["attempts"]):
         yield "A value was too long to be kept whole."

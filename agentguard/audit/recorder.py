@@ -3,6 +3,7 @@
 import itertools
 import os
 import zlib
+from collections.abc import Sequence
 from typing import Any
 
 from agentguard.audit.content import Content
@@ -18,6 +19,7 @@ from agentguard.errors import ApprovalRequired, GuardError, PolicyError
 from agentguard.runtime.eventloop import on_event_loop
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.workers import Workers
+from agentguard.stores.events import Event
 from agentguard.violation import Violation
 
 _LONGEST_PAUSE_OF_LOOP = 0.01
@@ -90,6 +92,10 @@ class Auditor(Recorder):
 
     def flush(self, seconds: float) -> bool:
         return self._writer.flush(seconds)
+
+    def record_events(self, events: Sequence[Event]) -> None:
+        """Through to the disk within about 2 s, or else it raises ``StoreError``."""
+        self._writer.destination.record_events(events)
 
     async def record_intent(self, call: Call) -> None:
         await batch_of(call).commit()  # which is when a waiting approval is used

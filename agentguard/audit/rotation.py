@@ -1,51 +1,66 @@
-"""Deleting the oldest records, a little at a time, so that no writer waits long for the file."""
+"""Deleting the oldest records, a little at a time, so that no writer waits long for the log."""
 
-import sqlite3
+import math
+import time
 
+from agentguard.audit.database import Database
+from agentguard.audit.schema import TABLES
 from agentguard.audit.settings import Audit
 
-_TABLES = ("runs", "steps", "violations", "losses", "writers")
 _MOST_AT_ONCE = 5_000
+_MOST_STEPS = 10
+_EVERY_SECONDS = 5.0
+_EVERY_SHARE = 0.01
+_ROW_BYTES = 500
 
 
-def rotate(connection: sqlite3.Connection, settings: Audit, now: float) -> None:
-    deleted = _delete_before(connection, now - settings.max_days * 86_400)
-    for _ in range(10):
-        if (excess := 1 - settings.max_mb * 2**20 / _bytes_in_use(connection)) <= 0:
-            break
-        if not (more := _delete_before(connection, _cut(connection, excess))):
-            break
-        deleted += more
-    if deleted:
-        connection.executescript("PRAGMA incremental_vacuum")
+class Rotation:
+    """Measuring a log takes time, so it is done every few seconds, or after 1% of its size."""
+
+    def __init__(self, settings: Audit) -> None:
+        self._seconds, self._bytes = settings.max_days * 86_400, settings.max_mb * 2**20
+        self._last_time = self._last_tick = -math.inf
+        self._written = 0
+
+    def before_batch(self, database: Database, now: float, rows: int, chars: int) -> None:
+        """``now`` is by the guard's clock."""
+        self._written += rows * _ROW_BYTES + chars
+        passed = max(now - self._last_time, time.monotonic() - self._last_tick)
+        if passed < _EVERY_SECONDS and self._written < self._bytes * _EVERY_SHARE:
+            return
+        try:
+            self._rotate(database, now)
+        finally:  # if it fails, the batch's next try goes without
+            self._last_time, self._last_tick, self._written = now, time.monotonic(), 0
+
+    def _rotate(self, database: Database, now: float) -> None:
+        deleted = _delete_before(database, now - self._seconds)
+        for _ in range(3):
+            if (excess := database.excess(self._bytes)) <= 0:
+                break
+            if not (more := _delete_before(database, _cut(database, excess))):
+                break
+            deleted += more
+        if deleted:
+            database.free_space()
 
 
-def _bytes_in_use(connection: sqlite3.Connection) -> int:
-    query = """SELECT (page_count - freelist_count) * page_size
-        FROM pragma_page_count, pragma_freelist_count, pragma_page_size"""
-    return int(connection.execute(query).fetchone()[0])
-
-
-def _cut(connection: sqlite3.Connection, share: float) -> float:
+def _cut(database: Database, share: float) -> float:
     """A moment before which about ``share`` of the fullest table lies, and a little more."""
-    sizes = {
-        table: connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
-        for table in ("runs", "steps", "violations")
-    }
+    sizes = {table: database.count(table) for table in ("runs", "steps", "violations")}
     table = max(sizes, key=sizes.__getitem__)
-    offset = min(int(sizes[table] * (share + 0.05)), sizes[table] - 1, _MOST_AT_ONCE)
-    query = f"SELECT started FROM {table} ORDER BY started LIMIT 1 OFFSET ?"
-    return float((connection.execute(query, [offset]).fetchone() or [0])[0])
+    extra = min(sizes[table] * 0.05, _MOST_AT_ONCE)
+    count = min(int(sizes[table] * share + extra) + 1, _MOST_AT_ONCE * _MOST_STEPS)
+    oldest = f"SELECT started FROM {table} ORDER BY started LIMIT ?"
+    return float(database.rows(f"SELECT max(started) FROM ({oldest}) AS o", [count])[0][0] or 0)
 
 
-def _delete_before(connection: sqlite3.Connection, moment: float) -> int:
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        return sum(
-            connection.execute(
-                f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} "
-                f"WHERE started <= ? ORDER BY started LIMIT {_MOST_AT_ONCE})",
-                [moment],
-            ).rowcount
-            for table in _TABLES
-        )
+def _delete_before(database: Database, moment: float) -> int:
+    deleted = 0
+    for _ in range(_MOST_STEPS):
+        with database.transaction():
+            counts = [database.delete_before(t, moment, _MOST_AT_ONCE) for t in TABLES.values()]
+        deleted += sum(counts)
+        if max(counts) < _MOST_AT_ONCE:
+            break
+    return deleted

@@ -1,12 +1,9 @@
-"""The file's format. docs/audit.md describes the columns."""
+"""The log's format. docs/audit.md describes the columns."""
 
-import sqlite3
 from typing import Any, NamedTuple
 
-from agentguard.errors import ConfigError
-
 FORMAT = 1
-APPLICATION_ID = 0x61677264  # "agrd"
+"""Tables and indexes may be added within a format, since earlier releases can still write to it."""
 
 
 class RunRow(NamedTuple):
@@ -75,41 +72,69 @@ class ViolationRow(NamedTuple):
     false_alarm: bool = False
 
 
-TABLES: dict[Any, str] = {RunRow: "runs", StepRow: "steps", ViolationRow: "violations"}
-_INDICES = {
-    "runs": ("trace_id", "session_id", "started"),
-    "steps": ("trace_id", "started", "name, started"),
-    "violations": ("trace_id", "started", "rule, started"),
+class EventRow(NamedTuple):
+    id: str
+    started: float
+    guard: str | None
+    action: str
+    target: str
+    by: str
+    reason: str | None
+    detail: Any
+    # Copies from the detail, to search by.
+    trace_id: str | None
+    session_id: str | None
+    principal: str | None
+    tenant: str | None
+
+
+class LossRow(NamedTuple):
+    started: float
+    records: int
+    cause: str
+
+
+class WriterRow(NamedTuple):
+    id: str
+    host: str
+    process: int
+    started: float
+
+
+TABLES: dict[Any, str] = {
+    RunRow: "runs",
+    StepRow: "steps",
+    ViolationRow: "violations",
+    EventRow: "events",
+    LossRow: "losses",
+    WriterRow: "writers",
 }
-SCHEMA = [
-    *(
-        f"CREATE TABLE {table} (id TEXT PRIMARY KEY, {', '.join(row._fields[1:])})"
-        for row, table in TABLES.items()
+OPEN_OUTCOMES = ("unfinished", "started")
+"""Of a run's first row and of an intent, which a later row replaces."""
+
+INDEXES = {
+    "runs_by_trace_id": "runs (trace_id)",
+    "runs_by_session_id": "runs (session_id)",
+    "runs_by_started": "runs (started)",
+    "steps_by_trace_id": "steps (trace_id)",
+    "steps_by_started": "steps (started)",
+    "steps_by_name": "steps (name, started)",
+    "violations_by_trace_id": "violations (trace_id)",
+    "violations_by_started": "violations (started)",
+    "violations_by_rule": "violations (rule, started)",
+    # Release 0.1.0 made only those above. Every query gives the same answer without the rest.
+    "runs_with_parent": "runs (id, parent) WHERE parent IS NOT NULL",
+    "steps_of_tools": "steps (run, name, layer, trace_id) WHERE layer = 'tool'",
+    "steps_not_ok": (
+        "steps (started, outcome, error, run, parent, layer, name, trace_id) WHERE outcome <> 'ok'"
     ),
-    *(
-        f"CREATE INDEX {table}_by_{columns.partition(',')[0]} ON {table} ({columns})"
-        for table, indices in _INDICES.items()
-        for columns in indices
-    ),
-    "CREATE TABLE losses (started, records, cause)",
-    "CREATE TABLE writers (id TEXT PRIMARY KEY, host, process, started)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
-]
+    "steps_retried": "steps (id, attempts, outcome) WHERE attempts > 1",
+    "violations_of_rule": "violations (rule, started, run)",
+    "events_by_started": "events (started)",
+    "events_by_trace_id": "events (trace_id)",
+    "events_by_session_id": "events (session_id)",
+}
 
 
-def is_blank(connection: sqlite3.Connection, path: str) -> bool:
-    """Raises ``ConfigError`` if the file is anything but blank or a log that can be read."""
-    query = """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
-        FROM pragma_application_id, pragma_user_version"""
-    try:
-        application, version, tables = connection.execute(query).fetchone()
-    except sqlite3.DatabaseError as error:
-        if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
-            raise
-        application, version, tables = None, 0, 1
-    if tables and application != APPLICATION_ID:
-        raise ConfigError(f"{path} is not an audit log. The log needs a file of its own.")
-    if version > FORMAT:
-        raise ConfigError(f"{path} has format {version}, and this release reads up to {FORMAT}")
-    return not tables
+def quoted(columns: tuple[str, ...]) -> str:
+    return ", ".join(f'"{column}"' for column in columns)

@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
+from agentguard.audit.locations import require_location, shown
 from agentguard.engine.spans import SpanCheck
 from agentguard.errors import ConfigError
 from agentguard.options import as_tuple, require_amount, require_count, require_type
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Audit:
     """``Guard(audit="audit.db")`` is this with its defaults.
 
     Args:
+        path: A SQLite file, or a ``postgresql://`` URL, which needs the ``postgres`` extra.
         sample: The share of traces whose passing steps are kept. Runs, violations, failures and
             writes are kept for all.
         max_days: Older records are deleted.
@@ -32,9 +34,8 @@ class Audit:
     redact: Any | Sequence[Any] = ()
 
     def __post_init__(self) -> None:
-        require_type("audit", self.path or None, str | os.PathLike, "a file's path or an Audit")
-        if "://" in (path := os.fspath(self.path)) or path == ":memory:":
-            raise ConfigError(f"audit is the path of a file, such as audit.db, not {path!r}")
+        require_type("audit", self.path or None, str | os.PathLike, "a path, a URL or an Audit")
+        require_location(self.path)
         require_amount("sample", self.sample, zero=True)
         if self.sample > 1:
             raise ConfigError(f"sample is a share, from 0 to 1, not {self.sample!r}")
@@ -43,3 +44,10 @@ class Audit:
         require_count("queue", self.queue)
         for check in as_tuple(self.redact):
             require_type("each of redact", check, SpanCheck, "a check such as checks.pii()")
+
+    def __repr__(self) -> str:
+        """Without a URL's password."""
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
+        if isinstance(self.path, str):
+            values["path"] = shown(self.path)
+        return f"Audit({', '.join(f'{name}={value!r}' for name, value in values.items())})"

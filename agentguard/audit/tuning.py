@@ -64,8 +64,8 @@ def _observations(
     log: AuditLog, wanted: Filter, runs: dict[tuple[str, bool], set[str]]
 ) -> Iterator[tuple[Key, float, str]]:
     """Also fills in each guard's ``runs``: all that finished, and those whose steps were kept."""
-    condition, parameters = wanted.sql
-    for run in log.query(f"SELECT * FROM runs WHERE {condition}", parameters):
+    condition, parameters = log.matching(wanted)
+    for run in log.query(f"SELECT * FROM runs WHERE {condition}", parameters, streamed=True):
         if run["whole"]:
             runs[run["guard"], False].add(run["id"])
         if run["duration"] is None:
@@ -82,6 +82,7 @@ def _observations(
         f"FROM steps JOIN runs ON runs.id = run WHERE whole AND {condition} "
         "AND approved_by IS NULL",
         parameters,
+        streamed=True,
     ):
         place = step["guard"], step["layer"], step["name"]
         # A time-out is for one attempt, and a call that was refused or waits took no time.

@@ -1,36 +1,38 @@
-"""A bounded queue, and the thread that empties it into the file.
+"""A bounded queue, and the thread that empties it into the log.
 
 While the thread can write, a full queue makes callers wait. While it cannot, records are dropped.
-It lives only while there is work, and opens the file for each batch. So an idle guard holds
-nothing.
+It lives only while there is work, and its connection no longer. So an idle guard holds nothing.
+
+A server may commit a batch whose answer never arrives, so writing one twice changes nothing.
 """
 
 import logging
 import os
 import socket
-import sqlite3
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from agentguard.audit.connections import writing
+from agentguard.audit.connections import TROUBLE, Destination
 from agentguard.audit.content import Content, stored
+from agentguard.audit.database import Database
 from agentguard.audit.redaction import redacted
-from agentguard.audit.rotation import rotate
-from agentguard.audit.schema import TABLES, StepRow, ViolationRow
+from agentguard.audit.rotation import Rotation
+from agentguard.audit.schema import OPEN_OUTCOMES, LossRow, RunRow, StepRow, ViolationRow, WriterRow
 from agentguard.audit.settings import Audit
 from agentguard.checks import secrets
-from agentguard.errors import ConfigError
 from agentguard.options import as_tuple
 from agentguard.runtime.eventloop import on_event_loop
 from agentguard.runtime.workers import start_thread
-from agentguard.text import encodable
 
 Log = Callable[..., None]
 
 BUSY_SECONDS = 2.0
+ANSWER_SECONDS = 5.0
+"""How long a server may be silent on a batch before it counts as down."""
 MAX_QUEUED_CHARS = 50_000_000
 _PAUSE_SECONDS = 0.1
 _IDLE_SECONDS = 5.0
@@ -40,24 +42,17 @@ _LONGEST_WAIT = 0.5
 _STUCK_SECONDS = 1.0
 _OVERFLOW_RECORDS, _OVERFLOW_CHARS = 200_000, 4 * MAX_QUEUED_CHARS
 """The room beyond a full queue, for the callers that could not wait."""
-_TROUBLE = (sqlite3.Error, OSError, ConfigError)
 
 
 class Writer:
     def __init__(self, settings: Audit, log: Log) -> None:
         self._settings, self._log = settings, log
-        self._path = os.path.abspath(os.path.expanduser(settings.path))
+        self.destination, self._rotation = Destination(settings.path), Rotation(settings)
+        self._has_indexes = False
         self._checks: tuple[Any, ...] = (secrets(), *as_tuple(settings.redact))
         self._start_afresh()
-        try:
-            os.makedirs(os.path.dirname(self._path), 0o700, exist_ok=True)
-            with writing(self._path, 0.2):
-                pass
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise ConfigError(f"audit: {self._path}: {error.strerror}") from None
-        except (sqlite3.Error, OSError):  # full or locked, which may pass
-            if os.path.isdir(self._path):
-                raise ConfigError(f"audit: {self._path} is a folder. Name a file.") from None
+        if problem := self.destination.prepare():
+            log(logging.ERROR, "agentguard.audit_failed", error=problem)
 
     def _start_afresh(self) -> None:
         """After a fork too, where the queue is the parent's to write."""
@@ -68,6 +63,7 @@ class Writer:
         self._chars = self._dropped = self._queued = self._taken = 0
         self._last_progress = 0.0
         self._trouble: str | None = None
+        self._loss: LossRow | None = None
         self._id, self._process = os.urandom(8).hex(), os.getpid()
 
     @property
@@ -116,7 +112,7 @@ class Writer:
             self._checks = (check, *(each for each in self._checks if not check.covers(each)))
 
     def flush(self, seconds: float) -> bool:
-        """Whether every record since the last flush is in the file."""
+        """Whether every record since the last flush is in the log."""
         if self._process != os.getpid():
             return True
         with self._changed:
@@ -131,10 +127,9 @@ class Writer:
         """Through to the disk. Returns what went wrong, if anything did."""
         rows = list(map(self._ready, rows))
         try:
-            with writing(self._path, BUSY_SECONDS) as connection, connection:
-                connection.execute("PRAGMA synchronous = FULL")
-                self._insert(connection, rows)
-        except _TROUBLE as error:
+            with self.destination.opened(BUSY_SECONDS) as database, database.transaction():
+                self._insert(database, rows)
+        except TROUBLE as error:
             return str(error)
         return None
 
@@ -171,17 +166,21 @@ class Writer:
     def _write_batch(self) -> bool:
         """Rows leave the queue only once they are written."""
         with self._lock:
-            count, dropped = self._batch_size(), self._dropped
+            count, chars = self._batch_size()
             batch = [self._queue[index][0] for index in range(count)]
+            if self._dropped and self._loss is None:  # the same row for each try
+                cause = self._trouble or "the queue was full"
+                self._loss = LossRow(time.time(), self._dropped, cause)
         try:
-            self._write([self._ready(row) for row in batch], dropped)
-        except _TROUBLE as error:
+            self._write([self._ready(row) for row in batch], chars)
+        except TROUBLE as error:
             if self._trouble is None:
                 self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
             with self._changed:
                 self._trouble = str(error)
                 self._changed.notify_all()
             return False
+        dropped, self._loss = self._loss.records if self._loss else 0, None
         if dropped:
             self._log(logging.ERROR, "agentguard.audit_lost", records=dropped)
         with self._changed:
@@ -192,34 +191,41 @@ class Writer:
             self._changed.notify_all()
         return True
 
-    def _batch_size(self) -> int:
+    def _batch_size(self) -> tuple[int, int]:
         """Small enough that a caller who waits for room soon has some."""
         count = chars = 0
         while count < min(len(self._queue), _BATCH) and chars < _BATCH_CHARS:
             count, chars = count + 1, chars + self._queue[count][1]
-        return count
+        return count, chars
 
-    def _write(self, rows: Sequence[Any], dropped: int) -> None:
-        with writing(self._path, BUSY_SECONDS) as connection:
-            connection.execute("PRAGMA synchronous = NORMAL")
-            if rows:  # by the guard's clock
-                rotate(connection, self._settings, max(row.started for row in rows))
-            with connection:
-                self._insert(connection, rows)
-                if dropped:
-                    loss = time.time(), dropped, self._trouble or "the queue was full"
-                    connection.execute("INSERT INTO losses VALUES (?, ?, ?)", loss)
+    def _write(self, rows: Sequence[Any], chars: int) -> None:
+        with self.destination.for_batch(BUSY_SECONDS, ANSWER_SECONDS) as database:
+            self._complete_schema(database)
+            if rows:
+                now = max(row.started for row in rows)
+                self._rotation.before_batch(database, now, len(rows), chars)
+            with database.transaction():
+                self._insert(database, rows)
+                if self._loss:
+                    database.insert(LossRow, [self._loss])
 
-    def _insert(self, connection: sqlite3.Connection, rows: Sequence[Any]) -> None:
-        connection.execute("BEGIN IMMEDIATE")
-        for kind, table in TABLES.items():
+    def _complete_schema(self, database: Database) -> None:
+        """Not when the guard is made, since it takes seconds for a large file of release 0.1.0."""
+        if not self._has_indexes:
+            database.complete_schema(with_indexes=True)
+            self._has_indexes = True
+
+    def _insert(self, database: Database, rows: Sequence[Any]) -> None:
+        for kind in (RunRow, StepRow):
             own = [row for row in rows if type(row) is kind]
-            values = f"INTO {table} VALUES ({', '.join('?' * len(kind._fields))})"
-            _execute_many(connection, f"REPLACE {values}", [r for r in own if not _opens(r)])
-            _execute_many(connection, f"INSERT OR IGNORE {values}", [r for r in own if _opens(r)])
+            ended = {row.id: row for row in own if row.outcome not in OPEN_OUTCOMES}
+            database.insert(kind, list(ended.values()), replace=True)
+            # A run's first row, or an intent, may come after the outcome and must not replace it.
+            database.insert(kind, [row for row in own if row.id not in ended])
+        database.insert(ViolationRow, [row for row in rows if type(row) is ViolationRow])
         # It is deleted once the queue is empty, so one that stays marks a process that was killed.
-        writer = self._id, socket.gethostname(), self._process, time.time()
-        connection.execute("REPLACE INTO writers VALUES (?, ?, ?, ?)", writer)
+        writer = WriterRow(self._id, socket.gethostname(), self._process, time.time())
+        database.insert(WriterRow, [writer], replace=True)
 
     def _ready(self, row: Any) -> Any:
         if type(row) is ViolationRow:
@@ -232,36 +238,21 @@ class Writer:
             return row._replace(content=f'{{"lost": "{type(error).__name__}"}}')
 
     def _sign_off(self) -> None:
-        try:
-            with writing(self._path, BUSY_SECONDS) as connection:
-                connection.execute("DELETE FROM writers WHERE id = ?", [self._id])
-        except _TROUBLE:
-            pass  # readers are told that something may be missing, which errs on the safe side
+        # On failure, readers are told that something may be missing, which errs on the safe side.
+        with (
+            suppress(*TROUBLE),
+            self.destination.for_batch(BUSY_SECONDS, ANSWER_SECONDS) as database,
+            database.transaction(),
+        ):
+            database.change("DELETE FROM writers WHERE id = ?", [self._id])
+        self.destination.release()
 
     def _give_up(self) -> None:
         with self._changed:
             lost = len(self._queue) + self._dropped
             self._queue.clear()
             self._chars, self._dropped, self._is_running = 0, 0, False
+            self._loss = None
             self._taken, self._lost_since_flush = self._queued, True
             self._changed.notify_all()
         self._log(logging.ERROR, "agentguard.audit_lost", records=lost, error=self._trouble)
-
-
-def _opens(row: Any) -> bool:
-    """A run's first row, or an intent. It may come after the outcome, and must not replace that."""
-    return getattr(row, "outcome", None) in ("unfinished", "started")
-
-
-def _execute_many(connection: sqlite3.Connection, statement: str, rows: list[Any]) -> None:
-    """One value that SQLite cannot take must not block the queue for good."""
-    try:
-        connection.executemany(statement, rows)
-    except (UnicodeError, OverflowError, sqlite3.ProgrammingError, sqlite3.InterfaceError):
-        connection.executemany(statement, ([_storable(value) for value in row] for row in rows))
-
-
-def _storable(value: Any) -> Any:
-    if isinstance(value, int) and abs(value) >= 2**63:
-        return 2**63 - 1
-    return value if value is None or isinstance(value, int | float) else encodable(str(value))

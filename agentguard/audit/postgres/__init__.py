@@ -1,0 +1,1 @@
+"""A log in PostgreSQL. Only a guard that uses it imports psycopg."""
