@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, get_args
 
 from agentguard.engine.check import name_of
@@ -10,8 +10,12 @@ from agentguard.engine.config import DEFAULT_ALLOWANCE, GuardConfig
 from agentguard.engine.findings import Finding, Findings
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
+from agentguard.layers.overrides import limit_of
 from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolPolicies, matches
+from agentguard.policy.following import Follower
+from agentguard.policy.in_force import PolicyInForce
+from agentguard.rules.budgets.budget import guard_limits
 from agentguard.rules.contracts.size import size_limit
 from agentguard.rules.loops.calls import Loops
 from agentguard.rules.setup.functions import OfferedNames
@@ -72,11 +76,14 @@ def coverage_of(config: GuardConfig) -> Coverage:
     for target in targets:
         if target.pipeline is None:
             target.build()
+    if isinstance(config.follower, Follower):
+        config.follower.read_once()
     # An adapter's own copy of a decorated tool stands for it.
     covered = {getattr(target, "decorated", None) for target in targets}
     targets = [target for target in targets if target not in covered]
     known = config.shared(Findings)
     findings = [*(each for target in targets for each in target.findings()), *[*known.reported]]
+    findings += _refusals(config)
     return Coverage(
         guard=config.name,
         settings=[*_guard_settings(config)],
@@ -88,13 +95,24 @@ def coverage_of(config: GuardConfig) -> Coverage:
 
 
 def _guard_settings(config: GuardConfig) -> Iterator[Setting]:
-    limits = {name: most for name, most in asdict(config.allowance).items() if most < math.inf}
-    source = _DEFAULT if config.allowance is DEFAULT_ALLOWANCE else "Guard"
-    yield Setting("budget", ", ".join(f"{n}={most:g}" for n, most in limits.items()), source)
-    for meter in config.meters:
-        yield Setting("budget", str(meter), "Guard")
+    in_force: PolicyInForce = config.settings[PolicyInForce]
+    for each in in_force.sources:
+        yield Setting("policy", each.version, each.name)
+    if isinstance(config.follower, Follower) and config.follower.outage:
+        yield Setting("policy", f"cannot be read: {config.follower.outage}", "the store")
+    by_source: dict[str, list[str]] = {}
+    meters = []
+    for budget, source in in_force.limits():
+        if own := guard_limits(budget)[1]:
+            meters.append(Setting("budget", str(own[0]), source))
+        elif (limit := limit_of(budget)).most == getattr(config.allowance, limit.measure):
+            by_source.setdefault(source, []).append(f"{limit.measure}={limit.most:g}")
+    for source, limits in (by_source or {in_force.source_of("budget") or "": ["none"]}).items():
+        yield Setting("budget", ", ".join(limits), source)
+    yield from meters
     loops = config.setting(Loops)
-    yield Setting("loops", _shown(loops or "off"), _DEFAULT if loops == Loops() else "Guard")
+    source = in_force.source_of("loops") or (_DEFAULT if loops == Loops() else "Guard")
+    yield Setting("loops", _shown(loops or "off"), source)
     yield Setting("store", "shared" if config.store.shared else "in this process", "Guard")
     others = {
         "window": config.setting(Window) and "on",
@@ -103,7 +121,15 @@ def _guard_settings(config: GuardConfig) -> Iterator[Setting]:
         "enforce": config.enforce,
         "control_flow": config.control_flow,
     }
-    yield from (Setting(name, _shown(value), "Guard") for name, value in others.items() if value)
+    for name, value in others.items():
+        if (policy := in_force.source_of(name)) or value:
+            yield Setting(name, _shown(value or "off"), policy or "Guard")
+
+
+def _refusals(config: GuardConfig) -> Iterator[Finding]:
+    if isinstance(config.follower, Follower) and (why := config.follower.refusal):
+        message = f"The published policy is not in force: {why}"
+        yield Finding("setup.policy_refused", config.name, message, "Apply a corrected policy.")
 
 
 def _settings(target: GuardedFunction) -> Iterator[Setting]:
@@ -124,24 +150,28 @@ def _settings(target: GuardedFunction) -> Iterator[Setting]:
 
 
 def _tool_settings(tool: ToolFunction) -> Iterator[Setting]:
-    policies = tool.config.shared(ToolPolicies).matching(tool.names)
-    sources = [*((f"tool_policy({p!r})", o) for p, o in policies), ("decorator", tool.own_options)]
+    policies = tool.config.shared(ToolPolicies)
+    stated = policies.stated(tool.names, tool.own_options, published=not tool.misfit)
+    by_documents = {each.source for each in policies.overrides}
     for name, value in ({"max_result_chars": size_limit(tool)} | dict(tool.options)).items():
-        givers = [(source, dict(options)[name]) for source, options in sources if name in options]
+        source = stated[name].source if name in stated else _DEFAULT
         if name in ("before", "checks"):  # these add up
-            yield from (
-                Setting(name, _shown(checks), source) for source, checks in givers if checks
-            )
-        elif value is not None:
-            yield Setting(name, _shown(value), givers[-1][0] if givers else _DEFAULT)
+            for giver, _, options, _ in policies.in_code(tool.names, tool.own_options):
+                if checks := options.get(name):
+                    yield Setting(name, _shown(checks), giver)
+        elif value is not None or source in by_documents:
+            yield Setting(name, _shown("off" if value in (None, []) else value), source)
 
 
 def _unused(config: GuardConfig, targets: list[GuardedFunction]) -> Iterator[str]:
     yield from (f"the {t.layer} layer's {t.name}" for t in targets if not t.was_called)
     names = [name for t in targets if isinstance(t, ToolFunction) for name in t.names]
-    for pattern in dict(config.shared(ToolPolicies).each):
+    policies = config.shared(ToolPolicies)
+    patterns = {f"tool_policy({pattern!r})": pattern for pattern, _ in policies.each}
+    patterns |= {f"{each.pattern!r} in {each.source}": each.pattern for each in policies.overrides}
+    for described, pattern in patterns.items():
         if not matches(pattern, [*names, *config.shared(OfferedNames)]):
-            yield f"tool_policy({pattern!r}), which matches no tool"
+            yield f"{described}, which matches no tool"
     if not any(t.was_called for t in targets if t.layer == "decision"):
         allowance = config.allowance
         if (

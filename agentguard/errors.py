@@ -37,6 +37,8 @@ class GuardError(Exception):
 
     recorded = False
     """Whether a run has its violation yet. The rule that decides the action records it."""
+    is_strike = True
+    """Whether, as a business violation, it counts towards the three that end a run."""
     origin: int | None = None
     """Tells apart checks that share a name, as lambdas do."""
     private = True
@@ -87,6 +89,7 @@ class ApprovalRequired(GuardError):
 
     default_kind = "business"
     request: ApprovalRequest
+    is_strike = False
 
 
 class LoopError(GuardError):

@@ -17,7 +17,6 @@ from agentguard.engine.function import provide_for
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Middleware, users_middleware
 from agentguard.engine.run import Run
-from agentguard.engine.watchers import Recorder
 from agentguard.errors import ConfigError, GuardError
 from agentguard.layers.decision import DecisionFunction, DecisionOptions
 from agentguard.layers.input import InputFunction
@@ -28,7 +27,9 @@ from agentguard.layers.state import StateFunction
 from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, matches, validate
 from agentguard.layers.wrappers import Decorator, TypedDecision, decorate
-from agentguard.options import as_tuple, callables, names, require_amount, require_type
+from agentguard.options import as_tuple, callables, names, require_amount, require_type, warn_user
+from agentguard.policy.following import Follower
+from agentguard.policy.in_force import PolicyInForce, Settings, file_source
 from agentguard.principal import Principal
 from agentguard.providers import Provider
 from agentguard.providers.registry import Providers
@@ -66,6 +67,8 @@ class Guard(Approvals):
     Args:
         name: Names the agent in spans, metrics and logs.
         version: Put on every violation, to tell one release of your policy from another.
+        policy: A YAML or JSON file of budgets, loops, shadow, enforce and tools' options. It is
+            read once, and wins over the code. One that is published in the store wins over both.
         shadow: ``True`` records what would have happened and enforces nothing. A list of
             patterns, such as ``["loop.*"]``, does so for those rules only.
         enforce: Patterns of the rules that by default only warn, and are to refuse instead.
@@ -97,6 +100,7 @@ class Guard(Approvals):
         name: str = "agent",
         *,
         version: str | None = None,
+        policy: str | PathLike[str] | None = None,
         shadow: bool | Sequence[str] = False,
         enforce: Sequence[str] = (),
         budget: Budget | Sequence[Budget] | None = None,
@@ -121,6 +125,7 @@ class Guard(Approvals):
     ) -> None:
         require_type("name", name or None, str, "text that is not empty")
         require_type("version", version, str | None, "a string")
+        require_type("policy", policy, str | PathLike | None, "the path of a YAML or JSON file")
         require_type("on_violation", on_violation, Callable | None, "a callable")
         require_type("capture_content", capture_content, bool, "True or False")
         require_type("approver", approver, Callable | None, "a callable")
@@ -154,7 +159,9 @@ class Guard(Approvals):
         watch_collector()
         self.name = name
         self.version = version
-        super().__init__(open_store(store), clock or Clock())
+        opened, auditor = open_store(store), _open_audit(audit)
+        record = auditor.record_events if auditor else None
+        super().__init__(opened, clock or Clock(), name, record)
         allowance, meters = guard_limits(budget)
         approval = ApprovalSettings(approver, approval_timeout, approval_ttl, require_risk)
         self._config = GuardConfig(
@@ -179,10 +186,23 @@ class Guard(Approvals):
                 Window: window,
                 ApprovalSettings: approval,
             },
-            audit=_open_audit(audit),
+            audit=auditor,
             new_run=GuardedRun,
             control_flow=signals,
         )
+        code = Settings(version, shadowed, enforced, budget, as_loops(loops))
+        file = None if policy is None else file_source(policy)
+        in_force = self._config.settings[PolicyInForce] = PolicyInForce(code, file)
+        if file is not None:
+            in_force.change(self._config)
+        if opened.shared:
+            self._config.follower = Follower(self._config, opened, in_force, record)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _SETTINGS and "_config" in vars(self) and getattr(self, name, ...) is not value:
+            live = ", or change it live with `agentguard policy apply`" * (name in _IN_A_POLICY)
+            warn_user(f"Assigning to guard.{name} has no effect. Write Guard({name}=...){live}.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<Guard {self.name}>"
@@ -365,8 +385,8 @@ class Guard(Approvals):
     def tool_policy(self, pattern: str, **options: Unpack[ToolOptions]) -> None:
         """Set ``tool``'s options for the tools whose names match ``pattern``, defined or to come.
 
-        A decorator's own options win, then the more specific pattern's. ``before`` and ``checks``
-        add up instead. A glob's ``retry`` passes over the writes that it matches.
+        A policy document wins, then a decorator, then the more specific pattern. ``before`` and
+        ``checks`` add up instead. A glob's ``retry`` passes over the writes that it matches.
         """
         require_type("A policy's pattern", pattern or None, str, "a tool's name or a glob")
         validate(f"tool_policy({pattern!r})", options)
@@ -410,7 +430,11 @@ class Guard(Approvals):
         return replay(self._config, messages, tools, checks=checks)
 
 
-def _open_audit(option: str | PathLike[str] | Audit | None) -> Recorder | None:
+_SETTINGS = frozenset(Guard.__init__.__annotations__) - {"return"}
+_IN_A_POLICY = ("policy", "budget", "loops", "shadow", "enforce")
+
+
+def _open_audit(option: str | PathLike[str] | Audit | None) -> Auditor | None:
     if option is None:
         return None
     return Auditor(option if isinstance(option, Audit) else Audit(option), log)

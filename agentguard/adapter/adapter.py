@@ -82,14 +82,7 @@ class Adapter:
         self._tools = config.shared(FrameworkTools)
         self._unknown, self._model_was_asked = UnknownTool(config), False
         self._has_approver = config.settings[ApprovalSettings].approver is not None
-        lifts_calls = config.turns_up("decision.text_call")
-        needs = (config.setting(Window), config.middleware, config.captures, lifts_calls)
-        self.reads_history = any(needs)
-        """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it."""
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
-        rewrites = (repairs(config, f"decision.{each}") for each in ("reasoning", "text_call"))
-        self.filters_streams = bool(self.output_checks) or any(rewrites) or holds_streams(config)
-        """Whether a model's streamed text must go through ``preview`` on its way to the user."""
         self._span_checks = [
             check
             for check in self.output_checks
@@ -102,6 +95,29 @@ class Adapter:
         for target in (self._input, self._model, self._output):
             target.source = "adapter"
             target.build()
+
+    @property
+    def reads_history(self) -> bool:
+        """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it.
+
+        A live policy can change this, so read it once for each ``ask``.
+        """
+        config = self._config
+        needs = config.setting(Window) or config.middleware or config.captures
+        return bool(needs) or config.turns_up("decision.text_call")
+
+    @property
+    def filters_streams(self) -> bool:
+        """Whether a model's streamed text must go through ``preview`` on its way to the user.
+
+        It stays the same for a whole run, or a change of policy would lose or repeat some text.
+        """
+        memory = run.memory if (run := RUN.get()) is not None else {}
+        if (filters := memory.get(key := (self, "filters"))) is None:
+            config = self._config
+            rewrites = (repairs(config, f"decision.{each}") for each in ("reasoning", "text_call"))
+            filters = bool(self.output_checks) or any(rewrites) or holds_streams(config)
+        return bool(memory.setdefault(key, filters))
 
     def __deepcopy__(self, memo: object) -> "Adapter":
         return self  # some frameworks copy whatever they are handed

@@ -11,7 +11,7 @@ class HandOff(GuardedFunction):
     layer = "tool"
 
     def __init__(self, config: GuardConfig, name: str) -> None:
-        polls = config.shared(ToolPolicies).merged([name], {"retry": None}).get("polls")
+        polls = config.shared(ToolPolicies).of_unknown(name).get("polls")
         super().__init__(config, _hand_off, {"polls": polls}, name)
 
     def note(self, run: Run, source: str, said: str) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from agentguard.engine.config import GuardConfig
 from agentguard.engine.progress import Origin, Progress
 from agentguard.engine.run import Run
-from agentguard.errors import ApprovalRequired, GuardError, Refuse
+from agentguard.errors import GuardError, Refuse
 from agentguard.runtime.failures import describe
 from agentguard.runtime.finalizers import when_safe
 from agentguard.runtime.signals import raise_if_abandoned
@@ -216,7 +216,7 @@ class Call:
         if violation.kind == "security":
             for run in self.run.lineage:
                 run.end(error)
-        elif violation.kind == "business" and not isinstance(error, ApprovalRequired):
+        elif violation.kind == "business" and error.is_strike:
             key = "strikes", violation.rule, error.origin
             with self.run.lock:
                 strikes = self.run.memory[key] = self.run.memory.get(key, 0) + 1

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 from agentguard.clock import Clock
-from agentguard.engine.watchers import Observer, Recorder
+from agentguard.engine.watchers import Observer, PolicyFollower, Recorder
 from agentguard.providers.registry import Providers
 from agentguard.stores.client import StoreClient
 
@@ -27,7 +27,7 @@ class Allowance:
 DEFAULT_ALLOWANCE = Allowance(model_calls=500, tool_calls=1000)
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class GuardConfig:
     """Runs and calls hold one of these, so it names neither of their types."""
 
@@ -61,10 +61,15 @@ class GuardConfig:
     """The patterns of the guard's ``references`` checks."""
     keeps_answers: bool = False
     """Whether the guard has a ``confirmed`` check."""
+    follower: PolicyFollower | None = None
+    generation: int = 0
+    """Goes up whenever a policy changes these settings."""
+    unshadowed: tuple[str, ...] = ("tool.disabled",)
+    """What a person has switched off stays off, whatever ``shadow`` says."""
     state: dict[tuple[Any, str], Any] = field(default_factory=dict)
 
     def enforces(self, rule: str) -> bool:
-        return not (self.shadow and _matches(rule, self.shadow))
+        return not (self.shadow and _matches(rule, self.shadow)) or rule in self.unshadowed
 
     def turns_up(self, rule: str) -> bool:
         return _matches(rule, self.enforce)

@@ -1,6 +1,7 @@
 """A guarded function: its options, its rules, and the way into its pipeline."""
 
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 from agentguard.engine.bodies import Body, kind_of
@@ -87,6 +88,12 @@ class GuardedFunction:
 
     def build(self) -> Pipeline:
         """Once, and again whenever a policy changes the options."""
+        while True:
+            generation, pipeline = self.config.generation, self._build()
+            if generation == self.config.generation:  # else another thread changed the policy
+                return pipeline
+
+    def _build(self) -> Pipeline:
         try:
             self.configure()
             self.rules = [rule for kind in self.RULES if (rule := kind(self)).applies]
@@ -98,18 +105,25 @@ class GuardedFunction:
                 error.args = (f"{self.name}: {error}",)
             raise
         self._others: dict[Proceed, Pipeline] = {}
-        self.pipeline = Pipeline(self.rules, attempt, self.config.middleware)
+        self.pipeline = Pipeline(self.rules, attempt, self.config.middleware, self._latest)
         return self.pipeline
 
     def pipeline_with(self, attempt: Proceed, *lacks: Need) -> Pipeline:
         """For a way in that makes its attempts itself, and ``lacks`` what some rules need."""
         if self.pipeline is None:
             self.build()
-        if attempt not in self._others:
+        if attempt not in (others := self._others):
             rules = [rule for rule in self.rules if rule.needs not in lacks]
             middleware = () if "present" in lacks else self.config.middleware
-            self._others[attempt] = Pipeline(rules, attempt, middleware)
-        return self._others[attempt]
+            latest = partial(self._latest, attempt=attempt, lacks=lacks)
+            others[attempt] = Pipeline(rules, attempt, middleware, latest)
+        return others[attempt]
+
+    def _latest(
+        self, call: Call, attempt: Proceed | None = None, lacks: tuple[Need, ...] = ()
+    ) -> Pipeline:
+        call.progress.effect = self.effect
+        return self.pipeline_with(attempt, *lacks) if attempt else self.pipeline or self.build()
 
     def new_call(self, arguments: dict[str, Any], run: Run, is_async: bool) -> Call:
         call = Call(self.config, self.layer, self.name, arguments, run, is_async)

@@ -35,11 +35,19 @@ class Hooks:
 
 
 class Pipeline:
-    """``attempt`` makes one attempt: by the function, a framework or a recording."""
+    """``attempt`` makes one attempt: by the function, a framework or a recording.
+
+    ``latest`` gives the pipeline that has taken this one's place, if a policy has changed since.
+    """
 
     def __init__(
-        self, rules: Sequence[Rule], attempt: Proceed, middleware: Iterable[Middleware] = ()
+        self,
+        rules: Sequence[Rule],
+        attempt: Proceed,
+        middleware: Iterable[Middleware] = (),
+        latest: "Callable[[Call], Pipeline] | None" = None,
     ) -> None:
+        self._latest = latest
         self._prepare = Hooks(rules, "prepare").each
         self._execute = _nested(rules, attempt)
         self.finish = Hooks(reversed(rules), "finish").apply
@@ -47,6 +55,11 @@ class Pipeline:
         self.handle = compose(middleware, self._handle)
 
     async def _handle(self, call: Call) -> Any:
+        follower = call.config.follower
+        # True for a process's first call, and for the first after a fork or a freeze.
+        if follower is not None and call.config.clock.now() >= follower.fresh_until:
+            await follower.catch_up(is_async=call.is_async)
+            self = self._latest(call) if self._latest else self
         try:
             large = call.is_async and is_large(call.arguments)
             for hook, is_async in self._prepare:

@@ -3,6 +3,7 @@
 These are the silent defaults. A run and a call are ``Any`` here, since both hold their watchers.
 """
 
+import math
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -72,6 +73,16 @@ class Recorder(Watcher):
 
     def flush(self, seconds: float) -> bool:
         return True
+
+
+class PolicyFollower:
+    """Keeps a guard up with the policy that is published in its store."""
+
+    fresh_until = -math.inf
+    """By the guard's clock. Until then a call need not ask it anything."""
+
+    async def catch_up(self, *, is_async: bool) -> None:
+        """Wait a bounded time for the store to be read. It never raises."""
 
 
 class AttemptRecorder:

@@ -15,7 +15,7 @@ from agentguard.rules.budgets.budget import Budget
 from agentguard.rules.resilience.breaker import Breaker, as_breaker
 from agentguard.rules.resilience.retry import Retry
 
-MEASURES = ("tokens", "model_calls", "tool_calls", "cost", "seconds")
+MEASURES = ("tokens", "seconds", "model_calls", "tool_calls", "cost")
 _WINDOWS = {"minute": 60, "hour": 3600, "day": 86_400}
 _STRICTER = {"risk": (None, *LEVELS), "effect": ("read", "idempotent", "write")}
 

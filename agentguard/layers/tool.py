@@ -14,9 +14,10 @@ from agentguard.engine.findings import Finding
 from agentguard.engine.function import GuardedFunction
 from agentguard.engine.functions import Functions
 from agentguard.engine.middleware import Proceed
+from agentguard.engine.pipeline import Pipeline
 from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
-from agentguard.errors import ConfigError
+from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.history.records import CallRecord
 from agentguard.layers.tool_options import ToolOptions, ToolPolicies, validate
 from agentguard.options import names, require_type
@@ -37,6 +38,7 @@ from agentguard.rules.contracts.arguments import ArgumentContract, Arguments
 from agentguard.rules.contracts.markup import SwallowedArgument
 from agentguard.rules.contracts.results import ReportedError, ResultContract, Results, item_type
 from agentguard.rules.contracts.size import ResultSize, Summarize, size_limit
+from agentguard.rules.disabled import Disabled, DisabledMeanwhile
 from agentguard.rules.grounding.calls import RecordRead, RecordWrite
 from agentguard.rules.grounding.claims import Wordings
 from agentguard.rules.grounding.duplicates import Duplicate
@@ -46,7 +48,13 @@ from agentguard.rules.resilience.circuits import Breakers
 from agentguard.rules.resilience.fallback import Fallbacks
 from agentguard.rules.resilience.retry import Retries
 from agentguard.rules.resilience.slow import Slow
-from agentguard.rules.setup.functions import SetupFindings, lowered_risks, near_policies
+from agentguard.rules.setup.functions import (
+    SetupFindings,
+    lowered_risks,
+    misfit_policy,
+    near_overrides,
+    near_policies,
+)
 from agentguard.rules.setup.traffic import WholeResult, outside_run
 from agentguard.values.rendering import jsonable, render
 
@@ -56,6 +64,7 @@ class ToolFunction(GuardedFunction):
     RULES: ClassVar[tuple[type[Rule], ...]] = (
         # Once for the call
         SetupFindings,
+        Disabled,
         SwallowedArgument,
         ArgumentContract,
         LoopGuard,
@@ -82,6 +91,7 @@ class ToolFunction(GuardedFunction):
         Fallbacks,
         Retries,
         # For each attempt
+        DisabledMeanwhile,
         BeforeAgain,
         ToolBudget,
         StoredToolBudget,
@@ -95,6 +105,8 @@ class ToolFunction(GuardedFunction):
     ids = ("tool.error", "tool.refused", "tool.timeout", "tool.unknown")
     arguments: Arguments
     returns: Results
+    misfit: str | None = None
+    """Why it goes without the published policy's options."""
 
     def __init__(
         self,
@@ -114,9 +126,22 @@ class ToolFunction(GuardedFunction):
         """What policies know the tool by. A framework may have renamed it."""
         config.shared(Functions).add(self)
 
+    def build(self) -> Pipeline:
+        """A published policy is tried on the tools first, but this one may have come later."""
+        self.misfit = None
+        try:
+            return super().build()
+        except ConfigError as error:
+            overrides = self.config.shared(ToolPolicies).overriding(self.names)
+            is_published = any(each.is_published for each in overrides)
+            if isinstance(error, UnresolvedAnnotation) or not is_published:
+                raise
+            self.misfit = str(error)
+        return super().build()
+
     def configure(self) -> None:
         policies = self.config.shared(ToolPolicies)
-        self.options = policies.merged(self.names, self.own_options)
+        self.options = policies.merged(self.names, self.own_options, published=not self.misfit)
         self.read_options(is_declared=policies.declares_effect(self.names, self.own_options))
         # A policy names parameters for many tools, and not each has them all.
         self.parameters.ignore_if_present(names("ignore", self.options.get("ignore")))
@@ -148,7 +173,9 @@ class ToolFunction(GuardedFunction):
     def findings(self) -> list[Finding]:
         policies = self.config.shared(ToolPolicies)
         return [
+            *misfit_policy(self),
             *near_policies(self, policies.each),
+            *near_overrides(self, policies.overrides),
             *lowered_risks(self, policies.matching(self.names)),
         ]
 

@@ -155,18 +155,28 @@ class ToolPolicies:
             merged["polls"] = DEFAULT_POLLS
         return cast("ToolOptions", merged)
 
+    def of_unknown(self, name: str) -> ToolOptions:
+        """For a tool whose code is not at hand, so that its effect is unknown and it never runs."""
+        options = {option: each.value for option, each in self.stated([name], {}).items()}
+        return ToolPolicies().merged([name], cast("ToolOptions", options | {"retry": None}))
+
+    def in_code(self, names: Sequence[str], own: ToolOptions) -> list[Override]:
+        policies = (Override(f"tool_policy({p!r})", p, each) for p, each in self.matching(names))
+        return [*policies, Override("decorator", names[0], own)]
+
     def stated(
         self, names: Sequence[str], own: ToolOptions, *, published: bool = True
     ) -> dict[str, Stated]:
         stated: dict[str, Stated] = {}
-        in_code = [(f"tool_policy({p!r})", p, options) for p, options in self.matching(names)]
-        for source, pattern, options in (*in_code, ("decorator", names[0], own)):
+        for source, pattern, options, _ in self.in_code(names, own):
             for option, value in options.items():
                 if option in ("before", "checks"):
                     value = (*stated.get(option, _UNSTATED).value, *callables(option, value))
                 stated[option] = Stated(value, source, pattern)
         for source, pattern, changes, is_published in self.overriding(names):
-            for option, value in changes.items() if published or not is_published else ():
+            for option, value in changes.items():
+                if is_published and not published and option != "disabled":
+                    continue
                 old = stated.get(option)
                 # Or a default for many tools would take away one tool's approval.
                 is_glob = pattern not in names

@@ -18,6 +18,7 @@ class UnknownTool(GuardedFunction):
 
     layer = "tool"
     RULES = (LoopGuard,)
+    _generation = 0
 
     def __init__(self, config: GuardConfig) -> None:
         super().__init__(config, lambda: None, {}, "unknown")
@@ -25,6 +26,8 @@ class UnknownTool(GuardedFunction):
     def call_of(
         self, name: object, written: Any, known: Iterable[str], run: Run, is_async: bool
     ) -> tuple[Call, Proceed]:
+        if self._generation != self.config.generation:  # a policy rebuilds only real functions
+            self._generation, self.pipeline = self.config.generation, None
         call = self.new_call({"arguments": written}, run, is_async)
         call.name, call.state[UnknownTool] = printable_name(name), known
         call.origin.from_model = call.origin.is_unknown = True

@@ -45,9 +45,15 @@ class Policy:
             return label or f"policy@{digest(self.settings)[:8]}"
         return f"{label or 'policy'}@{number}"
 
-    def stated(self) -> Iterator[str]:
-        """The name of each setting in it, such as ``tools.refund.risk``."""
-        yield from _stated(self.settings, "")
+    def stated(self) -> dict[str, Any]:
+        """Each setting's value, under a name such as ``tools.refund.risk``."""
+        return dict(_stated(self.settings, ""))
+
+
+def read_policy_file(path: Path) -> str:
+    from agentguard.values.files import read_text
+
+    return read_text(path, MAX_CHARS)
 
 
 def parse_policy(text: str, name: str = "the policy") -> Policy:
@@ -76,15 +82,17 @@ def json_schema() -> dict[str, Any]:
     return {"$schema": dialect, "title": "agentguard policy", **_POLICY.schema}
 
 
-def _stated(settings: Mapping[str, Any], start: str) -> Iterator[str]:
+def _stated(settings: Mapping[str, Any], start: str) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
         if key == "budget":
-            yield from (f"{start}budget.{limit.measure} per {limit.per}" for limit in value)
+            for measure, most, per, scope in value:
+                whose = "" if scope == "global" else f" and {scope}"
+                yield f"{start}budget.{measure} per {per}{whose}", most
         elif key == "tools":
             for pattern, options in value.items():
                 yield from _stated(options, f"tools.{pattern}.")
         elif key not in ("version", "$schema"):
-            yield start + key
+            yield start + key, value
 
 
 def _limits(budget: dict[str, Any]) -> list[Limit]:

@@ -24,6 +24,7 @@ from agentguard.stores.events import EventAction, RecordEvents, deliver, new_eve
 KEPT = 200
 """How many revisions the store keeps."""
 _CENTURY = 36_500 * 86_400
+_NEVER = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Revision:
     summary: str = ""
     by: str = ""
     reason: str | None = None
-    at: datetime = datetime.fromtimestamp(0, UTC)
+    at: datetime = _NEVER
 
     @classmethod
     def read(cls, entry: str) -> "Revision":
@@ -52,6 +53,9 @@ class Revision:
     @property
     def policy(self) -> Policy:
         return policy_from(self.data)
+
+    def disables(self, tool: str) -> bool:
+        return any(matches(pattern, [tool]) for pattern in self.disabled)
 
     def __str__(self) -> str:
         return f"revision {self.number}, by {self.by} at {self.at:%Y-%m-%d %H:%M:%S} UTC"

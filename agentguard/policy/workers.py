@@ -1,7 +1,7 @@
 """What running workers say of themselves in the store, for the people who change their policy."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from agentguard.stores.base import Get, Operation, Put, digest
@@ -34,13 +34,14 @@ class Worker:
     tools: tuple[KnownTool, ...]
     from_file: tuple[str, ...]
     """The settings that its policy file makes, and the published policy does not."""
-    seen: float
+    seen: float = field(compare=False)
 
     @classmethod
     def read(cls, entry: str) -> "Worker":
         data = _known(cls, json.loads(entry))
         tools = tuple(KnownTool(**_known(KnownTool, each)) for each in data["tools"])
-        return cls(**data | {"tools": tools, "from_file": tuple(data["from_file"])})
+        data |= {"tools": tools, "from_file": tuple(data["from_file"])}
+        return cls(**data)
 
     @property
     def key(self) -> str:
@@ -59,6 +60,12 @@ def workers(client: StoreClient, guard: str | None = None) -> list[Worker]:
     prefix = "worker:" if guard is None else f"worker:{digest(guard)}:"
     found = (Worker.read(entry) for _, entry in client.find(prefix, ("{",)))
     return sorted(found, key=lambda worker: (worker.guard, worker.host, worker.process))
+
+
+def now_of(client: StoreClient, running: list[Worker]) -> list[Worker]:
+    """The same workers, read again without a search of the store."""
+    entries = client.transact([[Get(each.key) for each in running]])[0].found
+    return [Worker.read(entry) for entry in entries if entry]
 
 
 def known_guards(client: StoreClient) -> list[str]:

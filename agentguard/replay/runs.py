@@ -75,7 +75,7 @@ class _Replay:
     def __init__(self, live: GuardConfig, recording: Recording, checks: bool) -> None:
         # What happened long ago should page no one, so nothing is reported but to the run.
         silent: Any = {"observer": Observer(), "audit": None, "middleware": (), "state": {}}
-        silent["open_runs"] = []
+        silent |= {"open_runs": [], "follower": None, "unshadowed": ()}
         store = in_memory(live.clock)
         self._config = config = replace(live, shadow=("*",), meters=(), store=store, **silent)
         self._recording, self._checks = recording, checks
@@ -144,7 +144,7 @@ class _Replay:
             self._config,
             name,
             contract,
-            own.options if own else policies.merged([name], {"retry": None}),
+            own.options if own else policies.of_unknown(name),
             own.description() if own else self._descriptions.get(name, ""),
             is_declared=own.is_write if own else policies.declares_effect([name], {}),
         )

@@ -46,7 +46,7 @@ class Event(NamedTuple):
 
     def operations(self) -> list[Operation]:
         until = self.started + _KEPT_SECONDS
-        return [Put(_PREFIX + self.id, json.dumps(self), until), Put(LATEST, self.id, until)]
+        return [Put(key_of(self.id), json.dumps(self), until), Put(LATEST, self.id, until)]
 
 
 RecordEvents = Callable[[Sequence[Event]], None]
@@ -65,6 +65,10 @@ def new_event(
     return Event(os.urandom(8).hex(), now, guard, action, target, by, reason, detail)
 
 
+def key_of(event_id: str) -> str:
+    return _PREFIX + event_id
+
+
 def undelivered(store: StoreClient) -> list[Event]:
     events = (Event(*json.loads(entry)) for _, entry in store.find(_PREFIX, ("[",)))
     return sorted(events, key=lambda event: event.started)
@@ -74,4 +78,4 @@ def deliver(store: StoreClient, events: Sequence[Event], record: RecordEvents) -
     """If ``record`` raises, the events stay in the store for the next try."""
     if events:
         record(events)
-        store.transact([[Delete(_PREFIX + event.id) for event in events]])
+        store.transact([[Delete(key_of(event.id)) for event in events]])

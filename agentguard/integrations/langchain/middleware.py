@@ -92,16 +92,17 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
 
     async def _ask(self, request: Any, handler: Handler, *, is_async: bool) -> ModelResponse[Any]:
         adapter, stream_filter = self._adapter, StreamFilter(self._adapter)
+        reads_history = adapter.reads_history
 
         async def send(messages: list[Any]) -> FrameworkReply:
             sent = FrameworkMessage.to_native(messages, translate.message_of)
-            sent = sent[len(system) :] if adapter.reads_history else [*request.messages, *sent]
+            sent = sent[len(system) :] if reads_history else [*request.messages, *sent]
             with stream_filter.listening():
                 response = await handler(request.override(messages=sent) if messages else request)
             return translate.reply_of(response, stream_filter.raw_arguments)
 
         system = [] if request.system_message is None else [request.system_message]
-        read = (*system, *request.messages) if adapter.reads_history else ()
+        read = (*system, *request.messages) if reads_history else ()
         history = [translate.guard_message(message) for message in read]
         model = getattr(request.model, "model_name", None) or getattr(request.model, "model", None)
         with self._invocations.of(request.runtime).visit(), stream_filter:
@@ -110,7 +111,7 @@ class GuardMiddleware(AgentMiddleware[Any, Any, Any]):
                 history,
                 model=model if isinstance(model, str) else None,
                 tools=lambda: _offered(request),
-                context=() if adapter.reads_history else (*system, *request.messages),
+                context=() if reads_history else (*system, *request.messages),
                 answers=self._faces_user and request.response_format is None,
                 is_async=is_async,
             )

@@ -20,7 +20,7 @@ Policies = Sequence[tuple[str, Any]]
 class SetupFindings(Rule):
     """Reported at a call and not before, when all policies and tools have been defined."""
 
-    ids = ("setup.policy_name", "setup.risk_lowered", "setup.unguarded")
+    ids = ("setup.policy_name", "setup.policy_refused", "setup.risk_lowered", "setup.unguarded")
     needs = "present"
 
     def __init__(self, target: GuardedFunction) -> None:
@@ -56,7 +56,17 @@ def is_slip_for(pattern: str, name: str) -> bool:
 
 
 def near_policies(tool: Any, policies: Policies) -> Iterator[Finding]:
-    named = {pattern for pattern, _ in policies}
+    fix = f"Write guard.tool_policy({tool.name!r}, ...)."
+    return _slips(tool, {pattern for pattern, _ in policies}, fix)
+
+
+def near_overrides(tool: Any, overrides: Sequence[Any]) -> Iterator[Finding]:
+    for source in dict.fromkeys(each.source for each in overrides):
+        named = {each.pattern for each in overrides if each.source == source}
+        yield from _slips(tool, named, f"Write {tool.name} in its place ({source}).")
+
+
+def _slips(tool: Any, named: set[str], fix: str) -> Iterator[Finding]:
     if not named.isdisjoint(tool.names):  # then the other is for a tool that is still to come
         return
     for pattern in sorted(each for each in named if is_slip_for(each, tool.name)):
@@ -65,8 +75,13 @@ def near_policies(tool: Any, policies: Policies) -> Iterator[Finding]:
             message = (
                 f"The policy for {pattern!r} matches no tool, and {tool.name} runs without it."
             )
-            fix = f"Write guard.tool_policy({tool.name!r}, ...)."
             yield Finding("setup.policy_name", tool.name, message, fix)
+
+
+def misfit_policy(tool: Any) -> Iterator[Finding]:
+    if tool.misfit:
+        message = f"{tool.name} runs without the published policy's options: {tool.misfit}"
+        yield Finding("setup.policy_refused", tool.name, message, "Apply a corrected policy.")
 
 
 def lowered_risks(tool: Any, policies: Policies) -> Iterator[Finding]:

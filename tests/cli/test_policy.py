@@ -1,0 +1,115 @@
+"""``agentguard policy``, ``agentguard tools`` and ``replay --policy``, against a running worker."""
+
+import json
+import time
+
+import pytest
+from helpers import within
+from typer.testing import CliRunner
+
+import agentguard as ag
+from agentguard.audit.reader import Filter, open_log
+from agentguard.cli.app import app
+from agentguard.policy.workers import workers
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+@pytest.fixture
+def worker(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("AGENTGUARD_STORE", url := f"sqlite:///{tmp_path}/store.db")
+    monkeypatch.setenv("COLUMNS", "300")
+    (tmp_path / "base.yaml").write_text("shadow: [window.*]")
+
+    def start(name="shop"):
+        guard = ag.Guard(name, store=url, audit="audit.db", policy="base.yaml")
+        guard.refund = guard.tool(name="refund")(lambda: "refunded")
+        within(guard, guard.refund)
+        eventually(lambda: workers(guard._client, name))
+        return guard
+
+    return start
+
+
+def cli(*words, status=0):
+    done = CliRunner().invoke(app, words)
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def test_a_tool_is_off_when_disable_returns_and_the_worker_records_who_did_it(worker):
+    guard = worker()
+    assert "1 of 1" in cli("tools", "disable", "refund", "--by", "值班", "--reason", "outage")
+    assert within(guard, guard.refund)[0].violation.rule == "tool.disabled"
+    assert json.loads(cli("tools", "list", "--json"))[0]["disabled"]
+    assert "disabled already (revision 1, by 值班" in cli("tools", "disable", "refund")
+
+    def events():
+        with open_log("audit.db") as log:
+            return log.events(Filter(), 10)
+
+    (event,) = eventually(events)
+    assert [event[key] for key in ("action", "target", "by", "reason")] == [
+        "tool_disabled",
+        "refund",
+        "值班",
+        "outage",
+    ]
+    cli("tools", "enable", "refund")
+    assert within(guard, guard.refund)[0] == "refunded"
+
+
+def test_what_show_prints_can_be_applied_and_rolled_back(worker, tmp_path):
+    guard = worker()
+    (tmp_path / "p.yaml").write_text("# 大促\ntools:\n  refund: {risk: critical}\n", "utf-8")
+    assert "own policy file: shadow." in cli("policy", "apply", "p.yaml", "--by", "ops")
+    assert isinstance(within(guard, guard.refund)[0], ag.ApprovalRequired)
+    (tmp_path / "shown.yaml").write_text(shown := cli("policy", "show"), "utf-8")
+    assert "by ops" in shown
+    assert cli("policy", "check", "shown.yaml") == 'tools.refund.risk: "critical"\n'
+    cli("policy", "rollback")
+    assert within(guard, guard.refund)[0] == "refunded"
+    assert [each["number"] for each in json.loads(cli("policy", "history", "--json"))] == [2, 1]
+    assert "Applied p.yaml" in cli("policy", "history")
+
+
+def test_apply_fails_with_the_cause_if_a_worker_refuses(worker, tmp_path):
+    guard = worker()
+    (tmp_path / "p.yaml").write_text("tools: {refund: {retry: 2}, refnud: {timeout: 1}}")
+    output = cli("policy", "apply", "p.yaml", status=1)
+    assert "never retried" in output
+    assert "Did you mean refund?" in output
+    assert within(guard, guard.refund)[0] == "refunded"
+
+
+def test_a_mistyped_name_is_refused_unless_forced(worker):
+    guard = worker()
+    assert "Did you mean refund?" in cli("tools", "disable", "refnud", status=2)
+    assert "Did you mean refund?" in cli("tools", "enable", "refnud", status=2)
+    assert "Did you mean shop?" in cli("tools", "disable", "refund", "--guard", "shpo", status=2)
+    assert "No policy" in cli("policy", "history")
+    assert "No worker is running" in cli("tools", "disable", "pay", "--guard", "bank", "--force")
+    other = worker("bank")
+    assert "bank, shop" in cli("policy", "show", status=2)
+    assert within(guard, guard.refund)[0] == within(other, other.refund)[0] == "refunded"
+
+
+def test_replay_tries_a_policy_on_the_audit_log(worker, tmp_path):
+    guard = worker()
+    guard.flush()
+    (tmp_path / "p.yaml").write_text("tools: {refund: {disabled: true, retry: 2}}")
+    note, _, output = cli("replay", "audit.db", "--policy", "p.yaml", "--json").partition("\n")
+    assert note.endswith("effect of: tools.refund.retry.")
+    report = json.loads(output)
+    assert [each["added"] for each in report["changes"]] == [["tool.disabled blocked on refund"]]
+
+
+def test_the_schema_is_json():
+    assert "budget" in json.loads(cli("policy", "schema"))["properties"]
