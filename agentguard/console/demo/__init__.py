@@ -1,0 +1,1 @@
+"""``agentguard console --demo``: a made-up shop, whose support agent really runs under a guard."""
