@@ -5,10 +5,10 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from agentguard.approval_request import ApprovalRequest
+from agentguard.approval_request import ApprovalRequest, ApprovedCall
 from agentguard.engine.bodies import kind_of
 from agentguard.engine.call import Call
 from agentguard.engine.config import GuardConfig
@@ -26,6 +26,7 @@ from agentguard.parsing.findings import Mismatch
 from agentguard.providers.base import Provider
 from agentguard.providers.names import valid_name
 from agentguard.providers.tuples import add_tuple_items
+from agentguard.rules.actions.worker import ApprovedResult, run_approved
 from agentguard.rules.contracts.arguments import RawArguments
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import CarriedStop
@@ -35,6 +36,8 @@ from agentguard.violation import Violation
 
 _UNLIMITED = 2**62
 _LONGEST_REFUSAL = 10_000
+
+Inject = Mapping[str, Any] | Callable[[ApprovedCall], Mapping[str, Any]] | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +150,33 @@ class Toolset:
         except CarriedStop as carried:
             stop = carried.stop
         raise stop
+
+    def run_approved(self, *, inject: Inject = None) -> list[ApprovedResult]:
+        """Run each approved call of these tools that has not run, and return what came of them.
+
+        Each goes through all its rules, in a run with the session and principal that asked for it.
+        Any number of workers may call this as often as they like: a call runs once, and the agent's
+        repeat gets its result. One that is refused keeps its approval, and is tried again after a
+        growing pause. ``inject`` is as in ``dispatch``, or a function of the request that gives it.
+
+        Raises ``StoreError`` if the store is down.
+        """
+        return drive(self._run_approved(inject, is_async=False))
+
+    async def arun_approved(self, *, inject: Inject = None) -> list[ApprovedResult]:
+        """As ``run_approved``, for async tools too. The calls run one after another."""
+        return await self._run_approved(inject, is_async=True)
+
+    async def _run_approved(self, inject: Inject, *, is_async: bool) -> list[ApprovedResult]:
+        tools = {name: member.target for name, member in self._members.items()}
+        return await run_approved(tools, partial(self._load_approved, inject), is_async=is_async)
+
+    def _load_approved(self, inject: Inject, call: Call, request: ApprovedCall) -> None:
+        member = self._members[request.tool]
+        if member.target.kind.is_async and not call.is_async:
+            raise ConfigError(f"{request.tool} is async. Use `await toolset.arun_approved()`.")
+        arguments = copy.deepcopy(request.arguments)  # the tool may change them
+        _load(call, member, arguments, inject(request) if callable(inject) else inject)
 
     async def _dispatch(
         self, name: str, written: Any, inject: Mapping[str, Any] | None, *, is_async: bool

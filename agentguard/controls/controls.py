@@ -1,5 +1,7 @@
 """``Controls``: everything that a person can see and do through the store."""
 
+from collections.abc import Sequence
+
 from agentguard.approval_request import ApprovedCall, FiledRequest
 from agentguard.clock import Clock
 from agentguard.controls.breakers import BreakerState, breaker_states
@@ -50,6 +52,12 @@ class Controls:
         """This also overrules an approval that has not been used."""
         self._answer(id, "denied", by, reason)
 
+    def answer_all(
+        self, ids: Sequence[str], state: EventAction, *, by: str, reason: str | None = None
+    ) -> list[str]:
+        """Answer all or none. Returns a sentence for each that had this answer already."""
+        return answer(self._outbox, tuple(ids), state, by, reason, self._guard)
+
     def unknown_writes(self) -> list[UnknownAttempt]:
         """The writes that may or may not have happened, oldest first."""
         return unknown_attempts(self.client, self._clock, self._guard)
@@ -89,5 +97,5 @@ class Controls:
         return self._guard is None or guard in (None, self._guard)
 
     def _answer(self, id: str, state: EventAction, by: str, reason: str | None) -> None:
-        if repeats := answer(self._outbox, (id,), state, by, reason, self._guard):
+        if repeats := self.answer_all([id], state, by=by, reason=reason):
             raise AlreadyDone(repeats[0])

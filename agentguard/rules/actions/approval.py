@@ -5,9 +5,10 @@ from collections.abc import Callable, Coroutine
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Literal
 
-from agentguard.approval_request import ApprovalRequest
+from agentguard.approval_request import ApprovalRequest, ApprovedCall
 from agentguard.engine.batch import Claim, batch_of
 from agentguard.engine.call import Call
 from agentguard.engine.function import GuardedFunction
@@ -17,8 +18,11 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import session_key
 from agentguard.engine.sessions import identity_as_data, required_session
 from agentguard.errors import ApprovalRequired, PolicyError
-from agentguard.rules.actions.approvers import Approver, NotApproved, ask
+from agentguard.rules.actions.approvers import Approver, NotApproved, ask, name_of_approver
+from agentguard.rules.actions.carried import REPEAT, UNUSABLE, Carried, unusable
+from agentguard.rules.actions.decisions import record_decision
 from agentguard.rules.actions.requests import Filed, binding, key_of, note_on, refile
+from agentguard.rules.actions.undo import TRANSACTION
 from agentguard.rules.actions.untrusted import expect_unmarked, may_be_marked, run_is_marked
 from agentguard.runtime.failures import describe, is_failure
 from agentguard.runtime.signals import is_control_flow
@@ -28,6 +32,8 @@ from agentguard.values.snapshot import snapshot
 
 RULE = "approval.required"
 LEVELS = ("safe", "warning", "dangerous", "critical")
+NOT_NEEDED = "it no longer needs this approval, so the agent may have run it without"
+_RESUMER = "whoever resumed the run"
 
 Level = Literal["safe", "warning", "dangerous", "critical"]
 Risk = Level | Callable[[Call], Any]
@@ -44,7 +50,15 @@ class ApprovalSettings:
 
 
 class Approval(Rule):
-    ids = (RULE, "approval.denied", "approval.granted", "risk.unstated", "risk.warning")
+    ids = (
+        RULE,
+        "approval.denied",
+        "approval.granted",
+        REPEAT,
+        UNUSABLE,
+        "risk.unstated",
+        "risk.warning",
+    )
     needs = "present"
 
     def __init__(self, target: GuardedFunction) -> None:
@@ -54,8 +68,11 @@ class Approval(Rule):
         self._changes = target.effect != "read"
         self._weighs_risk = self._risk is not None or self._settings.require_risk
         self.applies = self._weighs_risk or self._changes
+        self._carried = Carried(target, self._settings.ttl)
 
     def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        if ApprovedCall in call.state:
+            return self._for_the_agent(call, proceed, call.state[ApprovedCall])
         may_need_it = self._weighs_risk or may_be_marked(call)
         return self._approved_if_needed(call, proceed) if may_need_it else proceed(call)
 
@@ -64,6 +81,12 @@ class Approval(Rule):
         call.state[RecordIntent] = level in ("dangerous", "critical")
         if level == "warning":
             call.report("risk.warning", f"{call.name} was called, and its risk is warning")
+        # A risk that is worked out may have dropped just because a worker has run the call.
+        if call.state[RecordIntent] or (self._changes and callable(self._risk)):
+            return await self._unless_run(call, partial(self._at_level, proceed, level))
+        return await self._at_level(proceed, level, call)
+
+    async def _at_level(self, proceed: Proceed, level: Any, call: Call) -> Any:
         if level == "critical" or (level == "dangerous" and self._covers == 1):
             return await self._once_approved(call, proceed, level, 1)
         if not (self._changes and run_is_marked(call)):
@@ -76,7 +99,34 @@ class Approval(Rule):
                 )
         call.state[RecordIntent] = True
         # A standing grant does not count here: it is just what an injection would make use of.
-        return await self._once_approved(call, proceed, "untrusted", 1)
+        return await self._unless_run(
+            call, lambda call: self._once_approved(call, proceed, "untrusted", 1)
+        )
+
+    def _unless_run(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
+        """Only a call that waits in the store can have been run by a worker."""
+        is_deferred = self._settings.approver is None and call.origin.pause is None
+        may_wait = is_deferred and call.run.session_id is not None and call.config.enforces(RULE)
+        if not may_wait or Carried in call.state:
+            return proceed(call)
+        call.state[Carried] = True
+        return self._carried.unless_run(call, proceed)
+
+    async def _for_the_agent(self, call: Call, proceed: Proceed, approved: ApprovedCall) -> Any:
+        """A worker runs it only while the agent's own repeat would use up the same approval."""
+        level = await self._level(call)
+        covers = {"critical": 1, "dangerous": self._covers}.get(level)
+        is_needed = covers == approved.covers or (approved.reason == "untrusted" and self._changes)
+        if not (is_needed and call.config.enforces(RULE)):
+            raise unusable(call, NOT_NEEDED)
+        call.state[RecordIntent] = True
+        try:
+            return await self._carried.run(
+                call, proceed, approved, lambda entry: _note_approval(call, Filed.read(entry).by)
+            )
+        finally:
+            if call.progress.started:
+                self._grant(call, approved.covers)
 
     async def _level(self, call: Call) -> Any:
         level: Any = self._risk
@@ -148,8 +198,9 @@ class Approval(Rule):
             if snapshot(call.arguments) != shown:
                 raise NotApproved("its arguments were changed while the approver was deciding")
         except NotApproved as denial:
+            await record_decision(call, request, "denied", name_of_approver(approver), str(denial))
             raise _denied(call, str(denial)) from denial.__cause__
-        return await self._after_yes(call, proceed, by, covers)
+        return await self._after_yes(call, proceed, by, request)
 
     async def _paused(
         self, call: Call, proceed: Proceed, reason: Any, covers: Covers, pause: Approver
@@ -165,15 +216,19 @@ class Approval(Rule):
                 _waiting(call, request)
             raise
         if verdict is not True and not (isinstance(verdict, str) and verdict.strip()):
+            await record_decision(call, request, "denied", _RESUMER)
             raise _denied(call, "the answer was no")
-        by = "whoever resumed the run" if verdict is True else verdict
-        return await self._after_yes(call, proceed, by, covers)
+        by = _RESUMER if verdict is True else verdict
+        return await self._after_yes(call, proceed, by, request)
 
-    async def _after_yes(self, call: Call, proceed: Proceed, by: str, covers: Covers) -> Any:
+    async def _after_yes(
+        self, call: Call, proceed: Proceed, by: str, request: ApprovalRequest
+    ) -> Any:
         """While someone decided, the run may have ended or a permission been revoked."""
+        await record_decision(call, request, "approved", by)
         call.run.raise_if_ended()
         _note_approval(call, by)
-        self._grant(call, covers)
+        self._grant(call, request.covers)
         call.progress.has_waited = True
         return await proceed(call)
 
@@ -264,6 +319,7 @@ def _note_origin(call: Call, request: ApprovalRequest) -> Put:
         guard=call.config.name,
         filed_at=call.config.clock.time(),
         trace_id=call.run.trace_id,
+        in_transaction=TRANSACTION.get() is not None,
     )
 
 

@@ -78,10 +78,10 @@ async def _verdict(
     return verdict
 
 
-def describe_request(request: ApprovalRequest) -> list[str]:
+def describe_request(request: ApprovalRequest, lead: str | None = None) -> list[str]:
     """Lines that are safe for a terminal, with nothing of the arguments left out."""
     who = request.principal
-    lines = [f"{request.tool} needs approval, because {_WHY[request.reason]}."]
+    lines = [lead or f"{request.tool} needs approval, because {_WHY[request.reason]}."]
     lines += json.dumps(request.arguments, indent=2, ensure_ascii=False).split("\n")
     lines.append(f"Session: {request.session_id}")
     if who is not None:
@@ -126,6 +126,13 @@ class TerminalApprover:
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
                 return None
         return self._name or current_user()
+
+
+def name_of_approver(approver: Approver) -> str:
+    """Who is recorded as having said no, which is an answer that carries no name."""
+    if isinstance(approver, TerminalApprover):
+        return approver._name or current_user()
+    return name_of(approver)
 
 
 def current_user() -> str:

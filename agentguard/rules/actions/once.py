@@ -83,7 +83,7 @@ def action_of(call: Call, option: Any) -> str:
     return digest(call.config.name, call.name, required_session(call, "once"), identity)
 
 
-class _Remembering(Rule):
+class Remembering(Rule):
     needs = "present"
 
     def __init__(self, target: GuardedFunction) -> None:
@@ -97,7 +97,7 @@ class _Remembering(Rule):
         """Whether the tool is harmless to run again when its first outcome is unknown."""
 
 
-class Once(_Remembering):
+class Once(Remembering):
     ids = ("once.repeat", "once.unknown")
 
     def __init__(self, target: GuardedFunction) -> None:
@@ -117,7 +117,7 @@ class Once(_Remembering):
         return await _Once(call, action, self, "once").run(proceed)
 
 
-class Checkpoint(_Remembering):
+class Checkpoint(Remembering):
     ids = ("checkpoint.repeat",)
 
     def __init__(self, target: GuardedFunction) -> None:
@@ -152,7 +152,7 @@ class Checkpoint(_Remembering):
 
 
 class _Once:
-    def __init__(self, call: Call, action: str, how: _Remembering, group: str) -> None:
+    def __init__(self, call: Call, action: str, how: Remembering, group: str) -> None:
         self._call, self._how, self._group = call, how, group
         self._action, self._key = action, PREFIX + action
         self._store, self._clock = call.config.store, call.config.clock
@@ -234,21 +234,8 @@ class _Once:
         return self._put("done")
 
     def _failed(self, error: BaseException) -> None:
-        call = self._call
-        # A framework's interrupt comes back to run the tool from its start, by design. A signal
-        # that the user has declared may as well come after the write.
-        interrupted = (
-            isinstance(error, Exception) and is_control_flow(error) and not is_declared(error)
-        )
-        did_nothing = (
-            interrupted or isinstance(error, Refuse | ApprovalRequired)
-        ) and not call.progress.writes_inside
-        may_repeat = self._how.repeatable and not call.progress.writes_inside
-        self._settle(
-            Delete(self._key)
-            if may_repeat or did_nothing or not call.progress.started
-            else self._put("unknown")
-        )
+        is_harmless = may_try_again(self._call, error, self._how.repeatable)
+        self._settle(Delete(self._key) if is_harmless else self._put("unknown"))
 
     def _settle(self, change: Operation) -> None:
         still_ours = Expect(self._key, self._put("running").value)
@@ -294,6 +281,15 @@ class _Once:
             "unknown. A person has to check before it can be tried again. Tell the user."
         )
         call.refuse(call.make_error(PolicyError, "once.unknown", message, feedback))
+
+
+def may_try_again(call: Call, error: BaseException, repeatable: bool) -> bool:
+    """Whether a call that failed is known to have done nothing that it must not do twice."""
+    # A framework's interrupt comes back to run the tool from its start, by design. A signal
+    # that the user has declared may as well come after the write.
+    interrupted = isinstance(error, Exception) and is_control_flow(error) and not is_declared(error)
+    is_harmless = repeatable or interrupted or isinstance(error, Refuse | ApprovalRequired)
+    return (is_harmless and not call.progress.writes_inside) or not call.progress.started
 
 
 def is_overdue(record: dict[str, Any], now: float) -> bool:

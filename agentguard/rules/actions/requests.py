@@ -56,6 +56,11 @@ def key_of(request_id: str) -> str:
     return PREFIX + request_id.partition("-")[0]
 
 
+def still_approved(request_id: str) -> Expect:
+    """Holds for this very request, and for no later one for the same call."""
+    return Expect(key_of(request_id), f"approved:{json.dumps({'id': request_id})[:-1]}")
+
+
 def binding(guard: str, tool: str, session: str, arguments: dict[str, Any], covers: Any) -> str:
     """What an approval is bound to, which is the first part of its request's id."""
     return digest(guard, tool, session, comparable(arguments), covers)

@@ -93,7 +93,11 @@ def resolve_by_person(
         text, noted = outbox.client.transact([[Get(key), Get(_NOTE + action)]])[0].found
         record = None if text is None else _if_unknown(text, clock)
         if record is None or nonce not in ("", record["nonce"]):
-            raise _already_resolved(json.loads(noted), nonce) if noted else _no_such_write(write_id)
+            raise (
+                _already_resolved(write_id, json.loads(noted))
+                if noted
+                else _no_such_write(write_id)
+            )
         guard, tool, now = record.get("guard"), record["tool"], clock.time()
         if only_of and guard not in (None, only_of):
             raise ConfigError(f"The write {action} is {guard}'s, not {only_of}'s")
@@ -127,11 +131,12 @@ def _no_such_write(write_id: str) -> ConfigError:
     return ConfigError(f"There is no write {write_id!r:.80} whose outcome is unknown")
 
 
-def _already_resolved(note: dict[str, Any], nonce: str) -> AlreadyDone:
-    if nonce not in ("", note["nonce"]):
-        return AlreadyDone(f"The outcome of that attempt at {note['tool']} is no longer unknown")
+def _already_resolved(write_id: str, note: dict[str, Any]) -> AlreadyDone:
+    lead = f"There is no write {write_id!r:.80} whose outcome is unknown"
+    if write_id.partition("-")[2] not in ("", note["nonce"]):
+        return AlreadyDone(f"{lead}: that attempt at {note['tool']} was already settled")
     verdict = "happened" if note["happened"] else "did not happen"
-    return AlreadyDone(f"That {note['tool']} was already resolved by {note['by']}: it {verdict}")
+    return AlreadyDone(f"{lead}: {note['by']} has already said that this {note['tool']} {verdict}")
 
 
 def _records(store: StoreClient, clock: Clock) -> list[tuple[str, dict[str, Any]]]:
