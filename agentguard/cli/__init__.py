@@ -1,5 +1,6 @@
 """The ``agentguard`` command: argument parsing and printing, nothing else."""
 
+import io
 import sys
 
 from agentguard.options import missing_extra
@@ -13,4 +14,6 @@ def main() -> None:
             raise
         print(missing_extra("cli", "The agentguard command"), file=sys.stderr)
         sys.exit(2)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # or Chinese would crash an ASCII terminal
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="agentguard")

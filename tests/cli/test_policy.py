@@ -4,7 +4,7 @@ import json
 import time
 
 import pytest
-from helpers import within
+from helpers import agentguard, within
 from typer.testing import CliRunner
 
 import agentguard as ag
@@ -109,6 +109,12 @@ def test_replay_tries_a_policy_on_the_audit_log(worker, tmp_path):
     assert note.endswith("effect of: tools.refund.retry.")
     report = json.loads(output)
     assert [each["added"] for each in report["changes"]] == [["tool.disabled blocked on refund"]]
+
+
+def test_a_terminal_that_cannot_show_a_name_gets_it_escaped(tmp_path):
+    (tmp_path / "p.yaml").write_text("tools: {退款: {timeout: 1}}", "utf-8")
+    done = agentguard("policy", "check", "p.yaml", cwd=tmp_path, PYTHONIOENCODING="ascii")
+    assert done.stdout == "tools.\\u9000\\u6b3e.timeout: 1\n"
 
 
 def test_the_schema_is_json():
