@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.options import require_type
-from agentguard.rules.actions.labels import LABEL, RESET, not_reset_since
 from agentguard.rules.actions.outbox import REMEMBERED_SECONDS, Outbox, read_each, require_author
+from agentguard.rules.labels import LABEL, RESET, not_reset_since
 from agentguard.stores.base import Add, Delete, Get, Operation, Put, Store
 from agentguard.stores.client import StoreClient
 from agentguard.stores.events import EventAction, new_event

@@ -272,7 +272,7 @@ def test_counters_with_no_label_are_listed_and_get_one_from_the_next_call(shared
         guard.flush()
 
     with monkeypatch.context() as as_released:
-        as_released.setattr("agentguard.rules.actions.labels.Labels.due", lambda *_: [])
+        as_released.setattr("agentguard.rules.labels.Labels.due", lambda *_: [])
         tools(shared.worker())
     controls = shared.controls_of("shop")
     assert states(controls) == [(None, "unknown", 1)]

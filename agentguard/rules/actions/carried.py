@@ -79,7 +79,8 @@ class Carried:
         is_approved = still_approved(approved.id)
 
         def give_back(found: list[Any]) -> Transactions:
-            return [*([each, Delete(key)] for each in is_ours), *refile(found[0])]
+            forget = [(each, Delete(key)) for each in is_ours]
+            return [*forget, *refile(found[0])]
 
         use_up: list[Operation] = [is_approved, Delete(is_approved.key), *running]
         with batch.claim(config.store, use_up, "approval") as claim:
@@ -132,7 +133,7 @@ class Carried:
         batch, store, pause = batch_of(call), call.config.store, 0.005
         stale: str | None = None
         while True:
-            absent = [Expect(key, stale), *([] if stale is None else [Delete(key)])]
+            absent = (Expect(key, None),) if stale is None else (Expect(key, stale), Delete(key))
             with batch.claim(store, absent, None) as claim:
                 claim.ignores_outage = True
                 return await proceed(call)

@@ -45,7 +45,7 @@ class Turn:
         state = {"refusals": self._refusals, "versions": self._versions, "is_held": is_held}
         value = json.dumps(state | {"next": config.clock.time() + seconds})
         put = Put(key, value, self.request.expires_at.timestamp())
-        operations = [still_approved(self.request.id), Expect(key, self._found), put]
+        operations = still_approved(self.request.id), Expect(key, self._found), put
         self._found = value
         return config.store.transact([operations])[0].failed is None
 

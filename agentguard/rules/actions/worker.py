@@ -116,7 +116,7 @@ class _Worker:
         return self._config.store.transact([[expected, Delete(expected.key)]])[0].failed is None
 
     def _warn_once(self, tool: str, error: Exception) -> None:
-        warned = self._config.shared(dict, "approved calls")
+        warned: dict[str, Exception] = self._config.shared(dict, "approved calls")
         if isinstance(error, ConfigError) and warned.setdefault(tool, error) is error:
             warn_user(f"An approved call of {tool} cannot be run here: {error}")
 
@@ -125,7 +125,8 @@ class _Worker:
 
 
 async def _outcome(call: Call, request: ApprovedCall) -> ApprovedResult:
-    value, error = None, None
+    value = None
+    error: Exception | None = None
     try:
         value = await run_in_own_run(call, _handle)
     except CarriedStop as carried:

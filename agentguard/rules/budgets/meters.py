@@ -13,7 +13,7 @@ from agentguard.engine.offloading import offloaded
 from agentguard.engine.run import Run, session_key
 from agentguard.engine.sessions import required_session
 from agentguard.errors import BudgetError, ConfigError, PolicyError, Refuse
-from agentguard.rules.actions.labels import RESET, Labels, not_reset_since
+from agentguard.rules.labels import RESET, Labels, not_reset_since
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import is_control_flow
 from agentguard.stores.base import Add, Get, Operation, Put, digest
@@ -72,7 +72,8 @@ class Meter:
             self._largest_recent = max(amount, 0.9 * self._largest_recent)
             store, key = place
             add = Add(key, self._units(amount), self._until(config))
-            batch_of(call).defer(store, [add, *self._label(config, call, key)])
+            label = self._label(config, call, key, config.clock.time(), add.until)
+            batch_of(call).defer(store, [add, *label])
 
     async def around(self, config: GuardConfig, call: Call, proceed: Proceed) -> Any:
         rule = f"budget.{self.measure}"
@@ -82,17 +83,19 @@ class Meter:
         if (place := self._place(config, call)) is None:
             return await proceed(call)
         store, key = place
-        limit = min(self._units(self._limit), _LARGEST)
+        limit, until = min(self._units(self._limit), _LARGEST), self._until(config)
         if self._counts_calls:
-            add = Add(key, self._units(self._weigh(call)), self._until(config), limit)
+            add = Add(key, self._units(self._weigh(call)), until, limit)
         else:
             # It may start while anything is left. The reservation is to hold back the others.
             reserved = self._units(await offloaded(call, call.arguments, self._estimate, call))
             lapses = _round_up(config.clock.time() + RESERVATION_SECONDS, 10)
-            add = Add(key, reserved, min(lapses, self._until(config)), limit + reserved - 1)
+            add = Add(key, reserved, min(lapses, until), limit + reserved - 1)
 
-        label, now = self._label(config, call, key), config.clock.time()
-        operations = [add] if self._window == "run" else [add, Get(RESET + key), *label]
+        label = self._label(config, call, key, now := config.clock.time(), until)
+        operations: list[Operation] = [add]
+        if self._window != "run":
+            operations += (Get(RESET + key), *label)
         with batch_of(call).claim(store, operations, "its budget" if enforced else None) as claim:
             claim.give_back = lambda found: [_taken_back(add, found)]
             if label:
@@ -153,11 +156,12 @@ class Meter:
         config.store.note_lasting_use()
         return config.store, "budget:" + digest(config.name, self._identity, whose)
 
-    def _label(self, config: GuardConfig, call: Call, key: str) -> list[Put]:
+    def _label(
+        self, config: GuardConfig, call: Call, key: str, now: float, until: float
+    ) -> list[Put]:
         if self._window == "run":
             return []
-        describe = partial(self._describe, config, call)
-        return self._labels.due(key, config.clock.time(), self._until(config), describe)
+        return self._labels.due(key, now, until, self._describe, config, call)
 
     def _describe(self, config: GuardConfig, call: Call) -> dict[str, Any]:
         """In words, all that ``_place`` makes a digest of."""

@@ -17,7 +17,7 @@ from agentguard.engine.function import GuardedFunction
 from agentguard.engine.middleware import Proceed
 from agentguard.engine.rule import Rule
 from agentguard.options import require_amount
-from agentguard.rules.actions.labels import RESET, Labels, not_reset_since
+from agentguard.rules.labels import RESET, Labels, not_reset_since
 from agentguard.rules.resilience.breaker import (
     Breaker,
     Circuit,

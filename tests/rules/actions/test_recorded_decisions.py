@@ -105,6 +105,9 @@ def test_an_approvers_decision_waits_in_the_store_while_the_log_is_down(audited,
     pay, log.is_down = paying(guard := audited(approver=lambda request: None)), True
     assert within(guard, pay, "a")[0].violation.rule == "approval.denied"
     assert [event.action for event in undelivered(guard._client)] == ["denied"]
+    log.is_down = False
+    within(guard, pay, "b")
+    assert (len(log), undelivered(guard._client)) == (2, [])
 
 
 async def test_a_frameworks_pause_is_recorded_off_the_event_loop(audited, log):

@@ -11,6 +11,7 @@ from helpers import Script, StoreProxy, elsewhere, seen, within
 from pydantic import AfterValidator, BaseModel, SecretStr
 
 import agentguard as ag
+from agentguard.policy.revisions import Revisions
 
 USER = ag.Principal("u1", "acme", ["refunds"])
 
@@ -142,6 +143,34 @@ def test_a_refused_call_is_tried_at_once_under_a_new_version(clock, shared_store
     tries = sum(len(shop.tools.run_approved()) for shop in (old, new) * 10)
     assert tries == 3
     assert [result.ok for result in newer.tools.run_approved()] == [True]
+
+
+def test_a_disabled_tool_keeps_the_approval_until_it_is_enabled(clock, tmp_path):
+    shop = Shop(clock, f"sqlite:///{tmp_path}/guard.db")
+    shop.approve()
+    revisions = Revisions(shop.guard._client, clock, "shop")
+    revisions.disable("refund", by="kim")
+    clock.sleep(60)
+    refused = [each for _ in range(10) for each in shop.tools.run_approved()]
+    assert [each.violation.rule for each in refused] == ["tool.disabled"] * 2
+    for _ in range(3):
+        clock.sleep(300), shop.tools.run_approved()
+    revisions.enable("refund", by="kim")
+    clock.sleep(60)
+    assert [each.ok for each in shop.tools.run_approved()] == [True]
+
+
+def test_an_idempotent_call_whose_worker_hangs_may_be_asked_for_again(clock):
+    def hang(order):
+        if len(shop.runs) == 1:
+            clock.sleep(11)
+            elsewhere(shop.approve)
+            assert elsewhere(shop.ask).value == "done"
+        return "done"
+
+    shop = Shop(clock, body=hang, effect="idempotent")
+    shop.approve()
+    assert (shop.tools.run_approved()[0].ok, len(shop.runs)) == (True, 2)
 
 
 def test_a_spent_budget_keeps_the_approval(clock):

@@ -27,7 +27,7 @@ class Labels:
         """By key, when its label must be renewed, and when that expires."""
 
     def due(
-        self, key: str, now: float, until: float, describe: Callable[[], dict[str, Any]]
+        self, key: str, now: float, until: float, describe: Callable[..., Any], *about: Any
     ) -> list[Put]:
         """The label, unless the store has one that lasts until ``until``."""
         known = self._due.get(key)
@@ -35,7 +35,7 @@ class Labels:
             return []
         # Longer than asked, so that the next calls need not send it again.
         spare = min(until - now, _RENEWED_AFTER) + (until - now) / 30
-        return [Put(LABEL + key, json.dumps(describe()), until + spare)]
+        return [Put(LABEL + key, json.dumps(describe(*about)), until + spare)]
 
     def note_sent(self, labels: list[Put], now: float) -> None:
         for label in labels:
