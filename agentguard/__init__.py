@@ -1,7 +1,7 @@
 """Keep an LLM agent that works in a demo working in production."""
 
 from agentguard import checks
-from agentguard.approval_request import ApprovalRequest
+from agentguard.approval_request import ApprovalRequest, ApprovedCall
 from agentguard.audit.settings import Audit
 from agentguard.clock import Clock
 from agentguard.coverage import Coverage
@@ -29,6 +29,7 @@ from agentguard.history.records import CallRecord
 from agentguard.parsing.decision import Decision, ToolCall
 from agentguard.principal import Principal
 from agentguard.rules.actions.approvers import TerminalApprover
+from agentguard.rules.actions.worker import ApprovedResult
 from agentguard.rules.budgets.budget import Budget
 from agentguard.rules.contracts.parse import parse
 from agentguard.rules.contracts.relative_time import RelativeTime
@@ -44,6 +45,8 @@ from agentguard.violation import Violation
 __all__ = [
     "ApprovalRequest",
     "ApprovalRequired",
+    "ApprovedCall",
+    "ApprovedResult",
     "Audit",
     "Breaker",
     "Budget",

@@ -37,8 +37,8 @@ class GuardError(Exception):
 
     recorded = False
     """Whether a run has its violation yet. The rule that decides the action records it."""
-    is_strike = True
-    """Whether, as a business violation, it counts towards the three that end a run."""
+    may_end_run = True
+    """False where the model did nothing wrong, so that the run goes on whatever the options."""
     origin: int | None = None
     """Tells apart checks that share a name, as lambdas do."""
     private = True
@@ -89,7 +89,7 @@ class ApprovalRequired(GuardError):
 
     default_kind = "business"
     request: ApprovalRequest
-    is_strike = False
+    may_end_run = False
 
 
 class LoopError(GuardError):

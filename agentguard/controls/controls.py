@@ -67,7 +67,7 @@ class Controls:
 
     def breakers(self) -> list[BreakerState]:
         """Those in use, open ones first. With a memory store, breakers are not in the store."""
-        found = counters(self._store, self.client, "breaker", self._guard)
+        found = counters(self.client, "breaker", self._guard)
         return breaker_states(self.client, found, self._clock.time())
 
     def reset_breaker(self, id: str, *, by: str, reason: str | None = None) -> None:
@@ -76,7 +76,7 @@ class Controls:
 
     def budgets(self) -> list[BudgetState]:
         """Those in use that reach beyond a run, the nearest to its limit first."""
-        return budget_states(counters(self._store, self.client, "budget", self._guard))
+        return budget_states(counters(self.client, "budget", self._guard))
 
     def reset_budget(self, id: str, *, by: str, reason: str | None = None) -> None:
         """Forget what has been spent and reserved, for every worker."""

@@ -6,14 +6,14 @@ the same id cannot wipe what has been counted since.
 
 import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.options import require_type
 from agentguard.rules.actions.outbox import REMEMBERED_SECONDS, Outbox, read_each, require_author
 from agentguard.rules.labels import LABEL, RESET, not_reset_since
-from agentguard.stores.base import Add, Delete, Get, Operation, Put, Store
+from agentguard.stores.base import Add, Delete, Get, Operation, Put
 from agentguard.stores.client import StoreClient
 from agentguard.stores.events import EventAction, new_event
 
@@ -29,14 +29,14 @@ class Counter(NamedTuple):
     """Empty if only an earlier release has used it."""
 
 
-def counters(store: Store, client: StoreClient, kind: str, guard: str | None) -> list[Counter]:
+def counters(client: StoreClient, kind: str, guard: str | None) -> list[Counter]:
     """Those of ``guard``, or of every guard, and those that have no label."""
     prefix = f"{kind}:"
     labels = {
         key.removeprefix(LABEL): json.loads(text)
         for key, text in client.find(LABEL + prefix, ("{",))
     }
-    unlabelled = {key for key in _keys(store, client, prefix) if key.count(":") == 1} - {*labels}
+    unlabelled = {key for key in client.counters(prefix) if key.count(":") == 1} - {*labels}
     keys = [key for key, label in labels.items() if guard in (None, label["guard"])]
     keys += sorted(unlabelled)
     found = read_each(client, [read for key in keys for read in (Add(key, 0, 0), Get(RESET + key))])
@@ -100,15 +100,3 @@ def reset(
 
 def _token(note: str | None) -> str:
     return _NEVER_RESET if note is None else str(json.loads(note)["token"])
-
-
-def _keys(store: Store, client: StoreClient, prefix: str) -> Iterable[str]:
-    """Redis keeps a counter as no value, so a search for values would pass over it."""
-    if type(store).__module__ != "agentguard.stores.redis":
-        return (key for key, _ in client.find(prefix, ("",)))
-    from agentguard.stores.redis import PREFIX, RedisStore
-
-    assert isinstance(store, RedisStore)
-    with store._as_store_error():
-        found = store._client.scan_iter(f"{PREFIX}{prefix}*", 1000)
-        return [key.removeprefix(PREFIX) for key in found]

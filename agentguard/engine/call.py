@@ -216,7 +216,7 @@ class Call:
         if violation.kind == "security":
             for run in self.run.lineage:
                 run.end(error)
-        elif violation.kind == "business" and error.is_strike:
+        elif violation.kind == "business" and error.may_end_run:
             key = "strikes", violation.rule, error.origin
             with self.run.lock:
                 strikes = self.run.memory[key] = self.run.memory.get(key, 0) + 1

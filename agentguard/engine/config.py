@@ -64,8 +64,8 @@ class GuardConfig:
     follower: PolicyFollower | None = None
     generation: int = 0
     """Goes up whenever a policy changes these settings."""
-    unshadowed: tuple[str, ...] = ("tool.disabled",)
-    """What a person has switched off stays off, whatever ``shadow`` says."""
+    unshadowed: tuple[str, ...] = ("tool.disabled", "approval.unusable")
+    """What a person has switched off, or has not approved, never runs because of ``shadow``."""
     state: dict[tuple[Any, str], Any] = field(default_factory=dict)
 
     def enforces(self, rule: str) -> bool:

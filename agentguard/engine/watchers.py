@@ -4,9 +4,10 @@ These are the silent defaults. A run and a call are ``Any`` here, since both hol
 """
 
 import math
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
+from agentguard.stores.events import Event
 from agentguard.violation import Violation
 
 
@@ -55,7 +56,7 @@ class Observer(Watcher):
 
 
 class Recorder(Watcher):
-    """An audit log. Only ``record_intent`` may raise."""
+    """An audit log. Only ``record_intent`` and ``record_events`` may raise."""
 
     @property
     def is_behind(self) -> bool:
@@ -67,6 +68,9 @@ class Recorder(Watcher):
 
     async def record_intent(self, call: Any) -> None:
         """Through to the disk, or else it refuses the call."""
+
+    def record_events(self, events: Sequence[Event]) -> None:
+        """Through to the disk, or else it raises."""
 
     def redact_with(self, check: Any) -> None:
         """One of the guard's ``secrets`` checks, which may know values of its own."""

@@ -7,7 +7,6 @@ entry names the latest, and is all that a worker reads while nothing changes.
 import json
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -17,9 +16,10 @@ from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.layers.tool_options import matches
 from agentguard.options import require_type
 from agentguard.policy.document import Policy, parse_policy, policy_from
+from agentguard.rules.actions.outbox import Outbox, read_each, require_author
 from agentguard.stores.base import Delete, Expect, Get, Operation, Put, digest
 from agentguard.stores.client import StoreClient
-from agentguard.stores.events import EventAction, RecordEvents, deliver, new_event
+from agentguard.stores.events import EventAction, RecordEvents, new_event
 
 KEPT = 200
 """How many revisions the store keeps."""
@@ -83,7 +83,8 @@ class Revisions:
     def __init__(
         self, client: StoreClient, clock: Clock, guard: str, record: RecordEvents | None = None
     ) -> None:
-        self._client, self._clock, self._guard, self._record = client, clock, guard, record
+        self._client, self._clock, self._guard = client, clock, guard
+        self._outbox = Outbox(client, clock, record)
 
     def current(self) -> Revision | None:
         return self.get(number_in(self._read(head_key(self._guard))[0]))
@@ -181,7 +182,7 @@ class Revisions:
         by: str,
         reason: str | None,
     ) -> Revision:
-        require_type("by", by.strip() or None, str, "the author's name")
+        require_author(by, reason)
         guard, head = self._guard, head_key(self._guard)
         while True:
             (seen,) = self._read(head)
@@ -199,14 +200,9 @@ class Revisions:
                 Put(head, f"{number} {os.urandom(4).hex()}", now + _CENTURY),
                 Put(revision_key(guard, number), entry, now + _CENTURY),
                 Delete(revision_key(guard, number - KEPT)),
-                *event.operations(),
             ]
-            if self._client.transact([operations])[0].failed is None:
-                break
-        if self._record is not None:
-            with suppress(Exception):  # it waits in the store for the next who has the log
-                deliver(self._client, [event], self._record)
-        return new
+            if self._outbox.commit(operations, [event]):
+                return new
 
     def _since(self, summary: str) -> str:
         done = next((each for each in self.history() if each.summary == summary), None)
@@ -219,7 +215,7 @@ class Revisions:
                 raise AlreadyDone(f"That was done ({each}), and has been undone since")
 
     def _read(self, *keys: str) -> list[str | None]:
-        return self._client.transact([[Get(key) for key in keys]])[0].found if keys else []
+        return read_each(self._client, [Get(key) for key in keys])
 
 
 def _label(policy: Policy) -> dict[str, Any]:

@@ -45,5 +45,5 @@ def _refuse(call: Call) -> None:
     error = call.make_error(
         PolicyError, RULE, f"{call.name} is disabled", feedback, kind="business"
     )
-    error.is_strike = False  # the model could not have known. If it insists, that is a loop.
+    error.may_end_run = False  # the model could not have known. If it insists, that is a loop.
     call.refuse(error)

@@ -117,6 +117,10 @@ class Store:
         """As ``scan``, for the values with one of these starts. A store may skip the others."""
         return (entry for entry in self.scan(prefix, now) if entry[1].startswith(starts))
 
+    def counters(self, prefix: str, now: float) -> Iterator[str]:
+        """The keys of the counters that start with ``prefix``, and perhaps of values too."""
+        return (key for key, _ in self.scan(prefix, now))
+
     def note_lasting_use(self) -> None:
         """Something is about to be kept that should outlive the process."""
 

@@ -114,9 +114,15 @@ class StoreClient:
         self._add(_Owed(apply, lambda _: ()), _MOST_UPDATES)
 
     def find(self, prefix: str, starts: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+        return self._search(self._store.find, prefix, starts)
+
+    def counters(self, prefix: str) -> Iterator[str]:
+        return self._search(self._store.counters, prefix)
+
+    def _search(self, search: Callable[..., Iterator[R]], *terms: object) -> Iterator[R]:
         self._catch_up()
         try:
-            yield from self._store.find(prefix, starts, self._clock.time())
+            yield from search(*terms, self._clock.time())
         except StoreError as error:
             self._note_failure(error)
             raise

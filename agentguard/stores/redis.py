@@ -80,8 +80,7 @@ class RedisStore(Store):
         return self.find(prefix, ("",), now)
 
     def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
-        literally = re.sub(r"[][*?\\]", r"\\\g<0>", prefix)
-        everything = self._client.scan_iter(f"{PREFIX}{literally}*", 1000)
+        everything = self._keys(prefix)
         wanted: set[str] = set()
         with self._as_store_error():
             while batch := list(itertools.islice(everything, _SCAN_BATCH)):
@@ -93,6 +92,14 @@ class RedisStore(Store):
             for key, value in zip(batch, values, strict=True):
                 if value is not None and value.startswith(starts):
                     yield key, value
+
+    def counters(self, prefix: str, now: float) -> Iterator[str]:
+        with self._as_store_error():
+            return iter([key.removeprefix(PREFIX) for key in self._keys(prefix)])
+
+    def _keys(self, prefix: str) -> Iterator[str]:
+        literally = re.sub(r"[][*?\\]", r"\\\g<0>", prefix)
+        return self._client.scan_iter(f"{PREFIX}{literally}*", 1000)
 
     def _find_out(self, receipt: str, number: int, sent: float) -> list[Outcome] | None:
         with self._as_store_error():

@@ -42,7 +42,7 @@ class StopOnError(Rule):
         self.applies = target.options.get("on_error") == "stop"
 
     def fail(self, call: Call, error: Exception) -> None:
-        if not (call.run.ended or isinstance(error, ApprovalRequired)):
+        if not call.run.ended and (not isinstance(error, GuardError) or error.may_end_run):
             message = f'{call.name} failed with {describe(error)}, and has on_error="stop"'
             stop = call.make_error(GuardError, "tool.stopped", message)
             stop.__cause__ = error
