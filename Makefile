@@ -35,10 +35,11 @@ CORE_TESTS := --ignore=tests/integrations -m "not slow$(if $(ALL),, and not heav
 # Each repeats the tests that lean most on the interpreter, or on the dependencies.
 ifndef ALL
 ON_ANOTHER_PYTHON := engine layers parsing runtime telemetry testing values rules/contracts \
-	rules/resilience service/test_conversions.py stores/test_fork.py test_project.py
+	rules/resilience service/test_conversions.py stores/test_fork.py test_project.py \
+	audit/test_postgres.py
 ON_LOWEST := cli layers parsing telemetry rules/contracts rules/resilience gate/test_findings.py \
 	gate/test_services.py providers/test_streams.py service stores/test_store_conformance.py \
-	stores/test_store_recovery.py
+	stores/test_store_recovery.py audit/test_postgres.py
 endif
 
 # With COVERAGE=1 the tests measure the processes that they start, for `make coverage` to judge.
@@ -85,7 +86,7 @@ test-oldest-adapters test-oldest-crewai: test-oldest-%: | $(UV)
 
 test-core: | $(UV)
 	$(UV) venv --quiet --clear --python "$(ON)" $(CORE)
-	$(INSTALL) $(CORE) --editable ".[test,demo,cli,otlp,prices,redis]"
+	$(INSTALL) $(CORE) --editable ".[test,demo,cli,otlp,prices,redis,postgres]"
 	$(CORE)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix tests/,$(ON_ANOTHER_PYTHON))
 
 # Without --no-deps, one package could lift another above its declared bound unnoticed.
@@ -93,8 +94,8 @@ test-core: | $(UV)
 test-lowest: | $(UV)
 	$(UV) venv --quiet --clear --python 3.11 $(LOWEST)
 	$(UV) pip compile --quiet --python $(LOWEST) --resolution lowest-direct --no-deps pyproject.toml \
-		$(addprefix --extra=,demo cli service otlp prices redis) --output-file $(LOWEST)/lowest.txt
-	$(INSTALL) $(LOWEST) --editable ".[test,demo,cli,service,otlp,redis]" --constraints $(LOWEST)/lowest.txt
+		$(addprefix --extra=,demo cli service otlp prices redis postgres policy) --output-file $(LOWEST)/lowest.txt
+	$(INSTALL) $(LOWEST) --editable ".[test,demo,cli,service,otlp,redis,postgres]" --constraints $(LOWEST)/lowest.txt
 	$(LOWEST)/bin/python $(PYTEST) $(CORE_TESTS) $(addprefix tests/,$(ON_LOWEST))
 	$(INSTALL) $(LOWEST) $$(grep ^genai-prices $(LOWEST)/lowest.txt)
 	$(LOWEST)/bin/python -m pytest tests/rules/budgets -k price

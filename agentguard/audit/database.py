@@ -44,12 +44,20 @@ class Database(ABC):
         """
 
     @abstractmethod
+    def fitted(self, kind: Any, row: Row) -> Sequence[Any]:
+        """The row as ``insert`` would keep it."""
+
+    @abstractmethod
     def storable(self, value: Any) -> Any:
         """A name or an id as ``insert`` would keep it, which is what a query has to look for."""
 
     @abstractmethod
     def matches(self, column: str, glob: str) -> tuple[str, str]:
         """A condition, and its one parameter."""
+
+    @abstractmethod
+    def unindexed(self, column: str) -> str:
+        """The column, where its own index is the slow way. SQLite has no statistics to tell."""
 
     @abstractmethod
     def floor(self, number: str) -> str:
@@ -62,6 +70,10 @@ class Database(ABC):
     @abstractmethod
     def has_events(self) -> bool:
         """A file that only release 0.1.0 has written has no such table."""
+
+    @abstractmethod
+    def require_whole(self) -> None:
+        """Raises ``ConfigError`` if this connection cannot see the latest records."""
 
     @abstractmethod
     def complete_schema(self, *, with_indexes: bool) -> None:

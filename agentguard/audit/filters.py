@@ -72,7 +72,7 @@ def runs_matching(database: Database, wanted: Filter) -> Sql:
     if wanted.rule is not None:
         tests.append(_broke(sql(*database.matches("rule", wanted.rule))))
     if wanted.tool is not None:
-        tests.append(_called(sql(*database.matches("(steps.name || '')", wanted.tool))))
+        tests.append(_called(sql(*database.matches(database.unindexed("steps.name"), wanted.tool))))
     if text := (wanted.text or "").strip():
         tests.append(_found_by(database, text))
     return all_of(*tests)
@@ -133,7 +133,7 @@ def _broke(rule: Sql) -> Sql:
 
 
 def _called(name: Sql) -> Sql:
-    """Run by run, since a tool may have most of the steps. ``name`` must not offer an index."""
+    """Run by run, since a tool may have most of the steps."""
     return Sql(
         "EXISTS (SELECT 1 FROM steps WHERE steps.trace_id = runs.trace_id AND steps.run = runs.id "
         f"AND steps.layer = 'tool' AND {name.text})",
@@ -147,8 +147,8 @@ def _found_by(database: Database, text: str) -> Sql:
     # These cost the most, and an index tells at once whether they can match.
     if database.rows("SELECT 1 FROM violations WHERE rule = ? LIMIT 1", [text]):
         tests.append(_broke(sql("rule = ?", text)))
-    if database.rows("SELECT 1 FROM steps WHERE name = ? AND layer = 'tool' LIMIT 1", [text]):
-        tests.append(_called(sql("steps.name || '' = ?", text)))
+    if database.rows("SELECT 1 FROM steps WHERE name = ? LIMIT 1", [text]):
+        tests.append(_called(sql(f"{database.unindexed('steps.name')} = ?", text)))
     return any_of(*tests)
 
 

@@ -10,7 +10,7 @@ Location = str | os.PathLike[str]
 # pathlib makes one slash of the two. Such a path must not become a file named for a password.
 _POSTGRES = re.compile(r"\s*postgres(?:ql)?(?:\+\w+)?:/", re.IGNORECASE)
 _URL = re.compile(r"(\s*[\w+.-]{2,}:(?://|/(?=.*@)))(.*)", re.DOTALL)
-_SECRET_OPTION = re.compile(r"(?:[?&]\w*(?:password|secret)=).*", re.DOTALL | re.IGNORECASE)
+_SECRET_OPTION = re.compile(r"(?:^|[?&\s])\w*(?:password|secret) *=.*", re.DOTALL | re.IGNORECASE)
 
 
 def is_postgres(location: Location) -> bool:
@@ -19,7 +19,9 @@ def is_postgres(location: Location) -> bool:
 
 def require_location(location: Location) -> None:
     text = os.fspath(location)
-    if text == ":memory:" or ((_URL.match(text) or "://" in text) and not is_postgres(text)):
+    # Anything that may hold a password would otherwise become the name of a file.
+    is_other = text == ":memory:" or "://" in text or shown(text) != text
+    if is_other and not is_postgres(text):
         raise ConfigError(
             "An audit log is the path of a file, such as audit.db, or a postgresql:// URL, "
             f"not {shown(text)!r}"

@@ -14,18 +14,19 @@ _OUTAGES = """'breaker.open', 'tool.timeout', 'decision.timeout', 'check.crashed
     'store.unavailable', 'audit.unavailable', 'service.unavailable'"""
 _BAD_CALLS = "'tool.arguments', 'tool.unknown'"
 
-_IS_FAULT = f"""fault.outcome <> 'ok' AND (
-    fault.outcome IN ('failed', 'unknown', 'degraded')
-    OR fault.outcome = 'refused' AND fault.error IN ({_OUTAGES}, {_BAD_CALLS}))"""
+_IS_FAULT = f"""fault.outcome <> 'ok' AND CASE fault.outcome
+    WHEN 'refused' THEN fault.error IN ({_OUTAGES}, {_BAD_CALLS})
+    ELSE fault.outcome IN ('failed', 'unknown', 'degraded') END"""
 
-# The model corrected its call, or the step around this one was retried. Then the call was made
-# again and passed. Outside the sample that later step is not kept, so only the retry is known.
+# Either the model corrected its call, or the step around this one was retried and passed.
+# Outside the sample a corrected call is not kept, so there a bad call is taken for corrected.
 _IS_HEALED = f"""CASE
     WHEN fault.error IN ({_BAD_CALLS}) AND fault.outcome = 'refused' THEN EXISTS (
         SELECT 1 FROM steps AS later
         WHERE later.trace_id = fault.trace_id AND later.run = fault.run AND later.layer = 'tool'
         AND (later.name = fault.name OR fault.error = 'tool.unknown')
-        AND later.started + 0 >= fault.started AND later.outcome IN ('ok', 'repeated')
+        AND (later.started + 0, later.id) > (fault.started, fault.id)
+        AND coalesce(later.error, '') NOT IN ({_BAD_CALLS})
     ) OR NOT (SELECT own.whole FROM runs AS own WHERE own.id = fault.run)
     WHEN fault.parent IS NULL THEN 1 = 0
     ELSE fault.outcome <> 'unknown'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentguard.audit.figures import percentile
 from agentguard.audit.filters import Filter, faults_since
-from agentguard.audit.outcomes import shown_outcome
+from agentguard.audit.outcomes import with_faults
 from agentguard.audit.reader import AuditLog
 from agentguard.options import require_count
 
@@ -75,7 +75,13 @@ def overview(log: AuditLog, wanted: Filter, buckets: int) -> Overview:
 
 def guards(log: AuditLog) -> list[str]:
     """The names of the guards that have runs in the log, in order."""
-    return [name for (name,) in log.database.rows("SELECT DISTINCT guard FROM runs ORDER BY 1")]
+    # From one name to the next in the index, where DISTINCT would read every run.
+    query = """WITH RECURSIVE names (name) AS (
+        SELECT min(guard) FROM runs
+        UNION ALL
+        SELECT (SELECT min(guard) FROM runs WHERE guard > name) FROM names WHERE name IS NOT NULL
+    ) SELECT name FROM names WHERE name IS NOT NULL"""
+    return [name for (name,) in log.database.rows(query)]
 
 
 def _span(log: AuditLog, wanted: Filter) -> tuple[float, float]:
@@ -101,12 +107,17 @@ def _add_runs(log: AuditLog, wanted: Filter, periods: list[Period], total: Perio
     database, runs, faults = log.database, log.matching(wanted), faults_since(wanted)
     # Each duration is needed, and as text they cost a fraction of what rows would.
     microseconds = database.joined(database.floor("duration * 1e6 + 0.5"))
-    query = f"""SELECT {_bucket(log, periods, total)}, {shown_outcome(faults.text)},
-            count(*), sum(CAST(input_tokens AS DOUBLE PRECISION)),
+    bucket, outermost = _bucket(log, periods, total), f"{runs.text} AND runs.parent IS NULL"
+    # Few runs are degraded, so they are counted apart. In one statement, the two counts agree.
+    query = f"""SELECT {bucket}, outcome, count(*), sum(CAST(input_tokens AS DOUBLE PRECISION)),
             sum(CAST(output_tokens AS DOUBLE PRECISION)), sum(cost), {microseconds}
-        FROM runs WHERE {runs.text} AND parent IS NULL GROUP BY 1, 2"""
+        FROM runs WHERE {outermost} GROUP BY 1, 2
+        UNION ALL
+        SELECT {bucket}, 'degraded', count(*), 0, 0, 0, ''
+        FROM ({with_faults(faults.text)}) AS found CROSS JOIN runs
+        WHERE runs.id = found.id AND outcome = 'ok' AND {outermost} GROUP BY 1"""
     durations: dict[int, list[int]] = {id(period): [] for period in (*periods, total)}
-    for row in database.rows(query, [*faults.parameters, *runs.parameters]):
+    for row in database.rows(query, [*runs.parameters, *faults.parameters, *runs.parameters]):
         index, outcome, count, input_tokens, output_tokens, cost, joined = row
         taken = sorted(json.loads(f"[{joined or ''}]"))
         for period in (_at(periods, index), total):
@@ -116,6 +127,7 @@ def _add_runs(log: AuditLog, wanted: Filter, periods: list[Period], total: Perio
             period.cost += cost or 0
             durations[id(period)] += taken
     for period in (*periods, total):
+        period.outcomes -= Counter(ok=period.outcomes["degraded"])
         if ordered := sorted(durations[id(period)]):
             period.p50, period.p95 = (percentile(ordered, share) / 1e6 for share in (0.5, 0.95))
 
@@ -132,8 +144,9 @@ def _add_violations(log: AuditLog, wanted: Filter, periods: list[Period], total:
 
 def _failing_tools(log: AuditLog, wanted: Filter) -> list[Ranked]:
     runs, later = log.matching(wanted), faults_since(wanted)
-    query = f"""SELECT fault.name, count(*) FROM steps AS fault CROSS JOIN runs
-        WHERE runs.id = fault.run AND fault.outcome <> 'ok' AND fault.layer || '' = 'tool'
+    name = log.database.unindexed("fault.name")
+    query = f"""SELECT {name}, count(*) FROM steps AS fault CROSS JOIN runs
+        WHERE runs.id = fault.run AND fault.outcome <> 'ok' AND fault.layer = 'tool'
         AND (fault.outcome IN ('failed', 'unknown', 'degraded') OR fault.error = 'breaker.open')
         AND {later.text} AND {runs.text} GROUP BY 1"""
     return _ranked(Counter(dict(log.database.rows(query, [*later.parameters, *runs.parameters]))))

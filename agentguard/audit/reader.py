@@ -12,7 +12,7 @@ from typing import Any
 
 from agentguard.audit.connections import reading
 from agentguard.audit.database import Database, Record
-from agentguard.audit.events import row_of, write_events
+from agentguard.audit.events import concerns, row_of, write_events
 from agentguard.audit.filters import (
     Filter,
     Sql,
@@ -23,7 +23,7 @@ from agentguard.audit.filters import (
     sql,
     trace_range,
 )
-from agentguard.audit.locations import Location, is_postgres
+from agentguard.audit.locations import Location, is_postgres, shown
 from agentguard.audit.outcomes import shown_outcome, with_faults
 from agentguard.audit.schema import EventRow, RunRow
 from agentguard.errors import ConfigError
@@ -32,7 +32,8 @@ from agentguard.stores.events import Event, new_event
 __all__ = ["AuditLog", "Filter", "Record", "is_audit_log", "open_log"]
 
 _FLAGS = ("whole", "enforced", "false_alarm")
-_SILENT_SECONDS = 60
+SILENT_SECONDS = 60
+"""A writer that has not signed off after this long is taken for killed."""
 _IDS_AT_ONCE = 400  # an old SQLite takes 999 parameters
 
 
@@ -123,12 +124,12 @@ class AuditLog:
             sources.append(("event", sql("*"), events_matching(self.database, wanted)))
         streams = [
             self.query(
-                f"SELECT '{kind}' AS type, {shown.text} FROM {kind}s WHERE {test.text} "
+                f"SELECT '{kind}' AS type, {selected.text} FROM {kind}s WHERE {test.text} "
                 "ORDER BY started, id",
-                [*shown.parameters, *test.parameters],
+                [*selected.parameters, *test.parameters],
                 streamed=True,
             )
-            for kind, shown, test in sources
+            for kind, selected, test in sources
         ]
         return heapq.merge(*streams, key=lambda record: record["started"])
 
@@ -164,7 +165,7 @@ class AuditLog:
         losses = list(self.query("SELECT * FROM losses ORDER BY started"))
         for host, process, seen in self.database.rows("SELECT host, process, started FROM writers"):
             is_gone = host == socket.gethostname() and not is_alive(process)
-            if is_gone or time.time() - seen > _SILENT_SECONDS:
+            if is_gone or time.time() - seen > SILENT_SECONDS:
                 cause = f"process {process} on {host} stopped writing before its queue was empty"
                 losses.append(_record({"started": seen, "records": None, "cause": cause}))
         return losses
@@ -182,9 +183,10 @@ class AuditLog:
     def _describe(self, runs: list[Record]) -> None:
         traces = list({run["trace_id"] for run in runs})
         among = f"trace_id IN ({', '.join('?' * len(traces))})"
+        layer = self.database.unindexed("layer")
         self._mark_degraded(runs, sql(f"fault.{among}", *traces))
         for key, query in (
-            ("tools", f"SELECT run, name FROM steps WHERE {among} AND layer || '' = 'tool'"),
+            ("tools", f"SELECT run, name FROM steps WHERE {among} AND {layer} = 'tool'"),
             ("rules", f"SELECT run, rule FROM violations WHERE {among}"),
         ):
             names: dict[str, list[str]] = {run["id"]: run.setdefault(key, []) for run in runs}
@@ -201,8 +203,23 @@ class AuditLog:
     def _events_of(self, trace: Record) -> list[Record]:
         if not self.database.has_events():
             return []
-        query = "SELECT * FROM events WHERE trace_id = ? ORDER BY started, id"
-        return list(self.query(query, [trace["trace_id"]]))
+        query = "SELECT * FROM events WHERE trace_id = ?"
+        found = {event["id"]: event for event in self.query(query, [trace["trace_id"]])}
+        # A person answers between two turns, so a decision may belong to other traces too.
+        asked = {
+            each["run"] for each in trace["violations"] if each["rule"].startswith("approval.")
+        }
+        for run in (each for each in trace["runs"] if each["id"] in asked and each["session_id"]):
+            for event in self.query(
+                "SELECT * FROM events WHERE session_id = ?", [run["session_id"]]
+            ):
+                if concerns(event, run, trace, self._asker(event)):
+                    found[event["id"]] = event
+        return sorted(found.values(), key=lambda event: (event["started"], event["id"]))
+
+    def _asker(self, event: Record) -> list[tuple[Any, ...]]:
+        query = "SELECT DISTINCT tenant, principal FROM runs WHERE trace_id = ?"
+        return self.database.rows(query, [event["trace_id"]])
 
     def _marking(self, changed: list[Record], false_alarm: bool, by: str | None) -> Event:
         first = changed[0]
@@ -230,7 +247,7 @@ class AuditLog:
         found = self.database.rows(query, [start, start, end, start, end])
         if len(found) != 1:
             how_many = "more than one trace that starts with" if found else "no trace or step"
-            raise ConfigError(f"{self.name} has {how_many} {identifier!r:.80}")
+            raise ConfigError(f"{self.name} has {how_many} {shown(identifier)!r:.80}")
         return str(found[0][0])
 
 

@@ -56,10 +56,11 @@ def _cut(database: Database, share: float) -> float:
 
 
 def _delete_before(database: Database, moment: float) -> int:
+    tables = [each for each in TABLES.values() if each != "events" or database.has_events()]
     deleted = 0
     for _ in range(_MOST_STEPS):
         with database.transaction():
-            counts = [database.delete_before(t, moment, _MOST_AT_ONCE) for t in TABLES.values()]
+            counts = [database.delete_before(t, moment, _MOST_AT_ONCE) for t in tables]
         deleted += sum(counts)
         if max(counts) < _MOST_AT_ONCE:
             break

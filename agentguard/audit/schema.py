@@ -123,13 +123,14 @@ INDEXES = {
     "violations_by_started": "violations (started)",
     "violations_by_rule": "violations (rule, started)",
     # Release 0.1.0 made only those above. Every query gives the same answer without the rest.
+    "runs_by_guard": "runs (guard, started)",
     "runs_with_parent": "runs (id, parent) WHERE parent IS NOT NULL",
     "steps_of_tools": "steps (run, name, layer, trace_id) WHERE layer = 'tool'",
     "steps_not_ok": (
-        "steps (started, outcome, error, run, parent, layer, name, trace_id) WHERE outcome <> 'ok'"
+        "steps (started, id, outcome, error, run, parent, layer, name, trace_id) "
+        "WHERE outcome <> 'ok'"
     ),
     "steps_retried": "steps (id, attempts, outcome) WHERE attempts > 1",
-    "violations_of_rule": "violations (rule, started, run)",
     "events_by_started": "events (started)",
     "events_by_trace_id": "events (trace_id)",
     "events_by_session_id": "events (session_id)",

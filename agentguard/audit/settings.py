@@ -48,6 +48,6 @@ class Audit:
     def __repr__(self) -> str:
         """Without a URL's password."""
         values = {each.name: getattr(self, each.name) for each in fields(self)}
-        if isinstance(self.path, str):
-            values["path"] = shown(self.path)
+        if (name := shown(self.path)) != os.fspath(self.path):
+            values["path"] = name
         return f"Audit({', '.join(f'{name}={value!r}' for name, value in values.items())})"

@@ -53,8 +53,11 @@ class SqliteFile(Database):
             self._connection.executemany(statement, rows)
         except (UnicodeError, OverflowError, sqlite3.ProgrammingError, sqlite3.InterfaceError):
             # One value that SQLite cannot take must not block the queue for good.
-            self._connection.executemany(statement, ([*map(self.storable, row)] for row in rows))
+            self._connection.executemany(statement, (self.fitted(kind, row) for row in rows))
         return self._connection.total_changes - before
+
+    def fitted(self, kind: Any, row: Row) -> Sequence[Any]:
+        return [*map(self.storable, row)]
 
     def storable(self, value: Any) -> Any:
         if isinstance(value, int) and abs(value) >= 2**63:
@@ -64,6 +67,9 @@ class SqliteFile(Database):
     def matches(self, column: str, glob: str) -> tuple[str, str]:
         return f"{column} GLOB ?", glob
 
+    def unindexed(self, column: str) -> str:
+        return f"+{column}"
+
     def floor(self, number: str) -> str:
         return f"CAST({number} AS INTEGER)"
 
@@ -72,6 +78,14 @@ class SqliteFile(Database):
 
     def has_events(self) -> bool:
         return bool(self.rows("SELECT 1 FROM sqlite_master WHERE name = 'events'"))
+
+    def require_whole(self) -> None:
+        wal = Path(f"{self.name}-wal")  # which a file that was opened as immutable goes without
+        if wal.exists() and wal.stat().st_size and self.rows("PRAGMA journal_mode") != [("wal",)]:
+            raise ConfigError(
+                f"The latest records are in {wal}, which cannot be read where it is. "
+                "Copy both files to a folder that you can write to."
+            )
 
     def complete_schema(self, *, with_indexes: bool) -> None:
         # Each takes the write lock only if it has work to do, and gives it up before the next.
@@ -136,6 +150,7 @@ def existing(path: Path) -> SqliteFile:
             connection.execute(f"PRAGMA locking_mode = {locking}")
             if _is_blank(connection, str(path)):
                 raise ConfigError(f"{path} is not an audit log: it is empty")
+            connection.execute("PRAGMA cache_size = -32000")  # in kB, also for sorting
             return SqliteFile(connection, str(path))
         except BaseException as error:
             connection.close()

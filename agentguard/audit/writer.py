@@ -7,6 +7,7 @@ A server may commit a batch whose answer never arrives, so writing one twice cha
 """
 
 import logging
+import math
 import os
 import socket
 import threading
@@ -48,7 +49,7 @@ class Writer:
     def __init__(self, settings: Audit, log: Log) -> None:
         self._settings, self._log = settings, log
         self.destination, self._rotation = Destination(settings.path), Rotation(settings)
-        self._has_indexes = False
+        self._indexes_due = 0.0
         self._checks: tuple[Any, ...] = (secrets(), *as_tuple(settings.redact))
         self._start_afresh()
         if problem := self.destination.prepare():
@@ -168,19 +169,19 @@ class Writer:
         with self._lock:
             count, chars = self._batch_size()
             batch = [self._queue[index][0] for index in range(count)]
-            if self._dropped and self._loss is None:  # the same row for each try
-                cause = self._trouble or "the queue was full"
-                self._loss = LossRow(time.time(), self._dropped, cause)
+            if dropped := self._dropped:
+                loss = self._loss or LossRow(time.time(), 0, self._trouble or "the queue was full")
+                self._loss = loss._replace(records=dropped)
         try:
             self._write([self._ready(row) for row in batch], chars)
         except TROUBLE as error:
-            if self._trouble is None:
-                self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
             with self._changed:
-                self._trouble = str(error)
+                is_new, self._trouble = self._trouble is None, str(error)
                 self._changed.notify_all()
+            if is_new:
+                self._log(logging.ERROR, "agentguard.audit_failed", error=str(error))
             return False
-        dropped, self._loss = self._loss.records if self._loss else 0, None
+        self._loss = None
         if dropped:
             self._log(logging.ERROR, "agentguard.audit_lost", records=dropped)
         with self._changed:
@@ -206,14 +207,17 @@ class Writer:
                 self._rotation.before_batch(database, now, len(rows), chars)
             with database.transaction():
                 self._insert(database, rows)
-                if self._loss:
-                    database.insert(LossRow, [self._loss])
+                if loss := self._loss:  # in place of an earlier try's, if that was committed
+                    earlier = "DELETE FROM losses WHERE started = ? AND cause = ?"
+                    database.change(earlier, [loss.started, loss.cause])
+                    database.insert(LossRow, [loss])
 
     def _complete_schema(self, database: Database) -> None:
         """Not when the guard is made, since it takes seconds for a large file of release 0.1.0."""
-        if not self._has_indexes:
+        if time.monotonic() >= self._indexes_due:
+            self._indexes_due = time.monotonic() + 60  # if it fails, records are written without
             database.complete_schema(with_indexes=True)
-            self._has_indexes = True
+            self._indexes_due = math.inf
 
     def _insert(self, database: Database, rows: Sequence[Any]) -> None:
         for kind in (RunRow, StepRow):

@@ -11,6 +11,8 @@ from agentguard.audit.reader import Record
 from agentguard.cli.printing import print_line
 from agentguard.text import clip, printable
 
+_STYLES = {"ok": "", "degraded": "yellow", "violations": "yellow", "events": "cyan"}
+
 
 def local_time(moment: str) -> str:
     return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M:%S}"
@@ -24,16 +26,35 @@ def print_record(record: Record) -> None:
 def print_trace(trace: Record) -> None:
     root = Tree(Text(f"trace {trace['trace_id']}", "bold"))
     nodes: dict[str, Tree] = {}
-    lines = {"runs": _run_line, "steps": _step_line, "violations": _violation_line}
+    lines = {
+        "runs": _run_line,
+        "steps": _step_line,
+        "violations": _violation_line,
+        "events": describe_event,
+    }
     records = [(record, kind) for kind in lines for record in trace[kind]]
     for record, kind in records:
-        is_fine = record.get("outcome") == "ok"
-        style = "" if is_fine else "yellow" if kind == "violations" else "red"
+        style = _STYLES.get(record.get("outcome", kind), "red")
         nodes[record["id"]] = Tree(Text(printable(lines[kind](record)), style))
     for record, _ in sorted(records, key=lambda pair: pair[0]["started"]):
         around = (nodes.get(record.get(key) or "") for key in ("step", "parent", "run"))
         next(filter(None, around), root).children.append(nodes[record["id"]])
     Console().print(root)
+
+
+def describe_event(event: Record) -> str:
+    detail, action = event["detail"], event["action"].replace("_", " ")
+    facts = (
+        local_time(event["started"]),
+        f"{action} {event['target']}",
+        detail.get("marked") is False and "(mark taken off)",
+        "happened" in detail and ("(it happened)" if detail["happened"] else "(it did not happen)"),
+        f"by {event['by']}",
+        detail.get("request") and f"request {detail['request']}",
+        event["tenant"] and f"tenant {event['tenant']}",
+        event["reason"] and clip(json.dumps(event["reason"], ensure_ascii=False), 200),
+    )
+    return _joined(facts)
 
 
 def _run_line(run: Record) -> str:
@@ -43,6 +64,7 @@ def _run_line(run: Record) -> str:
         local_time(run["started"]),
         run["session_id"] and f"session {run['session_id']}",
         run["principal"] and f"for {run['principal']}",
+        run["tenant"] and f"of {run['tenant']}",
         _ending(run),
         tokens and f"{tokens:,} tokens",
         not run["whole"] and "(passing steps were not sampled)",

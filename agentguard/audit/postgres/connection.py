@@ -2,8 +2,8 @@
 
 import math
 import re
+import selectors
 import time
-from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
@@ -17,34 +17,29 @@ from agentguard.errors import ConfigError
 from agentguard.runtime.workers import MAX_ABANDONED, Workers
 
 _URL = re.compile(r"postgres(?:ql)?://(?:[^@/]*@)?[^@/?]*(?:/[^@?]*)?(?:\?(?:\w+=[^&]*&?)*)?")
+_SILENT = "the server did not answer in time"
 _WORKERS = Workers("agentguard-audit-connect")
 
 
 class Connection(psycopg.Connection[Any]):
     """The server's own time-outs are no help once it is frozen, or the network drops packets."""
 
-    patience = math.inf
+    patience = 300.0
     """How many seconds the server may stay silent."""
     deadline = math.inf
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().wait(self._watched(gen), *args, **kwargs)
-
-    def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes this when the socket is ready, and every 0.1 s while it is not."""
-        heard = time.monotonic()
-        try:
-            wanted = next(steps)
-            while True:
-                ready = yield wanted
-                now = time.monotonic()
-                if ready:
-                    heard = now
-                elif now > min(heard + self.patience, self.deadline):
-                    raise psycopg.OperationalError("the server did not answer in time")
-                wanted = steps.send(ready)
-        except StopIteration as end:
-            return end.value
+        """psycopg's own has no time-out. ``gen`` yields what it needs of the socket."""
+        with selectors.DefaultSelector() as selector:
+            try:
+                selector.register(socket := self.pgconn.socket, next(gen))
+                while ready := selector.select(
+                    min(self.patience, self.deadline - time.monotonic())
+                ):
+                    selector.modify(socket, gen.send(ready[0][1]))
+            except StopIteration as end:
+                return end.value
+        raise psycopg.OperationalError(_SILENT)
 
 
 def options_of(url: str) -> dict[str, Any]:
@@ -63,7 +58,7 @@ def options_of(url: str) -> dict[str, Any]:
 def connect(url: str, seconds: float) -> Connection:
     """In another thread, since looking up a name has no time-out, and each address has its own."""
     defaults = {"connect_timeout": max(math.ceil(seconds), 2), "application_name": "agentguard"}
-    options = defaults | options_of(url) | {"client_encoding": "UTF8"}
+    options: dict[str, Any] = defaults | options_of(url) | {"client_encoding": "UTF8"}
     deadline = time.monotonic() + seconds
 
     def attempt() -> Connection | str:
@@ -75,7 +70,7 @@ def connect(url: str, seconds: float) -> Connection:
         if time.monotonic() <= deadline:
             return connection
         connection.close()
-        return "the server did not answer in time"
+        return _SILENT
 
     outcome = None
     if _WORKERS.abandoned < MAX_ABANDONED:
@@ -86,7 +81,7 @@ def connect(url: str, seconds: float) -> Connection:
         else:
             outcome = job.result()
     if not isinstance(outcome, Connection):
-        raise DatabaseError(outcome or "the server did not answer in time")
+        raise DatabaseError(outcome or _SILENT)
     return outcome
 
 

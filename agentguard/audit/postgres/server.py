@@ -102,11 +102,12 @@ class Postgres(Database):
         """As one JSON parameter, which is several times cheaper here than one for each value."""
         if not rows:
             return 0
-        converters, columns = converters_of(kind), columns_of(kind)
         if replace:  # one statement may not change a row twice
             rows = list({row[0]: row for row in rows}.values())
-        fitted = [[fit(value) for fit, value in zip(converters, row, strict=True)] for row in rows]
-        values = ", ".join(f"(r ->> {n})::{each}" for n, each in enumerate(columns.values()))
+        fitted = [self.fitted(kind, row) for row in rows]
+        values = ", ".join(
+            f"(r ->> {n})::{each}" for n, each in enumerate(columns_of(kind).values())
+        )
         updates = ", ".join(f'"{name}" = excluded."{name}"' for name in kind._fields[1:])
         cursor = self._send(
             f"INSERT INTO {TABLES[kind]} ({quoted(kind._fields)}) SELECT {values} "
@@ -116,6 +117,9 @@ class Postgres(Database):
         )
         return cursor.rowcount
 
+    def fitted(self, kind: Any, row: Row) -> Sequence[Any]:
+        return [fit(value) for fit, value in zip(converters_of(kind), row, strict=True)]
+
     def storable(self, value: Any) -> Any:
         return as_name(value) if isinstance(value, str) else value
 
@@ -123,6 +127,9 @@ class Postgres(Database):
         if not {*glob} & {*"*?["}:
             return f"{column} = ?", glob
         return f"{column} ~ ?", _Pattern(regex_of(self.storable(glob)))
+
+    def unindexed(self, column: str) -> str:
+        return column
 
     def floor(self, number: str) -> str:
         return f"CAST(floor({number}) AS bigint)"
@@ -132,6 +139,9 @@ class Postgres(Database):
 
     def has_events(self) -> bool:
         return True
+
+    def require_whole(self) -> None:
+        """It sees whatever was committed."""
 
     def complete_schema(self, *, with_indexes: bool) -> None:
         """No earlier release wrote to PostgreSQL."""
