@@ -59,8 +59,8 @@ class Access:
             raise ConfigError(f"{READ_TOKEN_VARIABLE} must differ from {TOKEN_VARIABLE}")
         given: dict[Role, str | None] = {"operator": token, "reader": read_token}
         self._tokens = {role: value.encode() for role, value in given.items() if value}
-        self._proxies = {_allowed_name(name) for name in allowed_hosts}
-        self._names = {"localhost", host.lower(), *self._proxies}
+        self._proxies = {name.lower() for name in allowed_hosts}
+        self._names = {"localhost", host.lower(), *map(_allowed_name, allowed_hosts)}
         if not self._tokens and (beyond := sorted(n for n in self._names if not is_loopback(n))):
             raise ConfigError(
                 f"Serving on {beyond[0] or 'every address'} needs a token. Set {TOKEN_VARIABLE}."

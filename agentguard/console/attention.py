@@ -7,7 +7,7 @@ from agentguard.audit.reader import AuditLog, Filter
 from agentguard.console.formats import counted, local, relative
 from agentguard.console.rendering import link
 from agentguard.console.sources import Sources
-from agentguard.console.words import budget_holder, rule_in_words
+from agentguard.console.words import budget_holder
 from agentguard.controls.controls import Controls
 from agentguard.policy.workers import known_guards, workers
 from agentguard.text import clip
@@ -31,8 +31,9 @@ def in_store(sources: Sources, store: Controls, guard: str | None) -> Iterator[C
         detail = f"The first expires {relative(waiting[0].expires_at, now)}"
         yield Concern("info", "approvals", title, detail, "/approvals")
     if unknown := [each for each in store.unknown_writes() if not guard or each.guard in mine]:
-        title = counted(len(unknown), "write") + " of unknown outcome"
-        yield Concern("bad", "alert", title, _some(e.tool for e in unknown), "/approvals#unknown")
+        title = counted(len(unknown), "write needs", "writes need") + " checking"
+        detail = f"Did {_some(each.tool for each in unknown)} happen?"
+        yield Concern("bad", "alert", title, detail, "/approvals#unknown")
     if stuck := [
         each
         for each in store.approved()
@@ -46,8 +47,8 @@ def in_store(sources: Sources, store: Controls, guard: str | None) -> Iterator[C
     for name in [guard] if guard else known_guards(store.client):
         page = link("/controls", guard=None if sources.guard else name)
         if paused := [each for each in breakers if each.guard == name and each.state == "open"]:
-            title = counted(len(paused), "breaker has", "breakers have") + " paused calls"
-            detail = _some(each.name or "" for each in paused)
+            title = counted(len(paused), "breaker is", "breakers are") + " open"
+            detail = "Paused: " + _some(each.name or "" for each in paused)
             yield Concern("bad", "bolt", title, detail, f"{page}#breakers")
         if spent := [each for each in budgets if each.guard == name and each.is_spent]:
             title = counted(len(spent), "budget is", "budgets are") + " used up"
@@ -68,8 +69,8 @@ def in_log(log: AuditLog, guard: str | None, now: float) -> Iterator[Concern]:
     wanted = Filter(since=now - 3_600, real_only=True, guard=guard, outcome="failed")
     if failed := log.runs(wanted, _MOST_COUNTED + 1):
         count = counted(min(len(failed), _MOST_COUNTED), "run")
-        title = f"{'Over ' * (len(failed) > _MOST_COUNTED)}{count} failed in the last hour"
-        detail = _some(rule_in_words(run["error"] or "") for run in failed)
+        title = f"{'Over ' * (len(failed) > _MOST_COUNTED)}{count} failed"
+        detail = "In the last hour"
         page = link("/runs", outcome="failed", since=int(now - 3_600), guard=guard)
         yield Concern("bad", "runs", title, detail, page)
     losses = log.losses(psutil.pid_exists)

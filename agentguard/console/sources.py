@@ -1,7 +1,7 @@
 """The store and the audit log. Either may be missing or down, and a page shows what it can."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -13,6 +13,7 @@ from agentguard.controls.controls import Controls
 from agentguard.errors import ConfigError, StoreError
 from agentguard.policy.revisions import Revisions
 from agentguard.stores.base import Store
+from agentguard.stores.events import Event, RecordEvents
 
 T = TypeVar("T")
 
@@ -59,7 +60,7 @@ class Sources:
             raise ConfigError("A memory store cannot be reached from another process")
         self.guard, self.clock, self.is_demo = guard, clock or Clock(), is_demo
         self._db, self._store_file = db, getattr(store, "path", None)
-        self._record = event_recorder(db) if db else None
+        self._record = _recorder(db) if db else None
         self._controls = None if store is None else Controls(store, self.clock, guard, self._record)
 
     @property
@@ -101,3 +102,15 @@ class Sources:
         except ConfigError as error:
             advice = "Runs and past decisions cannot be shown until it is back."
             return Reading(problem=Problem("The audit log cannot be read.", advice, str(error)))
+
+
+def _recorder(db: str) -> RecordEvents:
+    write = event_recorder(db)
+
+    def record(events: Sequence[Event]) -> None:
+        # Writing would make a log at a mistyped place, and the real one would never get the events.
+        with open_log(db):
+            pass
+        write(events)
+
+    return record

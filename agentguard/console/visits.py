@@ -152,7 +152,7 @@ def _attempt(act: Callable[[Visit], str], visit: Visit) -> tuple[Notice, str]:
         name = visit.by
         return Notice("good", act(visit)), name
     except AlreadyDone as error:
-        return Notice("warn", f"Nothing was changed. {_sentence(error)}"), name
+        return Notice("warn", f"Nothing was changed: {_sentence(error)}"), name
     except ConfigError as error:
         return Notice("bad", f"That did not work. {_sentence(error)}"), name
     except StoreError as error:

@@ -1,6 +1,6 @@
 """Plain words for the guard's ids, for a reader who has not read its manual."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from agentguard.console.formats import money, number
 from agentguard.controls.budgets import BudgetState
@@ -40,7 +40,7 @@ ACTIONS = {
     "blocked": Label("Blocked", "stop"),
 }
 BREAKER_STATES = {
-    "open": Label("Paused", "bad"),
+    "open": Label("Open: calls paused", "bad"),
     "half_open": Label("Trying again", "warn"),
     "closed": Label("Working", "good"),
     "unknown": Label("State unknown", "plain"),
@@ -161,6 +161,8 @@ RULES = {
     "approval.required": "A call needed approval",
     "approval.granted": "A call was approved",
     "approval.denied": "A call was denied",
+    "approval.repeat": "An approved call had already run",
+    "approval.unusable": "An approved call could not be carried out",
     "once.repeat": "A repeated write got its first result",
     "once.unknown": "A write of unknown outcome was repeated",
     "checkpoint.repeat": "A resumed call got its stored result",
@@ -175,6 +177,7 @@ RULES = {
     "retry.wait": "A retry could not be scheduled",
     "fallback.failed": "A fallback failed too",
 }
+_FAULTS = (".error", ".timeout", ".outcome_unknown", "breaker.open")
 _FAMILIES = {
     "check": "The check “{}” did not pass",
     "setup": "The guard's set-up needs a look",
@@ -191,6 +194,21 @@ def rule_in_words(rule: str) -> str:
     if rule in RULES:
         return RULES[rule]
     return _FAMILIES[family].format(name.replace("_", " ")) if family in _FAMILIES else rule
+
+
+def action_on(violation: dict[str, Any]) -> Label:
+    if violation["action"] == "warned" and violation["rule"].endswith(_FAULTS):
+        return Label("Not recovered", "bad")  # the error was passed on
+    return label(ACTIONS, violation["action"])
+
+
+def headline(run: dict[str, Any]) -> str | None:
+    """The id of the rule that says most about a run in a list."""
+    rules: list[str] = run["rules"]
+    if run["error"] in rules:
+        return str(run["error"])
+    faults = [rule for rule in rules if rule.endswith(_FAULTS) and run["outcome"] != "ok"]
+    return faults[-1] if faults else next(iter(rules), None)
 
 
 def budget_holder(budget: BudgetState) -> str:

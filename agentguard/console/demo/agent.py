@@ -2,7 +2,6 @@
 
 import json
 import random
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -94,7 +93,7 @@ class SupportAgent:
             "model": MODEL,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
             "usage": {
-                "prompt_tokens": 2_400 + sum(map(len, _texts(messages))),
+                "prompt_tokens": 2_400 + sum(len(each["content"] or "") for each in messages),
                 "completion_tokens": self._dice.randint(30, 160),
             },
         }
@@ -129,12 +128,8 @@ class SupportAgent:
         self._clock.sleep(usual_seconds * self._dice.lognormvariate(0, 0.35))
         if self._outages.get(service, 0) > 0:
             self._outages[service] -= 1
-            raise ConnectionError(f"the service behind {service} closed the connection")
+            raise ConnectionError("the server closed the connection")
 
 
 def total_of(order_id: int) -> float:
     return 19.5 + order_id * 37 % 180
-
-
-def _texts(messages: list[dict[str, Any]]) -> Iterable[str]:
-    return (message["content"] or "" for message in messages)

@@ -55,7 +55,7 @@ def refund_in_chinese(order: int) -> Conversation:
         "之前联系过两次客服都说会回电，到现在也没有消息。我不想换货，请直接全额退款，谢谢。",
         [("get_order", {"order_id": order}), ("refund", arguments)],
         "退款已办理。",
-        "非常抱歉。退款申请已提交人工审核，今天之内会给您答复。",
+        "非常抱歉。退款需要人工审核，今天之内会给您答复。",
     )
 
 

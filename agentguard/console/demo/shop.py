@@ -120,7 +120,7 @@ class Shop:
         why = "The coupon service is being moved"
         yield 2 * _DAY, partial(revisions.disable, "send_coupon", by="on-call", reason=why)
         yield 1.9 * _DAY, partial(revisions.enable, "send_coupon", by="on-call")
-        yield 1.2 * _DAY, partial(self._apply, 4, 1, "Lower the daily limit, and retry searches")
+        yield 1.2 * _DAY, partial(self._apply, 3.5, 1, "Lower the daily limit, and retry searches")
         yield 20 * _HOUR, partial(self._settled_refund, True, "The photo shows the crack")
         yield 11 * _HOUR, partial(self._settled_refund, False, "Already replaced last week")
         for minute in range(0, 70, 9):
@@ -134,7 +134,7 @@ class Shop:
         for minute in (12, 9, 7, 5, 4, 2):
             yield minute * 60, partial(talk, script.carrier_down)
 
-    def _apply(self, daily: int, retries: int, reason: str) -> None:
+    def _apply(self, daily: float, retries: int, reason: str) -> None:
         text = _POLICY.format(daily=daily, retries=retries)
         self._revisions.apply(text, by="platform-team", reason=reason, name="agentguard.yaml")
 

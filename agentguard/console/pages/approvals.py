@@ -17,7 +17,7 @@ from agentguard.console.timeline import Entry, entries_of, request_in
 from agentguard.console.untrusted import arguments_of
 from agentguard.console.visits import Visit, action, attachment, page
 from agentguard.controls.controls import Controls
-from agentguard.errors import ConfigError
+from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.rules.actions.unknown import UnknownAttempt
 
 ROOM_IN_LIST, ROOM_ON_PAGE = 2_000, 200_000
@@ -102,6 +102,8 @@ def _without_id(identifier: str) -> Iterator[None]:
         yield
     except ConfigError as error:
         message = str(error).replace(f" {identifier!r}", " like that")
+        if isinstance(error, AlreadyDone) and message.startswith("There is no "):
+            message = message.partition(": ")[2] or message  # the part that says who did it
         raise type(error)(message.replace(f" {identifier} ", " ")) from None
 
 

@@ -49,13 +49,16 @@ def controls(visit: Visit) -> Response:
             return facts
         history = visit.sources.revisions(guard).history()
         current = history[0] if history else Revision()
+        running = workers(store.client, guard)
         return facts | {
             "current": current,
             "history": visit.page_of(history, 6, "history"),
             "switches": visit.page_of(
                 _switches(known_tools(store.client, guard), current), 25, "tools"
             ),
-            "workers": workers(store.client, guard),
+            "workers": running,
+            "behind": [each for each in running if each.revision < current.number],
+            "troubled": [each for each in running if each.problem],
         }
 
     store = visit.sources.from_store(read)

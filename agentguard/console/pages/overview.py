@@ -1,5 +1,6 @@
 """How the agent is doing, and what needs attention now."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from starlette.responses import Response
@@ -14,6 +15,7 @@ from agentguard.console.ranges import RANGES, Range
 from agentguard.console.rendering import link
 from agentguard.console.visits import Visit, page
 from agentguard.console.words import RUN_OUTCOMES, rule_in_words
+from agentguard.controls.controls import Controls
 
 _RULE_TONES = ("info", "teal", "pink", "brown")
 
@@ -33,8 +35,13 @@ def overview(visit: Visit) -> Response:
             "guards": [] if sources.guard else guards(log),
         }
 
-    store = sources.from_store(lambda store: list(attention.in_store(sources, store, guard)))
-    log = sources.from_log(read)
+    def concerns_in(store: Controls) -> list[attention.Concern]:
+        return list(attention.in_store(sources, store, guard))
+
+    # Side by side, as each mostly waits for its own server.
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(sources.from_store, concerns_in)
+        log, store = sources.from_log(read), reading.result()
     concerns = [*(store.value or ()), *(log.value["concerns"] if log.value else ())]
     return visit.show(
         "overview.html", store=store, log=log, concerns=concerns, ranges=RANGES, chosen=key
