@@ -250,6 +250,7 @@ def test_the_log_stays_near_its_size_though_its_files_do_not_shrink(
         "postgresql://guard:hunter2@127.0.0.1:{port}/db",
         "postgres://guard@127.0.0.1:{port}/db?password=hunter2",
         "postgresql://guard@127.0.0.1:{port}/db?password=hun@hunter2",
+        "postgresql://127.0.0.1:{port}?password=a@hunter2:x",
         "postgresql://guard:hunter2%zz@127.0.0.1:{port}/db",
         "postgresql://guard:a@hunter2@127.0.0.1:{port}/db",
         "postgresql://guard:hunter2/a@127.0.0.1:{port}/db",

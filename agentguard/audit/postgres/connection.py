@@ -16,7 +16,10 @@ from agentguard.audit.locations import shown
 from agentguard.errors import ConfigError
 from agentguard.runtime.workers import MAX_ABANDONED, Workers
 
-_URL = re.compile(r"postgres(?:ql)?://(?:[^@/]*@)?[^@/?]*(?:/[^@?]*)?(?:\?(?:\w+=[^&]*&?)*)?")
+_URL = re.compile(
+    r"postgres(?:ql)?://(?![^/]*\?[^/]*=[^/]*@)"  # an @ in an option would end a user's name
+    r"(?:[^@/]*@)?[^@/?]*(?:/[^@?]*)?(?:\?(?:\w+=[^&]*+&?)*)?"
+)
 _SILENT = "the server did not answer in time"
 _WORKERS = Workers("agentguard-audit-connect")
 
