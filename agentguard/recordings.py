@@ -134,6 +134,7 @@ def _judged(record: dict[str, Any], tools: Any) -> tuple[str, ...]:
         "budget.tool_calls",
         "tool.timeout",
         "tool.oversized",
+        "tool.disabled",
     )
     if isinstance(record, Audited) and not record["has_content"]:
         return rules

@@ -15,6 +15,7 @@ from postgres import postgres_server
 from redis_server import RedisServer
 
 import agentguard as ag
+from agentguard.policy.following import Follower
 from agentguard.testing import FakeClock
 
 pytest_plugins = ["wording"]
@@ -34,6 +35,21 @@ def _heavy_tests_go_unmeasured(request):
         patch.delenv("COVERAGE_PROCESS_START", raising=False)
         yield
     measuring.start()
+
+
+@pytest.fixture(autouse=True)
+def _guards_stop_following(monkeypatch):
+    """Until it is collected, an earlier test's guard would go on using the shared Redis."""
+    started, catch_up = set(), Follower.catch_up
+
+    def noting(follower, **options):
+        started.add(follower)
+        return catch_up(follower, **options)
+
+    monkeypatch.setattr(Follower, "catch_up", noting)
+    yield
+    for follower in started:
+        follower._config = lambda: None
 
 
 @pytest.fixture

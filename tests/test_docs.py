@@ -13,7 +13,7 @@ import httpx
 import openai
 import pytest
 import typer.main
-from helpers import agentguard, blocks_of, run_page, run_python, serving
+from helpers import agentguard, blocks_of, eventually, run_page, run_python, serving, within
 from ruamel.yaml import YAML
 from typer.testing import CliRunner
 
@@ -21,6 +21,7 @@ import agentguard as ag
 from agentguard.cli.app import app
 from agentguard.gate.loading import load_suite
 from agentguard.layers.rule_ids import known_rules
+from agentguard.policy.workers import workers
 from agentguard.service import create_app
 from agentguard.testing import Fault, Say
 
@@ -57,9 +58,12 @@ def test_no_page_has_a_kind_of_sample_that_is_not_tested():
         ("README.md", "sh"),
         ("docs/architecture.md", "text"),
         ("docs/audit.md", "sh"),
+        ("docs/console.md", "sh"),
         ("docs/gate.md", "sh"),
         ("docs/gate.md", "yaml"),
         ("docs/gate.md", "dockerfile"),
+        ("docs/policy.md", "sh"),
+        ("docs/policy.md", "yaml"),
         ("docs/replay.md", "sh"),
         ("docs/service.md", "sh"),
         ("docs/suite.md", "json"),
@@ -169,6 +173,23 @@ def test_a_command_on_recorded_runs_works(words, incident):
     assert words[0] == "agentguard"
     done = CliRunner().invoke(app, [incident.get(word, word) for word in words[1:]])
     assert done.exit_code == 0, done.output
+
+
+def test_the_sample_policy_can_be_tried_published_and_rolled_back(incident, tmp_path):
+    (tmp_path / "agentguard.yaml").write_text(*blocks_of(DOCS / "policy.md", "yaml"), "utf-8")
+    store = f"sqlite:///{tmp_path}/store.db"
+    guard = ag.Guard("support", policy="agentguard.yaml", store=store)
+    refund = guard.tool(lambda: "done", name="refund")
+    assert isinstance(within(guard, refund)[0], ag.ApprovalRequired)
+    eventually(lambda: workers(guard._client))
+    for _, *words in commands_of(DOCS / "policy.md")[1:]:
+        done = CliRunner().invoke(app, words, env={"AGENTGUARD_STORE": store})
+        assert done.exit_code == 0, done.output
+
+
+def test_the_consoles_commands_have_options_that_it_takes():
+    demo, local, public = map(options_of, commands_of(DOCS / "console.md"))
+    assert (demo["demo"], local["guard"], public["host"]) == (True, "support", "0.0.0.0")
 
 
 @pytest.mark.heavy

@@ -1,24 +1,15 @@
 """``agentguard policy``, ``agentguard tools`` and ``replay --policy``, against a running worker."""
 
 import json
-import time
 
 import pytest
-from helpers import agentguard, within
+from helpers import agentguard, eventually, within
 from typer.testing import CliRunner
 
 import agentguard as ag
 from agentguard.audit.reader import Filter, open_log
 from agentguard.cli.app import app
 from agentguard.policy.workers import workers
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 @pytest.fixture

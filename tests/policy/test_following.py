@@ -5,10 +5,9 @@ import gc
 import logging
 import os
 import threading
-import time
 
 import pytest
-from helpers import Script, StoreProxy, misuse, raised, seen, within
+from helpers import Script, StoreProxy, eventually, misuse, raised, seen, within
 
 import agentguard as ag
 from agentguard.errors import AlreadyDone
@@ -51,14 +50,6 @@ def on_redis(own_redis, clock):
 def outcome(guard, tool, *arguments):
     result, _ = within(guard, tool, *arguments)
     return result.violation.rule if isinstance(result, ag.GuardError) else result
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return found
 
 
 def test_every_worker_of_the_guard_refuses_a_disabled_tool_until_it_is_enabled(fleet):
