@@ -223,5 +223,5 @@ def main():
 
 
 if __name__ == "__main__":
-    logging.getLogger("agentguard").setLevel(logging.ERROR)  # each waiting refund is a warning
+    logging.disable()  # or each waiting refund would be printed
     main()

@@ -42,7 +42,9 @@ def in_store(sources: Sources, store: Controls, guard: str | None) -> Iterator[C
     ]:
         title = counted(len(stuck), "approved call has", "approved calls have") + " not run"
         yield Concern("warn", "clock", title, _some(e.tool for e in stuck), "/approvals#approved")
-    breakers, budgets = store.breakers(), store.budgets()
+    # One conversation that reaches its own limit is no news.
+    budgets = [each for each in store.budgets() if each.scope not in ("session", "test")]
+    breakers = store.breakers()
     running = workers(store.client, guard)
     for name in [guard] if guard else known_guards(store.client):
         page = link("/controls", guard=None if sources.guard else name)

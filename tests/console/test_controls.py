@@ -92,11 +92,14 @@ def test_one_tenants_budget_is_found_and_reset_once(lead, shop):
 
 def test_a_budget_says_whose_it_is(make_shop, console):
     budgets = [ag.Budget(tool_calls=9, per="hour", scope=s) for s in ("global", "principal")]
-    shop = make_shop(budget=[*budgets, ag.Budget(tool_calls=9, per="session")])
+    shop = make_shop(budget=[*budgets, ag.Budget(tool_calls=1, per="session")])
     shop.ask(FINE)
-    text = console(shop.store, guard="support").open("/controls").text
-    for whose in ("Everyone", "user-1 of north", "Session s1"):
-        assert f"{whose} 1 of 9 tool calls in" in text
+    lead = console(shop.store, guard="support")
+    text = lead.open("/controls").text
+    for whose in ("Everyone", "user-1 of north"):
+        assert f"{whose} 1 of 9 tool calls in the last hour" in text
+    assert "Session s1 Used up 1 of 1 tool calls in this session" in text
+    assert "used up" not in lead.open("/").text
 
 
 def test_workers_that_lag_or_refuse_the_policy_are_named(console, tmp_path):

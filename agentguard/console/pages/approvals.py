@@ -20,7 +20,7 @@ from agentguard.controls.controls import Controls
 from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.rules.actions.unknown import UnknownAttempt
 
-ROOM_IN_LIST, ROOM_ON_PAGE = 2_000, 200_000
+ROOM_IN_LIST, ROOM_ON_PAGE = 1_000, 200_000
 _PAGE_SIZE = 10
 _DECISIONS = ("approved", "denied", "resolved")
 

@@ -27,12 +27,13 @@ def runs(visit: Visit) -> Response:
     outcome, stretch = visit.query("outcome"), RANGES.get(visit.query("range"))
     since, until = _moment(visit.query("since")), _moment(visit.query("until"))
     given: dict[str, Any] = {key: visit.query(key) or None for key in FIELDS}
+    named: dict[str, Any] = given | {"guard": visit.guard}
     wanted = Filter(
         stretch.bounds(visit.sources.clock.time())[0] if stretch else since,
         None if stretch else until,
         outcome=outcome if outcome in RUN_OUTCOMES else None,
         text=visit.query("q") or None,
-        **given | {"guard": visit.guard},
+        **named,
     )
 
     def read(log: AuditLog) -> dict[str, Any]:
