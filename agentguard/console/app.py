@@ -1,4 +1,4 @@
-"""The ASGI application: the routes, and what holds for every answer."""
+"""The ASGI application: the routes, and what holds for every request."""
 
 from importlib import resources
 from typing import Any
