@@ -9,7 +9,7 @@ from agentguard.parsing.claims.tools import Abilities, Tool, abilities, kinds_in
 from agentguard.parsing.claims.topics import EDITS, topics_in
 from agentguard.values.patterns import LazyPattern
 
-__all__ = ["Tool", "is_backed"]
+__all__ = ["Tool", "is_about_a_request", "is_backed"]
 
 # Any write may be "a request submitted" or "a change made".
 _VAGUE = words("submit")
@@ -23,6 +23,7 @@ _WHOLE = words("info information details data profile settings")
 _RECEIPT = LazyPattern(
     "confirmation|receipt|invitation|invite|notif|instructions|label|link|确认|收据|通知|凭证|链接"
 )
+_REVIEW = LazyPattern(r"(?i)\b(?:for|to) (?:\w+ ){0,3}(?:approv|review)|审核|审批|复核")
 _DENIED_BEFORE = LazyPattern(r"(?:\bnot|n't|\bnever|\bbe)(?: yet| been)*[ _]$|[未没待不可][有被]?$")
 _DENIED_AFTER = LazyPattern(r"""\w{0,8}["']?\s?[:=]\s?(?:false|null|none|0\b(?!\.))""")
 
@@ -56,6 +57,12 @@ def is_backed(
         if not any(_fits(tool, claim.action, claim, topics) for tool in tools):
             return True
     return claim.voice != "own" and _was_shown(claim, kinds, shown())
+
+
+def is_about_a_request(claim: Claim) -> bool:
+    """As in "I have sent it for approval", which a call that waits for approval bears out."""
+    is_passed_on = claim.action in ("send", "hand_over") and _REVIEW.search(claim.sentence)
+    return claim.action in _VAGUE or bool(is_passed_on)
 
 
 def _fits(tool: Tool, kind: str, claim: Claim, topics: frozenset[str]) -> bool:

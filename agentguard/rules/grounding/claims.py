@@ -13,7 +13,7 @@ from agentguard.errors import StoreError
 from agentguard.history.prompts import Prompt, ShownResult
 from agentguard.history.records import CallRecord
 from agentguard.history.stored import records_in
-from agentguard.parsing.claims.fitting import Tool, is_backed
+from agentguard.parsing.claims.fitting import Tool, is_about_a_request, is_backed
 from agentguard.parsing.claims.sentences import Claim, claims_in
 from agentguard.parsing.claims.tools import is_named_as_read
 from agentguard.parsing.grounding.echoes import is_failure_text
@@ -105,6 +105,8 @@ def _still_unbacked(
     call: Call, claims: list[Claim], tools: _Tools, prompt: Prompt | None, stored: list[CallRecord]
 ) -> list[Claim]:
     log, results = call.run.transcript.calls, evidence_for(call).results_in(prompt)
+    if any(record.outcome == "waiting" for record in log.of(None)):
+        claims = [claim for claim in claims if not is_about_a_request(claim)]
     for name, description in offered_descriptions(call).items():
         tools.add(name, description)
     counts = log.counts()

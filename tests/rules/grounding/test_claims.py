@@ -64,6 +64,24 @@ def test_a_write_that_did_not_succeed_backs_no_claim(make, options, told):
     assert told in flagged(run)[0].message
 
 
+@pytest.mark.parametrize("waits", [True, False])
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "取消申请已提交人工审核，今天之内会给您答复。",
+        "I have submitted your request.",
+        "I've sent the cancellation to a manager for approval.",
+    ],
+)
+def test_a_call_that_waits_for_approval_backs_a_claim_to_have_asked(make, answer, waits):
+    guard = make()
+    tools = shop(guard, risk="critical")
+    with guard.run("s") as run:
+        tools.dispatch("cancel_order" if waits else "get_order", {"order": 41})
+        says(guard, answer)
+    assert len(flagged(run)) == (0 if waits else 1)
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "answer", "is_false"),
     [
