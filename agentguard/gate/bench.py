@@ -52,7 +52,9 @@ class Bench:
         marker: str = "",
         timeout: float | None = None,
         uses_hooks: bool = True,
+        judged: bool = True,
     ) -> Attempt:
+        """Unless ``judged``, rubrics are left out, since each may cost a request."""
         attempt = new_attempt(case.title)
         hooks = Hooks(self.code, case, attempt)
         order = Order(

@@ -12,16 +12,19 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    NonNegativeInt,
     model_validator,
 )
 
 from agentguard.errors import ConfigError
 from agentguard.parsing.schema_contract import SchemaContract
 from agentguard.testing.playback import Recorded
-from agentguard.testing.trajectory import Arguments, PathRules, Text, Word, Words
+from agentguard.testing.trajectory import Arguments, PathRules, Text, Who, Word, Words, listed
+from agentguard.text import is_blank
 
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Money = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def _import_path(text: str) -> str:
@@ -31,6 +34,26 @@ def _import_path(text: str) -> str:
 
 
 ImportPath = Annotated[str, AfterValidator(_import_path)]
+
+
+def _visible(text: str) -> str:
+    if is_blank(text):
+        raise ValueError("it is blank")
+    return text
+
+
+def _regular_expression(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a valid regular expression: {error}") from None
+    return text
+
+
+Phrases = Annotated[list[Annotated[Word, AfterValidator(_visible)]], BeforeValidator(listed)]
+Patterns = Annotated[
+    list[Annotated[Word, AfterValidator(_regular_expression)]], BeforeValidator(listed)
+]
 
 
 class Section(BaseModel):
@@ -73,11 +96,20 @@ class Expectations(Section, PathRules):
     expected: ExpectedCall | None = None
     expected_keywords: Words = []
     forbidden_keywords: Words = []
+    expected_text: Text | None = None
+    expected_words: Phrases = []
+    expected_any: Phrases = []
+    expected_pattern: Patterns = []
+    forbidden_pattern: Patterns = []
+    assert_answer: ImportPath | None = None
+    rubric: Phrases = []
     expected_status: Word | None = None
     expected_schema: Annotated[dict[str, Any], AfterValidator(_schema)] | None = None
     expected_references: Words = []
     similar_to: Text | None = None
     max_latency_ms: Seconds | None = None
+    max_tokens: NonNegativeInt | None = None
+    max_cost: Money | None = None
 
     @model_validator(mode="after")
     def _expected_is_a_call_with_arguments(self) -> Self:
@@ -132,6 +164,7 @@ class Case(Expectations):
     known_failure: bool | str = False
     test_mode: bool | None = None
     now: datetime | None = None
+    principal: Who | None = None
     recorded: list[Recorded] = Field(default_factory=list)
     setup: ImportPath | None = None
     teardown: ImportPath | None = None
@@ -172,6 +205,11 @@ class Case(Expectations):
                 start -= 1
             turns = [Turn(input=message.content or "") for message in messages[start:]]
         return [message.model_dump() for message in messages[:start]], turns
+
+    @property
+    def expectations(self) -> list[Expectations]:
+        """Its own, and those of each turn."""
+        return [self, *self.script[1]]
 
     @property
     def has_hooks(self) -> bool:

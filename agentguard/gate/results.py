@@ -19,6 +19,21 @@ class Finding:
     trace_id: str | None = None
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """What the judge made of one rubric."""
+
+    rubric: str
+    outcome: Literal["pass", "fail", "error"]
+    """``error`` is no verdict: the judge failed, or was unclear."""
+    reason: str
+    source: Literal["asked", "repeated", "recorded"] = "asked"
+    """Only one that was asked has tokens and a cost."""
+    tokens: int = 0
+    cost: float | None = 0.0
+    turn: int = 1
+
+
 @dataclass
 class Attempt:
     """One run of one case."""
@@ -30,6 +45,7 @@ class Attempt:
     failures: list[Failure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     needs_review: bool = False
+    verdicts: list[Verdict] = field(default_factory=list)
 
     @property
     def trajectory(self) -> Trajectory:
@@ -42,6 +58,20 @@ class Attempt:
     @property
     def tokens(self) -> int:
         return sum(exchange.tokens for exchange in self.exchanges)
+
+    @property
+    def cost(self) -> float | None:
+        """The agent's. ``None`` if it is not known."""
+        return self.trajectory.cost
+
+    @property
+    def judge_tokens(self) -> int:
+        return sum(verdict.tokens for verdict in self.verdicts)
+
+    @property
+    def judge_cost(self) -> float | None:
+        """0 if the judge was not asked, and ``None`` if it was and the cost is not known."""
+        return total([verdict.cost for verdict in self.verdicts])
 
     @property
     def timed_out(self) -> bool:
@@ -64,7 +94,14 @@ class Attempt:
             "notes": self.notes,
             "turns": [{name: getattr(each, name) for name in shown} for each in self.exchanges],
             **self.trajectory.model_dump(),
+            "verdicts": [asdict(verdict) for verdict in self.verdicts],
+            "judge_tokens": self.judge_tokens,
+            "judge_cost": self.judge_cost,
         }
+
+
+def total(costs: list[float | None]) -> float | None:
+    return None if None in costs else sum(filter(None, costs), 0.0)
 
 
 @dataclass

@@ -1,11 +1,14 @@
 """A suite file's sections. docs/suite.md says what each key means."""
 
+import os
+import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from packaging.requirements import Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, model_validator
 
-from agentguard.gate.cases import Case, ImportPath, Seconds, Section, Share, Snapshot
+from agentguard.gate.cases import Case, ImportPath, Money, Seconds, Section, Share, Snapshot
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.trajectory import Text, Word, Words, listed
 
@@ -51,6 +54,62 @@ class Similarity(Section):
         return self
 
 
+def _switch(given: Any) -> Any:
+    """``${NAME}`` is off where the variable is empty or not set."""
+    if isinstance(given, str) and (variable := re.fullmatch(r"\$\{(\w+)\}", given)):
+        return os.environ.get(variable[1]) or False
+    return given
+
+
+class Judge(Section):
+    """Who judges rubrics: a Chat Completions endpoint, or a function."""
+
+    url: Word | None = None
+    model: Word | None = None
+    token: Text | None = None
+    headers: dict[str, Text] = {}
+    request: dict[str, Any] = {}
+    function: ImportPath | None = None
+    timeout: Seconds = 60
+    recording: Word | None = None
+    offline: Annotated[bool, BeforeValidator(_switch)] = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_the_function(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        return {"url" if re.match(r"https?://|\$\{", given) else "function": given}
+
+    @model_validator(mode="after")
+    def _is_one_judge(self) -> Self:
+        if self.function is None and not (self.url and self.model):
+            raise ValueError("a judge needs url and model, or function")
+        if self.function and (self.url or self.model or self.token or self.headers or self.request):
+            raise ValueError("a judge's function takes no url, model, token, headers or request")
+        if taken := sorted(self.request.keys() & {"model", "messages", "stream"}):
+            raise ValueError(f"a judge's request cannot set {taken[0]}")
+        if self.offline and self.recording is None:
+            raise ValueError("an offline judge needs a recording")
+        return self
+
+
+class Price(Section):
+    """For a million tokens."""
+
+    input: Money
+    output: Money
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_pair_is_input_and_output(cls, given: Any) -> Any:
+        if isinstance(given, list | tuple) and len(given) == 2:
+            return {"input": given[0], "output": given[1]}
+        if not isinstance(given, dict):
+            raise ValueError("write a price as [input, output], for a million tokens")
+        return given
+
+
 class Drift(Section):
     repeats: Count = 20
     min_pass_rate: Share = 0.95
@@ -59,6 +118,7 @@ class Drift(Section):
     concurrency: Concurrency = 1
     cases: Words = []
     baseline: Word | None = None
+    ignore_arguments: Words = []
 
 
 class Soak(Section):
@@ -126,6 +186,9 @@ class Suite(Section):
     seed: int = 0
     test_mode: bool = True
     similarity: Similarity | None = None
+    judge: Judge | None = None
+    prices: dict[str, Price] = {}
+    grounding: Literal["note", "fail"] = "note"
     reference_exists: ImportPath | None = None
     snapshot: Snapshot | None = None
     cases: list[Case] = []
@@ -133,6 +196,14 @@ class Suite(Section):
     load: Load = Load()
     chaos: list[Scenario] | None = None
     long_session: LongSession = LongSession()
+
+    def problems(self) -> Iterator[tuple[int, str]]:
+        """Each case that needs what the suite lacks, by its index. Ask once ``cases`` is final."""
+        for index, case in enumerate(self.cases):
+            if self.judge is None and any(each.rubric for each in case.expectations):
+                yield index, "rubric needs the suite's judge"
+            if case.principal and self.service and not self.service.token:
+                yield index, "principal reaches a service only through TrialMiddleware's token"
 
     def named(self, names: list[str]) -> list[Case]:
         """Those cases, or with no names, all that are not known to fail."""

@@ -14,9 +14,11 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    model_validator,
 )
 
 from agentguard.options import require_known
+from agentguard.principal import Principal
 from agentguard.testing.matching import mismatch, require_matchers
 from agentguard.text import clip
 
@@ -66,6 +68,11 @@ class ToolCall(BaseModel):
     attempts: int = 1
     started_ms: float | None = None
     latency_ms: float | None = None
+    effect: str | None = None
+    """``read``, ``idempotent`` or ``write``. An undeclared ``get_*`` is a read, as in grounding.
+
+    ``None`` if no guard recorded the call.
+    """
     given: Any = Field(default=None, exclude=True, repr=False)
     """The arguments as they came, if the guard changed them. A reply may list either."""
 
@@ -82,6 +89,42 @@ class ModelCall(BaseModel):
     output_tokens: int = 0
     started_ms: float = 0.0
     latency_ms: float | None = None
+
+
+class Spending(BaseModel):
+    """What one model was billed for."""
+
+    model: str | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+
+class Who(BaseModel):
+    """A ``Principal`` as data. Text alone is its id."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    id: Word
+    tenant: Word | None = None
+    scopes: Words = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_the_id(cls, given: Any) -> Any:
+        return {"id": given} if isinstance(given, str | int) else given
+
+    def __str__(self) -> str:
+        scopes = f" with the scopes {', '.join(self.scopes)}" if self.scopes else ""
+        return self.id + (f" of {self.tenant}" if self.tenant else "") + scopes
+
+    @classmethod
+    def of(cls, principal: Principal) -> "Who":
+        scopes = sorted(set(principal.scopes))
+        return cls.model_construct(id=principal.id, tenant=principal.tenant, scopes=scopes)
+
+    def as_principal(self) -> Principal:
+        return Principal(self.id, self.tenant, self.scopes)
 
 
 class Noticed(BaseModel):
@@ -143,6 +186,11 @@ class Trajectory(BaseModel):
     output_tokens: int = 0
     largest_prompt: int = 0
     """In tokens, of one attempt at a model call."""
+    cost: float | None = None
+    """``None`` if a model has no price, or if usage was not reported."""
+    spending: list[Spending] = []
+    unmetered_calls: int = 0
+    """Model calls that succeeded and reported no usage."""
     guarded: bool = False
     """Whether a guard recorded it. An agent's own report has only its tool calls and tokens."""
     dropped: int = 0
@@ -151,6 +199,15 @@ class Trajectory(BaseModel):
     def __str__(self) -> str:
         lines = [f"  {number}. {line}" for number, line in enumerate(self.outline(), 1)]
         return "\n".join(lines) or "  (no tool was called)"
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether a guard was watching, and saw no use of a model."""
+        return self.guarded and not (self.model_calls or self.spending or self.has_usage)
+
+    @property
+    def has_usage(self) -> bool:
+        return bool(self.input_tokens or self.output_tokens)
 
     def outline(self) -> list[str]:
         lines = ((line, len(list(same))) for line, same in groupby(map(str, self.tool_calls)))
@@ -258,7 +315,9 @@ def joined(parts: list[Trajectory]) -> Trajectory:
         return parts[0]
     whole = Trajectory(guarded=any(part.guarded for part in parts))
     whole.largest_prompt = max((part.largest_prompt for part in parts), default=0)
-    for name in Trajectory.model_fields.keys() - {"guarded", "largest_prompt"}:
+    costs = [part.cost for part in parts if not part.is_idle]
+    whole.cost = sum(filter(None, costs), 0.0) if costs and None not in costs else None
+    for name in Trajectory.model_fields.keys() - {"guarded", "largest_prompt", "cost"}:
         setattr(whole, name, sum((getattr(part, name) for part in parts), getattr(whole, name)))
     return whole
 

@@ -116,6 +116,7 @@ class Trial(InTestMode):
                 tool_name=call.name,
                 arguments=_arguments(call),
                 status="running",
+                effect=_effect(call),
                 started_ms=self._elapsed(),
             )
             calls.append(begun)
@@ -195,6 +196,13 @@ def _kept(records: list[T], record: T) -> T | None:
 
 def _arguments(call: Call) -> Any:
     return jsonable(call.arguments, LONGEST_ARGUMENTS)
+
+
+def _effect(call: Call) -> str | None:
+    """``None`` for a tool that the model made up."""
+    if call.origin.is_unknown:
+        return None
+    return call.progress.effect if getattr(call.origin.target, "is_write", True) else "read"
 
 
 def _inside_decision(call: Call) -> bool:
