@@ -12,6 +12,8 @@ from agentguard.rules.contracts.call_ids import new_call_id
 
 T = TypeVar("T")
 
+_REPLY_FIELDS = [each.name for each in fields(Reply)]
+
 
 class FrameworkMessage(dict[str, Any]):
     """One message of a framework's history as an OpenAI chat message, which the window can weigh.
@@ -67,7 +69,7 @@ class FrameworkReply(Reply):
                 "A model's reply, or what a middleware gives in its place, must be text or a "
                 f"response, not {type(response).__name__}"
             )
-        return cls(**{each.name: getattr(reply, each.name) for each in fields(Reply)})
+        return cls(**{name: getattr(reply, name) for name in _REPLY_FIELDS})
 
     def written_into(self, response: T) -> T:
         """A copy of a provider's ``response`` that has this reply's text and calls."""

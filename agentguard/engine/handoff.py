@@ -120,16 +120,15 @@ def _handoff_for(target: Any) -> Handoff | None:
 def watch(function: Callable[..., Any]) -> Callable[..., Any]:
     """``function``, made to report to the attempt that reaches it, as a decorated one does."""
 
-    @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
         if handoff := _handoff_for(None):
             return handoff.through(function, args, kwargs)
         return function(*args, **kwargs)
 
-    @functools.wraps(function)
     async def watched_async(*args: Any, **kwargs: Any) -> Any:
         if handoff := _handoff_for(None):
             return await handoff.athrough(function, args, kwargs)
         return await function(*args, **kwargs)
 
-    return watched_async if inspect.iscoroutinefunction(function) else watched
+    is_async = inspect.iscoroutinefunction(function)
+    return functools.update_wrapper(watched_async if is_async else watched, function)
