@@ -32,21 +32,24 @@ from agentguard.stores.base import (
 
 PREFIX = "agentguard:"
 TIMEOUT_SECONDS = 2.0
-_SCAN_BATCH = 100
+_SCAN_BATCH = 1000
+"""Keys for each step of a search, during which Redis serves no one else."""
+_READ_BATCH = 100
 _REFUSED = r"\b(BUSY|MISCONF|NOREPLICAS|OOM|READONLY)\b"
 """Redis gives these errors before a script's first write, or not at all."""
 _WITH_START = """
-local keys = {}
-for _, key in ipairs(KEYS) do
+local page, keys = redis.call("SCAN", ARGV[1], "MATCH", ARGV[2], "COUNT", ARGV[3]), {}
+for _, key in ipairs(page[2]) do
   local value = redis.call("HGET", key, "value")
-  for _, start in ipairs(ARGV) do
-    if value and string.sub(value, 1, #start) == start then
+  for i = 4, #ARGV do
+    if value and string.sub(value, 1, #ARGV[i]) == ARGV[i] then
       keys[#keys + 1] = key
     end
   end
 end
-return keys
+return { page[1], keys }
 """
+"""One step of a search. Only the few keys that are wanted leave the server."""
 
 
 class RedisStore(Store):
@@ -80,14 +83,15 @@ class RedisStore(Store):
         return self.find(prefix, ("",), now)
 
     def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
-        everything = self._keys(prefix)
+        terms, cursor = (_pattern(prefix), _SCAN_BATCH, *starts), None
         wanted: set[str] = set()
         with self._as_store_error():
-            while batch := list(itertools.islice(everything, _SCAN_BATCH)):
-                matching: Any = self._client.eval(_WITH_START, len(batch), *batch, *starts)
+            while cursor != "0":
+                page: Any = self._client.eval(_WITH_START, 0, cursor or "0", *terms)
+                cursor, matching = page
                 wanted.update(key.removeprefix(PREFIX) for key in matching)
         keys = iter(sorted(wanted))
-        while batch := list(itertools.islice(keys, _SCAN_BATCH)):
+        while batch := list(itertools.islice(keys, _READ_BATCH)):
             values = self.transact([[Get(key) for key in batch]], now)[0].found
             for key, value in zip(batch, values, strict=True):
                 if value is not None and value.startswith(starts):
@@ -95,11 +99,8 @@ class RedisStore(Store):
 
     def counters(self, prefix: str, now: float) -> Iterator[str]:
         with self._as_store_error():
-            return iter([key.removeprefix(PREFIX) for key in self._keys(prefix)])
-
-    def _keys(self, prefix: str) -> Iterator[str]:
-        literally = re.sub(r"[][*?\\]", r"\\\g<0>", prefix)
-        return self._client.scan_iter(f"{PREFIX}{literally}*", 1000)
+            keys = self._client.scan_iter(_pattern(prefix), _SCAN_BATCH)
+            return iter([key.removeprefix(PREFIX) for key in keys])
 
     def _find_out(self, receipt: str, number: int, sent: float) -> list[Outcome] | None:
         with self._as_store_error():
@@ -140,6 +141,10 @@ class RedisStore(Store):
                 raise StoreFailure(f"Redis: {error}", find_out=not_applied) from error
             raise StoreError(f"Redis: {error}") from error
         self._is_up = True
+
+
+def _pattern(prefix: str) -> str:
+    return PREFIX + re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*"
 
 
 def _client_for(url: str) -> redis.Redis:

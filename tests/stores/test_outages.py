@@ -15,6 +15,8 @@ from redis_server import Relay
 
 import agentguard as ag
 from agentguard.service import create_app
+from agentguard.stores.base import Put
+from agentguard.stores.urls import open_store
 from agentguard.testing import FakeClock
 
 IMPATIENT, PATIENT = "?socket_timeout=0.5", "?socket_timeout=1000"
@@ -333,3 +335,13 @@ def test_a_file_that_was_named_with_an_option_stays_in_use(tmp_path):
         guard = ag.Guard(store=f"sqlite:///{tmp_path}/g.db?timeout=5")
     refund, body = refund_of(guard, once=True, risk="safe")
     assert (dispatch(guard, refund).value, body.count) == ("refunded", 0)
+
+
+def test_a_search_of_redis_takes_few_requests_and_misses_no_page(own_redis):
+    store, now = open_store(own_redis.url), 1000.0
+    puts = [Put(f"a*:{n:04}", "done" if n % 500 else "open", now + 600) for n in range(3000)]
+    store.transact([[*puts, Put("ab:0", "open", now + 600)]], now)
+    own_redis.client.config_resetstat()
+    found = [key for key, _ in store.find("a*:", ("open",), now)]
+    assert found == [f"a*:{n:04}" for n in range(0, 3000, 500)]
+    assert own_redis.client.info("commandstats")["cmdstat_eval"]["calls"] <= 5
