@@ -15,6 +15,7 @@ from agentguard.layers.tool import ToolFunction
 from agentguard.layers.tool_options import ToolPolicies, matches
 from agentguard.policy.following import Follower
 from agentguard.policy.in_force import PolicyInForce
+from agentguard.rules.actions.approval import NEEDED_APPROVAL
 from agentguard.rules.budgets.budget import guard_limits
 from agentguard.rules.contracts.size import size_limit
 from agentguard.rules.loops.calls import Loops
@@ -159,7 +160,7 @@ def _tool_settings(tool: ToolFunction) -> Iterator[Setting]:
             for giver, _, options, _ in policies.in_code(tool.names, tool.own_options):
                 if checks := options.get(name):
                     yield Setting(name, _shown(checks), giver)
-        elif value is not None or source in by_documents:
+        elif name != NEEDED_APPROVAL and (value is not None or source in by_documents):
             yield Setting(name, _shown("off" if value in (None, []) else value), source)
 
 

@@ -16,7 +16,13 @@ from agentguard.options import (
     require_known,
     require_type,
 )
-from agentguard.rules.actions.approval import LEVELS, Covers, Risk
+from agentguard.rules.actions.approval import (
+    LEVELS,
+    NEEDED_APPROVAL,
+    Covers,
+    Risk,
+    may_need_approval,
+)
 from agentguard.rules.budgets.budget import Budget, tool_meters
 from agentguard.rules.resilience.breaker import Breaker, as_breaker
 from agentguard.rules.resilience.retry import Retry, as_retry
@@ -116,6 +122,8 @@ class ToolPolicies:
         self._policies: list[tuple[str, ToolOptions]] = []
         self.overrides: tuple[Override, ...] = ()
         """From policy documents. They come after everything in the code, the last one winning."""
+        self.gated: tuple[str, ...] = ()
+        """The patterns for which any published revision has asked for approval."""
 
     def add(self, pattern: str, options: ToolOptions) -> None:
         # Stable, so that of two equally specific patterns the later one wins.
@@ -153,7 +161,15 @@ class ToolPolicies:
             del merged["retry"]  # a glob's is a default for the tools that may be retried
         if merged.get("polls") is True:
             merged["polls"] = DEFAULT_POLLS
+        if not may_need_approval(merged.get("risk")) and self._needed_approval(names, own):
+            merged[NEEDED_APPROVAL] = True
         return cast("ToolOptions", merged)
+
+    def _needed_approval(self, names: Sequence[str], own: ToolOptions) -> bool:
+        """Whether it did in the code, or under a policy other than the one that wins."""
+        in_code = [e.options["risk"] for e in self.in_code(names, own) if "risk" in e.options]
+        risks = [*in_code[-1:], *(each.options.get("risk") for each in self.overriding(names))]
+        return any(map(may_need_approval, risks)) or any(matches(e, names) for e in self.gated)
 
     def of_unknown(self, name: str) -> ToolOptions:
         """For a tool whose code is not at hand, so that its effect is unknown and it never runs."""

@@ -116,7 +116,7 @@ class Follower(PolicyFollower):
             self._refuse(config, "the store has lost the published policy. Apply it again.")
             return
         try:
-            self._in_force.change(config, _source(latest), latest.disabled)
+            self._in_force.change(config, _source(latest), latest.disabled, latest.gated)
         except ConfigError as error:
             self._refuse(config, f"revision {latest.number}: {error}")
             self._keep_last_good(config, latest)
@@ -130,9 +130,9 @@ class Follower(PolicyFollower):
         for number in numbers if self._in_force.published is None else ():
             if (earlier := self._revision(config, number)) is not None:
                 with suppress(ConfigError):
-                    self._in_force.change(config, _source(earlier), latest.disabled)
+                    self._in_force.change(config, _source(earlier), latest.disabled, latest.gated)
                     return
-        self._in_force.change(config, self._in_force.published, latest.disabled)
+        self._in_force.change(config, self._in_force.published, latest.disabled, latest.gated)
 
     def _refuse(self, config: GuardConfig, why: str) -> None:
         self.refusal = why

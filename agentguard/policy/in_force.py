@@ -50,6 +50,7 @@ class Settings:
     has_own_run_limits: bool = False
     """Whether a policy has named a limit on a run, if only to lift it."""
     overrides: tuple[Override, ...] = ()
+    gated: tuple[str, ...] = ()
 
     def under(self, source: Source) -> "Settings":
         given = source.policy.settings
@@ -76,7 +77,8 @@ class Settings:
         config.allowance = Allowance() if is_unlimited else allowance
         config.version, config.shadow, config.enforce = self.version, self.shadow, self.enforce
         config.settings[Loops] = self.loops
-        config.shared(ToolPolicies).overrides = self.overrides
+        policies = config.shared(ToolPolicies)
+        policies.gated, policies.overrides = self.gated, self.overrides
         # A framework's tool is known only from its first call, when this would come too late.
         if any(each.options.get("untrusted") for each in self.overrides):
             expect_untrusted(config)
@@ -97,7 +99,11 @@ class PolicyInForce:
         return [each for each in (self.file, self.published) if each is not None]
 
     def change(
-        self, config: GuardConfig, published: Source | None = None, disabled: Sequence[str] = ()
+        self,
+        config: GuardConfig,
+        published: Source | None = None,
+        disabled: Sequence[str] = (),
+        gated: tuple[str, ...] = (),
     ) -> None:
         """Raises ``ConfigError``, with nothing changed, if the guard or a tool cannot take it."""
         settings = self.code
@@ -106,7 +112,7 @@ class PolicyInForce:
             settings = replace(settings.under(source), version=version)
         off = {pattern: {"disabled": True} for pattern in disabled}
         overrides = settings.overrides + overrides_of("tools disable", off, is_published=True)
-        settings = replace(settings, overrides=overrides)
+        settings = replace(settings, overrides=overrides, gated=gated)
 
         # The one in force stays, even if a tool has come since that cannot take it.
         if published is None or published.policy != getattr(self.published, "policy", None):
@@ -150,9 +156,8 @@ class PolicyInForce:
 
 def _said_of(target: Any, settings: Settings) -> list[Any]:
     names = target.names if isinstance(target, ToolFunction) else ()
-    return [
-        (each.pattern, each.options) for each in settings.overrides if matches(each.pattern, names)
-    ]
+    said = [(e.pattern, e.options) for e in settings.overrides if matches(e.pattern, names)]
+    return [*said, any(matches(pattern, names) for pattern in settings.gated)]
 
 
 def _is_plain(limit: Limit) -> bool:

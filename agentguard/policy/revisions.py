@@ -16,6 +16,7 @@ from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.layers.tool_options import matches
 from agentguard.options import require_type
 from agentguard.policy.document import Policy, parse_policy, policy_from
+from agentguard.rules.actions.approval import may_need_approval
 from agentguard.rules.actions.outbox import Outbox, read_each, require_author
 from agentguard.stores.base import Delete, Expect, Get, Operation, Put, digest
 from agentguard.stores.client import StoreClient
@@ -36,6 +37,8 @@ class Revision:
     """The same as JSON data, so that a worker needs no YAML parser."""
     disabled: tuple[str, ...] = ()
     """Names or globs."""
+    gated: tuple[str, ...] = ()
+    """Those for which it or an earlier one asked for approval, so that requests may be left."""
     version: str = ""
     """What violations carry while it is in force."""
     summary: str = ""
@@ -48,6 +51,7 @@ class Revision:
         # A later release may store more.
         known = {k: v for k, v in json.loads(entry).items() if k in cls.__dataclass_fields__}
         known |= {"at": datetime.fromisoformat(known["at"]), "disabled": (*known["disabled"],)}
+        known["gated"] = (*known.get("gated", ()),)
         return cls(**known)
 
     @property
@@ -187,7 +191,8 @@ class Revisions:
         while True:
             (seen,) = self._read(head)
             number, now = number_in(seen) + 1, self._clock.time()
-            changed = change(self.get(number - 1) or Revision())
+            changed = change(current := self.get(number - 1) or Revision())
+            changed = replace(changed, gated=_gated(current, changed.policy))
             version = changed.policy.version(number)
             at = datetime.fromtimestamp(now, UTC)
             new = replace(changed, number=number, version=version, by=by, reason=reason, at=at)
@@ -222,6 +227,12 @@ def _label(policy: Policy) -> dict[str, Any]:
     """As text, or JSON would turn ``1.10`` into ``1.1``."""
     label = policy.settings.get("version")
     return {key: label for key in policy.data if key.strip().lower() == "version"}
+
+
+def _gated(earlier: Revision, policy: Policy) -> tuple[str, ...]:
+    tools = policy.settings.get("tools", {}).items()
+    gated = (pattern for pattern, options in tools if may_need_approval(options.get("risk")))
+    return tuple(sorted({*earlier.gated, *gated}))
 
 
 def _disables(policy: Policy, tool: str) -> bool:

@@ -19,7 +19,7 @@ from agentguard.engine.run import session_key
 from agentguard.engine.sessions import identity_as_data, required_session
 from agentguard.errors import ApprovalRequired, PolicyError
 from agentguard.rules.actions.approvers import Approver, NotApproved, ask, name_of_approver
-from agentguard.rules.actions.carried import REPEAT, UNUSABLE, Carried, unusable
+from agentguard.rules.actions.carried import REPEAT, UNUSABLE, Carried, unmark, unusable
 from agentguard.rules.actions.decisions import record_decision
 from agentguard.rules.actions.requests import Filed, binding, key_of, note_on, refile
 from agentguard.rules.actions.undo import TRANSACTION
@@ -32,6 +32,8 @@ from agentguard.values.snapshot import snapshot
 
 RULE = "approval.required"
 LEVELS = ("safe", "warning", "dangerous", "critical")
+NEEDED_APPROVAL = "needed_approval"
+"""Among a tool's options if a policy has lifted its need for approval. No user writes it."""
 NOT_NEEDED = "it no longer needs this approval, so the agent may have run it without"
 _RESUMER = "whoever resumed the run"
 
@@ -67,6 +69,10 @@ class Approval(Rule):
         self._covers: Covers = target.options.get("approve_for") or 1
         self._changes = target.effect != "read"
         self._weighs_risk = self._risk is not None or self._settings.require_risk
+        # Its risk may have dropped since a worker ran the call, or even because of that.
+        is_lifted = NEEDED_APPROVAL in target.options
+        self._may_have_waited = is_lifted or (self._changes and callable(self._risk))
+        self._weighs_risk |= is_lifted
         self.applies = self._weighs_risk or self._changes
         self._carried = Carried(target, self._settings.ttl)
 
@@ -81,8 +87,7 @@ class Approval(Rule):
         call.state[RecordIntent] = level in ("dangerous", "critical")
         if level == "warning":
             call.report("risk.warning", f"{call.name} was called, and its risk is warning")
-        # A risk that is worked out may have dropped just because a worker has run the call.
-        if call.state[RecordIntent] or (self._changes and callable(self._risk)):
+        if call.state[RecordIntent] or self._may_have_waited:
             return await self._unless_run(call, partial(self._at_level, proceed, level))
         return await self._at_level(proceed, level, call)
 
@@ -94,9 +99,9 @@ class Approval(Rule):
             with ExitStack() as unmarked:
                 for claim in claims:
                     unmarked.enter_context(claim)
-                return await (
-                    self._under_grant(call, proceed) if level == "dangerous" else proceed(call)
-                )
+                if level == "dangerous":
+                    return await self._under_grant(call, proceed)
+                return await self._carried.without_request(proceed, call)
         call.state[RecordIntent] = True
         # A standing grant does not count here: it is just what an injection would make use of.
         return await self._unless_run(
@@ -106,7 +111,9 @@ class Approval(Rule):
     def _unless_run(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
         """Only a call that waits in the store can have been run by a worker."""
         is_deferred = self._settings.approver is None and call.origin.pause is None
-        may_wait = is_deferred and call.run.session_id is not None and call.config.enforces(RULE)
+        # Shadow mode may have come with a published policy, after the call was approved.
+        was_enforced = call.config.enforces(RULE) or call.config.store.shared
+        may_wait = is_deferred and call.run.session_id is not None and was_enforced
         if not may_wait or Carried in call.state:
             return proceed(call)
         call.state[Carried] = True
@@ -169,7 +176,8 @@ class Approval(Rule):
             with batch_of(call).claim(call.config.store, granted, "approval") as claim:
                 claim.on_commit = lambda found: _note_approval(call, found[0])
                 claim.give_back = give_back
-                return await self._using(claim, call, proceed, 1)
+                marking = partial(self._carried.without_request, proceed)
+                return await self._using(claim, call, marking, 1)
             if claim.conflict is None or claim.conflict.index != len(operations):
                 break
             if (filed := claim.conflict.found) and filed.startswith("denied:"):
@@ -182,7 +190,7 @@ class Approval(Rule):
         if not call.config.enforces(RULE):
             await batch_of(call).commit(dry=True)  # a repeat would not have needed approval
             call.report(RULE, f"{call.name} needs approval ({reason})", "blocked", kind="business")
-            return await proceed(call)
+            return await self._carried.without_request(proceed, call)
         if (approver := self._settings.approver) is None:
             if call.origin.pause is not None:
                 return await self._paused(call, proceed, reason, covers, call.origin.pause)
@@ -246,7 +254,8 @@ class Approval(Rule):
                 return await self._using(claim, call, proceed, covers)
             entry = claim.conflict.found if claim.conflict else None
             if entry is None:
-                filed_anew = Expect(filing.key, None), filing, _note_origin(call, request)
+                origin = _note_origin(call, request)
+                filed_anew = Expect(filing.key, None), filing, origin, *unmark(call)
                 outcome = await batch.transact(store, filed_anew, "approval")
                 entry = (outcome and outcome.found[0]) or filing.value
             filed = Filed.read(entry)
@@ -311,6 +320,10 @@ class RecordIntent(Rule):
         return await proceed(call)
 
     around_fallback = around
+
+
+def may_need_approval(risk: Any) -> bool:
+    return callable(risk) or risk in ("dangerous", "critical")
 
 
 def _note_origin(call: Call, request: ApprovalRequest) -> Put:

@@ -3,11 +3,14 @@
 The worker uses the approval and starts a record in one transaction, so a repeat always finds one or
 the other. The record is kept like that of ``once``, which lets a person list and resolve it if its
 outcome is unknown. It has one more state, ``failed``, for a call that did nothing.
+
+The other way round, the agent may run a call while a policy asks for no approval. That leaves a
+mark, or the approval that it did not use would run the call again once the policy is rolled back.
 """
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -43,6 +46,11 @@ REPEAT_SECONDS = 600.0
 
 _LONGEST_REFUSAL = 10_000
 _LOST = object()
+_MARK = "unapproved:"
+
+
+class _MarkKey:
+    """In a call's state, the key of its mark."""
 
 
 class Taken(PolicyError):
@@ -82,7 +90,8 @@ class Carried:
             forget = [(each, Delete(key)) for each in is_ours]
             return [*forget, *refile(found[0])]
 
-        use_up: list[Operation] = [is_approved, Delete(is_approved.key), *running]
+        unmarked = Expect(_MARK + key, None)
+        use_up: list[Operation] = [is_approved, unmarked, Delete(is_approved.key), *running]
         with batch.claim(config.store, use_up, "approval") as claim:
             claim.on_commit, claim.give_back = lambda found: granted(found[0]), give_back
             try:
@@ -100,6 +109,8 @@ class Carried:
             return result
         if claim.conflict is not None and claim.conflict.index is None:
             raise unusable(call, "the store is unavailable")
+        if claim.conflict is not None and claim.conflict.index == use_up.index(unmarked):
+            raise unusable(call, "the agent has run it while it did not need this approval")
         message = f"{call.name} was not run: its approval has just been used or withdrawn"
         raise call.make_error(Taken, UNUSABLE, message)
 
@@ -132,6 +143,7 @@ class Carried:
             return await proceed(call)
         batch, store, pause = batch_of(call), call.config.store, 0.005
         stale: str | None = None
+        call.state[_MarkKey] = _MARK + key
         while True:
             absent = (Expect(key, None),) if stale is None else (Expect(key, stale), Delete(key))
             with batch.claim(store, absent, None) as claim:
@@ -159,6 +171,16 @@ class Carried:
                 problem = f"its outcome is unknown; resolve {key.removeprefix(PREFIX)} first"
                 _refuse(call, first, problem, f"and whether it took effect is unknown. {advice}")
 
+    def without_request(self, proceed: Proceed, call: Call) -> Coroutine[Any, Any, Any]:
+        """For the agent's own call, where it uses no approval of its own."""
+        return self._marking(call, proceed) if _MarkKey in call.state else proceed(call)
+
+    async def _marking(self, call: Call, proceed: Proceed) -> Any:
+        mark = Put(call.state[_MarkKey], "1", call.config.clock.time() + self._ttl)
+        with batch_of(call).claim(call.config.store, [mark], None) as claim:
+            claim.ignores_outage = True
+            return await proceed(call)
+
     async def _answer(self, call: Call, key: str, found: str, first: dict[str, Any]) -> Any:
         now = call.config.clock.time()
         if (until := first.get("repeats_until")) is None:
@@ -185,6 +207,11 @@ class Carried:
             if not call.progress.streams:
                 return self._how.results.restore(call, first["result"])
         return _LOST
+
+
+def unmark(call: Call) -> list[Operation]:
+    """A request that is filed now is for a further call."""
+    return [Delete(call.state[_MarkKey])] if _MarkKey in call.state else []
 
 
 def _identity(call: Call) -> tuple[dict[str, Any], str]:

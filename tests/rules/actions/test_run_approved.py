@@ -416,3 +416,74 @@ def test_with_its_rule_shadowed_a_repeat_is_a_new_request(clock):
     shop.tools.run_approved()
     assert shop.ask().approval
     assert [each.enforced for each in shop.run.violations] == [False, True]
+
+
+class Published:
+    """Each worker is new, so that it knows only what the store tells it."""
+
+    def __init__(self, clock, store, risk):
+        self._new = lambda: Shop(clock, store, body=self.body, risk=risk)
+        self.body = Script("refunded")
+        self._revisions = Revisions(self._new().guard._client, clock, "shop")
+
+    def under(self, policy):
+        self._revisions.apply(policy, by="on-call")
+        return self._new()
+
+
+@pytest.fixture(
+    params=[
+        ("dangerous", "{}", "tools: {refund: {risk: safe}}"),
+        ("dangerous", "{}", "tools: {refund: {risk: warning, effect: read}}"),
+        ("dangerous", "{}", "shadow: [approval.required]"),
+        (None, "tools: {'ref*': {risk: critical}}", "{}"),
+    ],
+    ids=str,
+)
+def lifted(request, clock, shared_store):
+    """A fleet, a policy that needs approval for a refund, and one that does not."""
+    risk, strict, lax = request.param
+    return Published(clock, shared_store, risk), strict, lax
+
+
+def test_lifting_the_need_for_approval_does_not_repeat_what_a_worker_ran(lifted):
+    fleet, strict, lax = lifted
+    shop = fleet.under(strict)
+    shop.approve()
+    shop.tools.run_approved()
+    shop = fleet.under(lax)
+    assert (shop.ask().value, shop.ask(order=8).value) == ("refunded", "refunded")
+    assert fleet.body.calls == [(7,), (8,)]
+
+
+def test_a_worker_does_not_run_what_the_agent_ran_while_no_approval_was_needed(lifted):
+    fleet, strict, lax = lifted
+    shop = fleet.under(strict)
+    shop.approve()
+    shop.approve(order=8)
+    assert fleet.under(lax).ask().value == "refunded"
+    shop = fleet.under(strict)
+    results = {each.request.arguments["order"]: each for each in shop.tools.run_approved()}
+    assert "agent has run it" in results[7].violation.message
+    assert fleet.body.calls == [(7,), (8,)]
+
+
+def test_nor_what_it_ran_under_a_grant(clock, shared_store):
+    fleet = Published(clock, shared_store, "dangerous")
+    fleet.under("{}").approve()
+    shop = fleet.under("tools: {refund: {approve_for: session}}")
+    shop.approve(order=8)
+    assert shop.ask(order=8).ok
+    assert shop.ask().ok
+    fleet.under("{}").tools.run_approved()
+    assert fleet.body.calls == [(8,), (7,)]
+
+
+def test_a_new_request_for_a_call_that_once_ran_unapproved_is_run(lifted):
+    fleet, strict, lax = lifted
+    fleet.under(strict)
+    fleet.under(lax).ask()
+    shop = fleet.under(strict)
+    shop.approve()
+    assert [each.ok for each in shop.tools.run_approved()] == [True]
+    assert fleet.body.count == 2
