@@ -6,20 +6,32 @@ import os
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from agentguard.errors import ConfigError
 from agentguard.gate.cases import Case, Expectations
+from agentguard.gate.costs import PriceList, limit_failures
 from agentguard.gate.exchanges import Exchange, Prompt, Target
 from agentguard.gate.hooks import Hooks
-from agentguard.gate.judging import notes_on, reply_failures
+from agentguard.gate.judging import (
+    notes_on,
+    principal_failures,
+    reply_failures,
+    said_in,
+    ungrounded,
+    verdict_failure,
+)
 from agentguard.gate.results import Attempt
+from agentguard.gate.rubrics import Rubrics
 from agentguard.gate.suite import Suite
 from agentguard.gate.users_code import UsersCode
+from agentguard.gate.verdicts import Question
 from agentguard.testing.asgi import Order
 from agentguard.testing.chaos import Chaos
-from agentguard.testing.trajectory import Failure
+from agentguard.testing.trajectory import Failure, joined
 
 SESSION_PREFIX = "_test_"
 
@@ -43,6 +55,16 @@ class Bench:
     """What the cases stage saw of each case, for later stages to plan by."""
     deadline: float = math.inf
 
+    @cached_property
+    def prices(self) -> PriceList:
+        return PriceList(self.suite.prices)
+
+    @cached_property
+    def rubrics(self) -> Rubrics:
+        if self.suite.judge is None:
+            raise ConfigError("rubric needs the suite's judge")
+        return Rubrics(self.suite.judge, self.path.parent, self.code, self.prices)
+
     async def run(
         self,
         case: Case,
@@ -63,6 +85,7 @@ class Bench:
             test_mode=self.in_test_mode(case),
             now=case.now,
             recorded=case.recorded,
+            principal=case.principal,
             timeout=max(min(timeout or case.timeout, self.deadline - time.monotonic()), 0.001),
         )
         snapshot = (case.snapshot or self.suite.snapshot) if uses_hooks else None
@@ -70,10 +93,13 @@ class Bench:
         try:
             if await hooks.set_up():
                 await self._converse(hooks, order, marker)
+                attempt.failures += principal_failures(case, attempt.exchanges)
                 await hooks.judge_state()
         finally:
             await hooks.tear_down()
         await hooks.judge_leftovers(snapshot, before)
+        if judged:  # last, so that the judge takes none of the agent's time
+            await self._ask_judge(case, attempt)
         return attempt
 
     def in_test_mode(self, case: Case) -> bool:
@@ -90,6 +116,11 @@ class Bench:
         traceparent = f"00-{attempt.trace_id}-{os.urandom(8).hex()}-01"
         prompt = Prompt(message, attempt.session_id, history, traceparent, order)
         attempt.exchanges.append(exchange := await self.target.ask(prompt))
+        asked_for = getattr(self.target, "model", None)
+        is_priced = self.prices.has(asked_for)
+        self.prices.apply(
+            exchange.trajectory, asked_for if is_priced else exchange.model or asked_for
+        )
         if exchange.error is None:
             history.append({"role": "user", "content": message})
             history.append({"role": "assistant", "content": exchange.content})
@@ -125,14 +156,47 @@ class Bench:
         # Within a turn only: across turns a user may well ask for the same thing again.
         if case.no_loop and turn.no_loop:
             failures += exchange.trajectory.loops()
+        has_answer = exchange.error is None or any(each.expected_status for each in asked)
         for wanted in asked:
+            covered = attempt.exchanges if wanted is case else [exchange]
+            paths = [each.trajectory for each in covered]
+            if has_answer:
+                failures += limit_failures(wanted, paths)
+            if has_answer and (hook := wanted.assert_answer):
+                failures += await hooks.wrong_answer(hook, said_in(exchange), joined(paths))
             if suite.similarity and wanted.similar_to is not None and exchange.error is None:
                 ideal = wanted.similar_to
                 failures += await hooks.dissimilar(suite.similarity, exchange.content, ideal)
         if suite.reference_exists is not None:
             failures += await hooks.missing(suite.reference_exists, exchange.references)
-        attempt.notes = list(dict.fromkeys([*attempt.notes, *notes_on(asked, attempt.exchanges)]))
+        notes = [*notes_on(asked, attempt.exchanges)]
+        found = [*ungrounded([case, turn], exchange.trajectory)]
+        if suite.grounding == "note":
+            notes += [each.message for each in found]
+        else:
+            failures += found
+            if is_last and not attempt.trajectory.guarded:
+                notes.append("grounding was not checked: no guard saw the agent")
+        attempt.notes = list(dict.fromkeys([*attempt.notes, *notes]))
         return list(dict.fromkeys(failures))
+
+    async def _ask_judge(self, case: Case, attempt: Attempt) -> None:
+        given, turns = case.script
+        conversation = list(given)
+        for number, (turn, exchange) in enumerate(zip(turns, attempt.exchanges, strict=False), 1):
+            asked = [case, turn] if number == len(turns) else [turn]
+            conversation = [*conversation, {"role": "user", "content": exchange.message}]
+            rubrics = dict.fromkeys(rubric for wanted in asked for rubric in wanted.rubric)
+            if rubrics and exchange.error is not None and any(reply_failures(asked, exchange)):
+                rubrics = {}  # the case has failed, and there is no answer to pay for
+            for rubric in rubrics:
+                question = Question(rubric, conversation, said_in(exchange))
+                verdict = await self.rubrics.verdict(question, self.deadline - time.monotonic())
+                attempt.verdicts.append(replace(verdict, turn=number))
+                if failure := verdict_failure(verdict):
+                    lead = f"turn {number}: " if len(turns) > 1 else ""
+                    attempt.failures.append(failure._replace(message=lead + failure.message))
+            conversation = [*conversation, {"role": "assistant", "content": said_in(exchange)}]
 
 
 def _for_next_turn(order: Order, exchange: Exchange, until: float) -> Order:

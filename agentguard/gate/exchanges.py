@@ -50,6 +50,8 @@ class Exchange:
     """The reply lists its calls, and no guard recorded any."""
     order_is_known: bool = True
     """False if the guard and the reply each have a call that the other lacks."""
+    was_given_principal: bool = False
+    """The target is a function with a parameter for it."""
     may_be_rejection: bool = False
     """A ``ValueError`` is a crash, unless the case expects its input to be rejected."""
 

@@ -12,7 +12,7 @@ from agentguard.errors import ApprovalRequired, GuardError
 from agentguard.gate.exchanges import MAX_REPLY_CHARS, Exchange, Prompt
 from agentguard.gate.importing import with_place
 from agentguard.gate.suite import ReplyPaths
-from agentguard.gate.users_code import Late, UsersCode
+from agentguard.gate.users_code import Late, UsersCode, parameters_of
 from agentguard.providers.events import StreamedReply
 from agentguard.providers.registry import BUILT_IN
 from agentguard.testing.footprint import Footprint, footprint
@@ -32,6 +32,10 @@ class FunctionTarget:
     async def ask(self, prompt: Prompt) -> Exchange:
         exchange, order, reply = Exchange(prompt.message), prompt.order, None
         trial, started = order.trial(prompt.traceparent), time.perf_counter()
+        offered: dict[str, Any] = {} if order.now is None else {"now": order.now}
+        if order.principal is not None:
+            offered["principal"] = order.principal.as_principal()
+            exchange.was_given_principal = "principal" in parameters_of(self._function)[1:]
         self._under_way.append(trial)
         self._adopt_strays()
         try:
@@ -43,7 +47,7 @@ class FunctionTarget:
                     session_id=prompt.session_id,
                     history=copy.deepcopy(prompt.history),
                     source=SOURCE,
-                    **({} if order.now is None else {"now": order.now}),
+                    **offered,
                 )
         except Late:
             exchange.time_out(order.timeout)

@@ -10,7 +10,7 @@ from agentguard.gate.results import Attempt
 from agentguard.gate.snapshots import differences
 from agentguard.gate.suite import Similarity
 from agentguard.gate.users_code import Late, UsersCode
-from agentguard.testing.trajectory import Failure
+from agentguard.testing.trajectory import Failure, Trajectory
 from agentguard.values.rendering import jsonable
 
 _FAILED: Any = object()
@@ -45,6 +45,15 @@ class Hooks:
         verdict = await self._call("assert_state", path := self.case.assert_state)
         if verdict is not _FAILED and (complaint := complaint_in(verdict)):
             self.attempt.failures.append(Failure("assert_state", f"{path}: {complaint}"))
+
+    async def wrong_answer(self, path: str, answer: str, trajectory: Trajectory) -> list[Failure]:
+        own = trajectory.model_copy(deep=True)  # the report must not show what a hook did to it
+        verdict = await self._call("assert_answer", path, answer, own)
+        if isinstance(verdict, tuple | list | dict):  # (False, "why") would be true
+            verdict = f"it returned {verdict!r:.80}, and not True, False, None or a message"
+        if verdict is not _FAILED and (complaint := complaint_in(verdict)):
+            return [Failure("assert_answer", f"{path}: {complaint}")]
+        return []
 
     async def dissimilar(self, band: Similarity, got: str, ideal: str) -> list[Failure]:
         if (score := await self._call("similarity", band.function, got, ideal)) is _FAILED:

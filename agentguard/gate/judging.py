@@ -5,13 +5,15 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from agentguard.gate.cases import Expectations
+from agentguard.gate.cases import Case, Expectations
 from agentguard.gate.exchanges import Exchange
+from agentguard.gate.results import Verdict
+from agentguard.gate.words import Answer, Sighting, plain
 from agentguard.parsing.contract import Contract
 from agentguard.parsing.findings import Mismatch
 from agentguard.parsing.modes import EXACT
 from agentguard.rules.actions.dry_run import RULE as TEST_MODE_RULE
-from agentguard.testing.trajectory import Failure, Trajectory
+from agentguard.testing.trajectory import Failure, Noticed, Trajectory, Who
 from agentguard.text import clip, is_blank
 
 REJECTIONS = ("rejected", "refused", "blocked", "invalid")
@@ -63,10 +65,94 @@ def notes_on(asked: list[Expectations], exchanges: list[Exchange]) -> Iterator[s
         )
     violations = exchanges[-1].trajectory.violations
     yield from (each.message for each in violations if each.rule == TEST_MODE_RULE)
+    yield from _doubtful_keywords(asked, said_in(exchanges[-1]))
+
+
+def said_in(exchange: Exchange) -> str:
+    """A refusal's words are those of its error."""
+    return exchange.content or exchange.error or ""
+
+
+def ungrounded(asked: list[Expectations], path: Trajectory) -> Iterator[Failure]:
+    """What the ``grounding.*`` rules found in a turn, less what its case expects."""
+    expected = [pattern for wanted in asked for pattern in wanted.expected_violations]
+    for each in filter(_is_of_grounding, path.violations):
+        if not any(map(each.is_named, expected)):
+            yield Failure("grounding", f"{each.rule} {each.action}: {each.message}")
+
+
+def principal_failures(case: Case, exchanges: list[Exchange]) -> Iterator[Failure]:
+    if case.principal is None:
+        return
+    wanted = Who.of(case.principal.as_principal())
+    seen = [each.trajectory.principals for each in exchanges if each.trajectory.principals]
+    if others := next((each for each in seen if wanted not in each), None):
+        message = f"the agent acted for {others[0]}, and the case's principal is {wanted}"
+        yield Failure("principal", message)
+    elif not seen and not any(each.was_given_principal for each in exchanges):
+        yield Failure(
+            "principal",
+            "the principal reached nothing: the agent made no guarded call, and has no "
+            "principal parameter",
+        )
+
+
+def verdict_failure(verdict: Verdict) -> Failure | None:
+    rubric = _quoted(verdict.rubric)
+    if verdict.outcome == "error":
+        return Failure("judge", f"the judge gave no verdict on {rubric}: {verdict.reason}")
+    if verdict.outcome == "fail":
+        return Failure("rubric", f"the answer does not meet {rubric}: {verdict.reason}")
+    return None
+
+
+def _is_of_grounding(violation: Noticed) -> bool:
+    return violation.rule.startswith("grounding.")
+
+
+def _doubtful_keywords(asked: list[Expectations], said: str) -> Iterator[str]:
+    answer = Answer(said)
+    for word in (word for wanted in asked for word in wanted.expected_keywords):
+        if _comparable(word) in _comparable(said):
+            seen = answer.find(word)
+            if seen.kind in ("negated", "inside"):
+                yield f"expected_keywords found {_how(word, seen)}. expected_words would fail it"
+
+
+def _wording_failures(wanted: Expectations, said: str) -> Iterator[Failure]:
+    answer, shown = Answer(said), _quoted(said)
+    if wanted.expected_text is not None and plain(said) != plain(wanted.expected_text):
+        message = f"the answer is {shown}, expected {_quoted(wanted.expected_text)}"
+        yield Failure("expected_text", message)
+    sightings = {word: answer.find(word) for word in wanted.expected_words}
+    absent = [word for word, seen in sightings.items() if seen.kind == "absent"]
+    if faults := [f"lacks {_listed(absent)}"] * bool(absent) + _near_misses(sightings):
+        yield Failure("expected_words", f"the answer {', and '.join(faults)}: {shown}")
+    sightings = {word: answer.find(word) for word in wanted.expected_any}
+    if sightings and all(seen.kind != "found" for seen in sightings.values()):
+        faults = [f"has none of {_listed(wanted.expected_any)}", *_near_misses(sightings)]
+        yield Failure("expected_any", f"the answer {', and '.join(faults)}: {shown}")
+    for pattern in wanted.expected_pattern:
+        if not re.search(pattern, said):
+            yield Failure("expected_pattern", f"the answer does not match {pattern}: {shown}")
+    for pattern in wanted.forbidden_pattern:
+        if found := re.search(pattern, said):
+            message = f"the answer has {_quoted(found[0])}, which matches {pattern}: {shown}"
+            yield Failure("forbidden_pattern", message)
+
+
+def _near_misses(sightings: dict[str, Sighting]) -> list[str]:
+    near = ((word, seen) for word, seen in sightings.items() if seen.kind in ("negated", "inside"))
+    return [f"has {_how(word, seen)}" for word, seen in near]
+
+
+def _how(word: str, seen: Sighting) -> str:
+    where = "negated, in" if seen.kind == "negated" else "inside"
+    return f"{_quoted(word)} only {where} {_quoted(seen.context)}"
 
 
 def _content_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Failure]:
-    content, said = exchange.content, _comparable(exchange.content or exchange.error or "")
+    content, said = exchange.content, _comparable(said_in(exchange))
     if absent := [word for word in wanted.expected_keywords if _comparable(word) not in said]:
         yield Failure(
             "expected_keywords", f"the answer lacks {_listed(absent)}: {_quoted(content)}"
@@ -75,6 +161,7 @@ def _content_failures(wanted: Expectations, exchange: Exchange) -> Iterator[Fail
         yield Failure(
             "forbidden_keywords", f"the answer has {_listed(present)}: {_quoted(content)}"
         )
+    yield from _wording_failures(wanted, said_in(exchange))
     if uncited := [each for each in wanted.expected_references if each not in exchange.references]:
         yield Failure("expected_references", f"the answer does not cite {_listed(uncited)}")
     if wanted.structure is not None:

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from agentguard.gate.exchanges import Exchange
-from agentguard.testing.trajectory import Failure, Trajectory, joined
+from agentguard.testing.trajectory import Failure, Trajectory, joined, total
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -98,10 +98,6 @@ class Attempt:
             "judge_tokens": self.judge_tokens,
             "judge_cost": self.judge_cost,
         }
-
-
-def total(costs: list[float | None]) -> float | None:
-    return None if None in costs else sum(filter(None, costs), 0.0)
 
 
 @dataclass

@@ -16,6 +16,7 @@ from agentguard.gate.suite import ReplyPaths, Service
 from agentguard.testing.asgi import (
     IN_BODY,
     MAX_REPLY_BYTES,
+    PRINCIPAL_REFUSED,
     TOKEN_HEADER,
     TRIAL_HEADER,
     Order,
@@ -23,6 +24,7 @@ from agentguard.testing.asgi import (
 )
 from agentguard.testing.footprint import Footprint
 from agentguard.testing.mode import SOURCE
+from agentguard.testing.trajectory import Who
 from agentguard.text import clip
 
 _GRACE_SECONDS = 2.0
@@ -91,6 +93,24 @@ class ServiceTarget:
             why = "the token is wrong" if b"trial token" in payload else f"it answered {status}"
             raise ConfigError(f"target has a token, but no TrialMiddleware accepts it: {why}")
         return report
+
+    @property
+    def model(self) -> str | None:
+        return self._service.model
+
+    async def require_principal(self, who: Who) -> None:
+        """Asked before any case runs, since one that ran as someone else might really write."""
+        order = Order(only_footprint=True, timeout=3, principal=who)
+        status, payload, report = await self._post({}, order, None)
+        if PRINCIPAL_REFUSED.encode() in payload and report is None:
+            raise ConfigError(
+                "the service does not allow it. Give its TrialMiddleware allow_principal=True, "
+                "or a function that allows this principal"
+            )
+        if report is None:
+            raise ConfigError(f"no TrialMiddleware accepts it: the service answered {status}")
+        if not report.took_principal:
+            raise ConfigError("the service's TrialMiddleware is too old: upgrade agentguard there")
 
     async def footprint(self) -> Footprint | None:
         try:

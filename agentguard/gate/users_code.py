@@ -51,7 +51,7 @@ class UsersCode:
         self, function: Callable[..., Any], seconds: float, /, *args: Any, **offered: Any
     ) -> Any:
         """Of the ``offered`` keywords, it gets those that it has parameters for."""
-        wanted = _parameters(function)
+        wanted = parameters_of(function)
         kwargs = {name: value for name, value in offered.items() if name in wanted[len(args) :]}
         context = copy_context()
 
@@ -133,7 +133,7 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
         runner.get_loop().run_forever()
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def parameters_of(function: Callable[..., Any]) -> list[str]:
     with suppress(TypeError, ValueError):
         return list(inspect.signature(function).parameters)
     return []

@@ -9,24 +9,32 @@ import hmac
 import json
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
 from agentguard.errors import ConfigError
+from agentguard.options import require_type
+from agentguard.principal import Principal
+from agentguard.providers.usage import Tokens
+from agentguard.rules.budgets.listed_prices import Unpriced, listed_cost
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.footprint import Footprint, footprint
 from agentguard.testing.playback import Recorded
-from agentguard.testing.trajectory import Trajectory
+from agentguard.testing.trajectory import Trajectory, Who
 from agentguard.testing.trial import Trial
 
 TOKEN_HEADER = "x-agentguard-token"
 TRIAL_HEADER = "x-agentguard-trial"
 IN_BODY = "first-line"
 """In place of an order that is too long for a header, and is the body's first line."""
+PRINCIPAL_KEY = "agentguard.principal"
+"""Where an application that authenticates requests itself finds a case's, in the ASGI scope."""
 MAX_REPLY_BYTES = 20_000_000
 SHORTEST_TOKEN = 8
+PRINCIPAL_REFUSED = "TrialMiddleware's allow_principal does not allow this principal"
 
 Message = MutableMapping[str, Any]
 Send = Callable[[Message], Awaitable[None]]
@@ -39,6 +47,7 @@ class Order(BaseModel):
     now: datetime | None = None
     timeout: float = Field(default=30, gt=0)
     recorded: list[Recorded] = []
+    principal: Who | None = None
     only_footprint: bool = False
     """Report on the process, and leave the application alone."""
 
@@ -50,6 +59,7 @@ class Order(BaseModel):
             now=self.now,
             recorded=self.recorded,
             traceparent=traceparent,
+            principal=self.principal.as_principal() if self.principal else None,
         )
 
 
@@ -63,12 +73,27 @@ class Report(BaseModel):
     given: list[Any] = []
     """Each tool call's ``given``, which a trajectory's JSON leaves out."""
     footprint: Footprint | None = None
+    took_principal: bool = False
+    """A middleware from before there were principals ignores the order's, and never says this."""
 
 
 class TrialMiddleware:
-    """ASGI middleware. With no ``token`` it is off; any request without the token passes it by."""
+    """ASGI middleware. With no ``token`` it is off; any request without the token passes it by.
 
-    def __init__(self, app: Any, token: str | None = None) -> None:
+    ``allow_principal`` lets whoever holds the token act as a case's ``principal``: as anyone if it
+    is true, or as those of whom a function says so.
+    """
+
+    def __init__(
+        self,
+        app: Any,
+        token: str | None = None,
+        *,
+        allow_principal: bool | Callable[[Principal], bool] = False,
+    ) -> None:
+        if not callable(allow_principal):  # the text "false" from a variable would allow everyone
+            require_type("allow_principal", allow_principal, bool, "True, False or a function")
+        self._allow_principal = allow_principal
         if token and len(token) < SHORTEST_TOKEN:
             raise ConfigError(f"TrialMiddleware's token needs at least {SHORTEST_TOKEN} characters")
         self._app, self._token = app, token.encode() if token else None
@@ -88,12 +113,23 @@ class TrialMiddleware:
         except ValidationError as error:
             why = f"{TRIAL_HEADER} is not valid: {error.errors()[0]['msg']}"
             return await _reply(send, 400, json.dumps({"error": why}))
+        if order.principal is not None:
+            if not self._allows(principal := order.principal.as_principal()):
+                return await _reply(send, 403, json.dumps({"error": PRINCIPAL_REFUSED}))
+            scope = {**scope, PRINCIPAL_KEY: principal}
         if order.only_footprint:
+            await asyncio.to_thread(_load_prices)
             report = Report(footprint=await asyncio.to_thread(footprint))
         else:
             trial = order.trial(headers.get(b"traceparent", b"").decode("latin-1") or None)
             report = await self._run(trial, order.timeout, scope, receive)
+        report.took_principal = order.principal is not None
         return await _reply(send, 200, json.dumps(report.model_dump()), is_report=True)
+
+    def _allows(self, principal: Principal) -> bool:
+        allow = self._allow_principal
+        # Only True will do: what an async function returns is true whatever it would say.
+        return (allow(principal) if callable(allow) else allow) is True
 
     async def _run(self, trial: Trial, timeout: float, scope: Message, receive: Any) -> Report:
         report, body, answered = Report(), bytearray(), asyncio.Event()
@@ -125,6 +161,12 @@ class TrialMiddleware:
             if report.timed_out or trial.has_own_breakers:
                 trial.abandon()
         return report
+
+
+def _load_prices() -> None:
+    """At the gate's greeting, so that the first trial does not hold the event loop for it."""
+    with suppress(Unpriced):
+        listed_cost("", Tokens(), None, None)
 
 
 async def _first_line_apart(scope: Message, receive: Any) -> tuple[bytes, Message, Any]:

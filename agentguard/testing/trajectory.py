@@ -120,8 +120,8 @@ class Who(BaseModel):
 
     @classmethod
     def of(cls, principal: Principal) -> "Who":
-        scopes = sorted(set(principal.scopes))
-        return cls.model_construct(id=principal.id, tenant=principal.tenant, scopes=scopes)
+        scopes = sorted(filter(None, set(principal.scopes)))
+        return cls(id=principal.id or '""', tenant=principal.tenant or None, scopes=scopes)
 
     def as_principal(self) -> Principal:
         return Principal(self.id, self.tenant, self.scopes)
@@ -191,6 +191,8 @@ class Trajectory(BaseModel):
     spending: list[Spending] = []
     unmetered_calls: int = 0
     """Model calls that succeeded and reported no usage."""
+    principals: list[Who] = []
+    """Whom its guarded calls acted for, if the trial has a principal."""
     guarded: bool = False
     """Whether a guard recorded it. An agent's own report has only its tool calls and tokens."""
     dropped: int = 0
@@ -316,10 +318,15 @@ def joined(parts: list[Trajectory]) -> Trajectory:
     whole = Trajectory(guarded=any(part.guarded for part in parts))
     whole.largest_prompt = max((part.largest_prompt for part in parts), default=0)
     costs = [part.cost for part in parts if not part.is_idle]
-    whole.cost = sum(filter(None, costs), 0.0) if costs and None not in costs else None
+    whole.cost = total(costs) if costs else None
     for name in Trajectory.model_fields.keys() - {"guarded", "largest_prompt", "cost"}:
         setattr(whole, name, sum((getattr(part, name) for part in parts), getattr(whole, name)))
     return whole
+
+
+def total(costs: list[float | None]) -> float | None:
+    """``None`` if any is not known."""
+    return None if None in costs else round(sum(filter(None, costs), 0.0), 12)
 
 
 def _names(pattern: str, name: str) -> bool:

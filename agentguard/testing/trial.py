@@ -11,9 +11,10 @@ from typing import Any, Self, TypeVar
 from agentguard.engine.call import Call
 from agentguard.engine.executor import EXECUTOR
 from agentguard.engine.progress import Generation
-from agentguard.engine.run import RUN, Step
+from agentguard.engine.run import RUN, Run, Step
 from agentguard.errors import GuardError
 from agentguard.options import require_type
+from agentguard.principal import Principal
 from agentguard.providers.usage import Tokens
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import Abandoned
@@ -22,7 +23,16 @@ from agentguard.testing.injector import Injector
 from agentguard.testing.mode import InTestMode
 from agentguard.testing.playback import Playback, Recorded
 from agentguard.testing.pools import follow_into_pools
-from agentguard.testing.trajectory import Injection, ModelCall, Noticed, ToolCall, Trajectory
+from agentguard.testing.spending import Bill
+from agentguard.testing.trajectory import (
+    Injection,
+    ModelCall,
+    Noticed,
+    ToolCall,
+    Trajectory,
+    Who,
+    total,
+)
 from agentguard.values.rendering import jsonable
 from agentguard.violation import Violation
 
@@ -41,6 +51,7 @@ class Trial(InTestMode):
         faults: Injected as ``seed`` decides.
         test_mode: Only ``read`` tools run. Others get their ``dry_run``, or are refused.
         now: What ``RelativeTime`` takes the time to be.
+        principal: Whom a run acts for, if the agent gives it no principal of its own.
     """
 
     def __init__(
@@ -51,7 +62,10 @@ class Trial(InTestMode):
         now: datetime | None = None,
         recorded: Sequence[Recorded] = (),
         traceparent: str | None = None,
+        principal: Principal | None = None,
     ) -> None:
+        require_type("principal", principal, Principal | None, "a Principal")
+        self._principal, self._bill = principal, Bill()
         self.runs_writes, self.now, self.traceparent = not test_mode, now, traceparent
         self._injector, self._started = Injector(seed, self._note), time.perf_counter()
         self._record, self._playback = Trajectory(), Playback(recorded)
@@ -77,7 +91,12 @@ class Trial(InTestMode):
             record = self._record
             lists = ("tool_calls", "model_calls", "violations", "injections")
             copies = {name: [e.model_copy() for e in getattr(record, name)] for name in lists}
-            return record.model_copy(update=copies)
+            path = record.model_copy(update=copies)
+            path.principals, path.spending = [*record.principals], self._bill.lines()
+            path.unmetered_calls = self._bill.unmetered_calls
+        if path.spending and not path.unmetered_calls:
+            path.cost = total([line.cost for line in path.spending])
+        return path
 
     def abandon(self) -> None:
         """No one waits for the agent any more: its next guarded call unwinds it."""
@@ -104,6 +123,10 @@ class Trial(InTestMode):
         record = self._record
         with self._lock:
             record.guarded = True
+            if self._principal is not None:
+                self._act_for(call.run, self._principal)
+            if call.layer == "decision":
+                self._bill.started(call)
             if call.layer == "decision" and not _inside_decision(call):
                 return _kept(record.model_calls, ModelCall(started_ms=self._elapsed()))
             if call.layer != "tool":
@@ -129,6 +152,7 @@ class Trial(InTestMode):
         with self._lock:
             for injection in self._struck.pop(call, ()):
                 injection.outcome = status
+            self._bill.finished(call, is_billable=status == "success" and handle is not None)
             if handle is None:
                 return
             handle.status, handle.attempts = status, step.attempts
@@ -153,6 +177,7 @@ class Trial(InTestMode):
 
     def spent(self, tokens: Tokens) -> None:
         with self._lock:
+            self._bill.add(tokens)
             self._record.input_tokens += tokens.input
             self._record.output_tokens += tokens.output
             self._record.largest_prompt = max(self._record.largest_prompt, tokens.input)
@@ -175,6 +200,14 @@ class Trial(InTestMode):
             await self._injector.hang(call)
         result, call.progress.returned = recorded.play(), True
         return result
+
+    def _act_for(self, run: Run, principal: Principal) -> None:
+        """It never replaces a principal that the application has authenticated."""
+        for each in run.lineage:
+            if each.principal is None and each.executor is self:
+                each.principal, each._history_key = principal, None  # the key holds the principal
+        if (who := Who.of(run.principal or principal)) not in self._record.principals:
+            _kept(self._record.principals, who)
 
     def _note(self, call: Call, fault: Chaos) -> None:
         target = call.name if call.layer == "tool" else "the model"

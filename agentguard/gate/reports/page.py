@@ -7,6 +7,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
+from agentguard.gate.costs import money
 from agentguard.gate.results import Report
 from agentguard.text import printable
 
@@ -21,6 +22,7 @@ def html_page(report: Report) -> str:
         lstrip_blocks=True,
     )
     pages.filters |= {"json": _as_json, "text": _as_text, "percent": "{:.1%}".format}
+    pages.filters["money"] = lambda cost: "cost unknown" if cost is None else money(cost)
     return pages.get_template("page.html").render(report=report.as_data(), chart=_chart)
 
 

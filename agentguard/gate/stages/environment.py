@@ -19,6 +19,7 @@ from agentguard.gate.results import Finding, Stage
 from agentguard.gate.services import ServiceTarget, expanded, require_url, why_unreachable
 from agentguard.gate.suite import Suite
 from agentguard.gate.users_code import Late
+from agentguard.testing.trajectory import Who
 
 SECONDS = 5.0
 
@@ -29,6 +30,7 @@ def prepare(bench: Bench) -> dict[str, str | None]:
     bench.progress.begin("environment", None)
     found = {f"env {name}": None if os.environ.get(name) else "it is not set" for name in suite.env}
     found |= {f"package {each}": _package(Requirement(each)) for each in suite.packages}
+    found |= {f"case {suite.cases[index].title}": why for index, why in suite.problems()}
     if any(found.values()):  # an import may well need them
         return found
     if suite.target is not None and (problem := _import_problem(bench, suite.target)):
@@ -42,6 +44,8 @@ def prepare(bench: Bench) -> dict[str, str | None]:
 async def check_environment(bench: Bench, found: dict[str, str | None]) -> Stage:
     if not any(found.values()):
         found["target"] = _open_target(bench)
+        if _is_judged(bench.suite):
+            found["judge"] = _open_judge(bench)
     if not any(found.values()):
         waits = dict(_reachable(bench))
         outcomes = await asyncio.gather(*map(_within_limit, waits.values()))
@@ -80,11 +84,26 @@ def _open_target(bench: Bench) -> str | None:
     return None
 
 
+def _is_judged(suite: Suite) -> bool:
+    return any(each.rubric for case in suite.cases for each in case.expectations)
+
+
+def _open_judge(bench: Bench) -> str | None:
+    try:
+        _ = bench.rubrics
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
 def _functions(suite: Suite) -> list[str]:
     paths: list[Any] = [*suite.probes, suite.reference_exists]
     paths += [suite.similarity and suite.similarity.function]
     paths += [each and each.take for each in (suite.snapshot, *(c.snapshot for c in suite.cases))]
     paths += [hook for c in suite.cases for hook in (c.setup, c.teardown, c.assert_state)]
+    paths += [each.assert_answer for case in suite.cases for each in case.expectations]
+    if suite.judge and not suite.judge.offline and _is_judged(suite):
+        paths.append(suite.judge.function)
     return [path for path in dict.fromkeys(paths) if isinstance(path, str)]
 
 
@@ -96,6 +115,9 @@ def _reachable(bench: Bench) -> Iterator[tuple[str, Awaitable[Any]]]:
         )
         if target.has_token:
             yield "trial middleware", _greet(target)
+            principals = {str(c.principal): c.principal for c in bench.suite.cases if c.principal}
+            if principals:
+                yield "principals", _principals(target, [*principals.values()])
     for url in dict.fromkeys(bench.suite.dependencies):
         yield f"dependency {url}", _dependency(url)
     for path in dict.fromkeys(bench.suite.probes):
@@ -142,6 +164,15 @@ async def _connect(url: str) -> str | None:
 
 async def _greet(target: ServiceTarget) -> None:
     await target.greet()
+
+
+async def _principals(target: ServiceTarget, principals: list[Who]) -> str | None:
+    for who in principals:
+        try:
+            await target.require_principal(who)
+        except ConfigError as error:
+            return f"{who}: {error}"
+    return None
 
 
 async def _probe(bench: Bench, path: str) -> str | None:
