@@ -10,6 +10,7 @@ from pydantic import AliasChoices, BaseModel, TypeAdapter, ValidationError
 
 from agentguard.errors import ConfigError
 from agentguard.gate.cases import Case
+from agentguard.gate.spreadsheets.table import Table, is_spreadsheet
 from agentguard.gate.suite import Suite
 from agentguard.text import clip, nearest, suggest
 from agentguard.values.documents import Document, Location
@@ -21,6 +22,16 @@ _SERVICE = "<service>"
 
 
 def load_suite(path: Path) -> Suite:
+    return load_suite_and_notes(path)[0]
+
+
+def load_suite_and_notes(path: Path) -> tuple[Suite, list[str]]:
+    """The notes say what a spreadsheet of cases holds that is ignored, or could be read wrongly."""
+    if is_spreadsheet(path):
+        raise ConfigError(
+            f"{path}: a spreadsheet holds only cases. Check a suite file that has a target: and "
+            f"the line cases: {path.name}"
+        )
     document = Document(path)
     if not isinstance(document.data, dict):
         hint = " A list of cases goes under cases:, beside a target:." * isinstance(
@@ -39,25 +50,32 @@ def load_suite(path: Path) -> Suite:
     if isinstance(target, dict):
         data[_SERVICE], data["target"] = target, None
     start: Location = ("cases",)
-    cases_file = document
+    cases_file: Document | Table = document
     if isinstance(data.get("cases"), str):
         if not (name := data.pop("cases")).strip():
             raise ConfigError(f"{document.place(start)}: the path of the cases file is empty")
-        cases_file = Document(path.parent / name.replace("\\", "/"))
+        cases_path = path.parent / name.replace("\\", "/")
+        cases_file = Table(cases_path) if is_spreadsheet(cases_path) else Document(cases_path)
     suite = _validated(Suite, data, document, ())
     if cases_file is not document:
         cases, start = _listed_cases(cases_file)
         suite.cases = _validated(list[Case], cases, cases_file, start)
     _require_sense(suite, document, cases_file, start)
-    return suite
+    return suite, cases_file.notes if isinstance(cases_file, Table) else []
 
 
-def _listed_cases(file: Document) -> tuple[Any, Location]:
+def _listed_cases(file: Document | Table) -> tuple[Any, Location]:
     """What a cases file lists, and where in the file that is."""
+    if isinstance(file, Table):
+        if file.problems:
+            raise _listing(file.problems)
+        return file.data, ()
     if isinstance(file.data, dict) and file.data.keys() == {"cases"}:
         return file.data["cases"] or [], ("cases",)
     if not (isinstance(file.data, list) and file.data):
         why = "a cases file is a list of cases"
+        if file.path.suffix.lower() == ".txt":
+            why += ". If it is a table, end its name with .tsv or .csv"
         if file.data in (None, [], {}):
             why = "a suite with no cases does not pass"
         raise ConfigError(f"{file.path}: {_contents(file.data)}, but {why}")
@@ -74,7 +92,7 @@ def _contents(data: Any) -> str:
     return f"the file holds only the value {clip(repr(data), 60)}"
 
 
-def _validated(kind: type[T], data: Any, document: Document, start: Location) -> T:
+def _validated(kind: type[T], data: Any, document: Document | Table, start: Location) -> T:
     try:
         return TypeAdapter(kind).validate_python(data)
     except ValidationError as invalid:
@@ -84,8 +102,12 @@ def _validated(kind: type[T], data: Any, document: Document, start: Location) ->
             f"{document.place((*start, *_in_file(error['loc'])))}: {_complaint(kind, error)}"
             for error in errors
         ]
-        more = [f"and {len(lines) - _MOST_PROBLEMS} more"] * (len(lines) > _MOST_PROBLEMS)
-        raise ConfigError("\n".join(lines[:_MOST_PROBLEMS] + more)) from None
+        raise _listing(lines) from None
+
+
+def _listing(problems: list[str]) -> ConfigError:
+    more = [f"and {len(problems) - _MOST_PROBLEMS} more"] * (len(problems) > _MOST_PROBLEMS)
+    return ConfigError("\n".join(problems[:_MOST_PROBLEMS] + more))
 
 
 def _in_file(location: Location) -> Location:
@@ -141,7 +163,9 @@ def _keys(model: Any) -> list[str]:
     return keys
 
 
-def _require_sense(suite: Suite, document: Document, cases_file: Document, start: Location) -> None:
+def _require_sense(
+    suite: Suite, document: Document, cases_file: Document | Table, start: Location
+) -> None:
     if suite.target is None and suite.service is None:
         raise ConfigError(f"{document.path}: there is no target. Write target: module:function.")
     if not suite.cases:
@@ -156,6 +180,8 @@ def _require_sense(suite: Suite, document: Document, cases_file: Document, start
             case.name = f"{case.title} ({taken[case.title]})"
         if suite.similarity is None and any(each.similar_to for each in (case, *case.script[1])):
             raise ConfigError(f"{cases_file.place(place)}: similar_to needs the suite's similarity")
+    if problems := [f"{cases_file.place((*start, n))}: {why}" for n, why in suite.problems()]:
+        raise _listing(problems)
     mentions: list[tuple[Location, str | None]] = [
         *((("drift", "cases"), name) for name in suite.drift.cases),
         *((("load", "cases"), name) for name in suite.load.cases),

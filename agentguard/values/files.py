@@ -33,25 +33,38 @@ def read_text(path: Path, limit: int) -> str:
         return text
 
 
+def read_bytes(path: Path, limit: int) -> bytes:
+    """``limit`` is for the content after decompression."""
+    with _opened(path) as stream:
+        content: bytes = stream.read(limit + 1)
+    if len(content) > limit:
+        raise ConfigError(f"{path}: over the limit of {limit:,} bytes")
+    return content
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with ExitStack() as stack:
+            stream: Any = stack.enter_context(path.open("rb"))
+            if stream.peek(2).startswith(b"\x1f\x8b"):
+                stream = stack.enter_context(gzip.open(stream))
+            yield stream
+    except (OSError, EOFError, zlib.error) as error:
+        raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[IO[str]]:
     try:
-        with ExitStack() as stack:
-            yield _open_text(path, stack)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ConfigError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+        with _opened(path) as stream:
+            wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+            with io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig") as text:
+                yield text
     except UnicodeError:
         raise ConfigError(f"{path}: the text is not UTF-8 or UTF-16. Save it as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path}: the JSON is nested too deeply") from None
-
-
-def _open_text(path: Path, stack: ExitStack) -> IO[str]:
-    stream: Any = stack.enter_context(path.open("rb"))
-    if stream.peek(2).startswith(b"\x1f\x8b"):
-        stream = stack.enter_context(gzip.open(stream))  # noqa: SIM115
-    wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return stack.enter_context(io.TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig"))
 
 
 def _values(stream: IO[str], path: Path) -> Iterator[tuple[int, Any]]:
