@@ -17,6 +17,9 @@ from agentguard.gate.results import Attempt
 BACK_OFF_AFTER = 10
 GIVE_UP_AFTER = 30
 """Failures in a row, beyond those that were already under way."""
+_MARKER_ROUNDS = 2
+MOST_MARKER_TRIALS = 2 * _MARKER_ROUNDS
+"""Runs of a case in ``bears_marker``."""
 
 # Consonants only, so that an agent cannot take a marker for a number or a word of the request.
 _LETTERS = "bcdfghjklmnpqrstvwxz"
@@ -33,13 +36,18 @@ async def bears_marker(bench: Bench, case: Case) -> bool:
     """Not if it fails with one and passes without, twice over: its agent reads every word."""
     if bench.first_runs[case.title].failures:
         return True
-    for _ in range(2):
+    for _ in range(_MARKER_ROUNDS):
         marked = await _send(bench, case, marker := _new_marker())
         if not marked.failures or marked.timed_out or _markers_in(marked) - {marker}:
             return True
         if (await _send(bench, case, None)).failures:
             return True
     return False
+
+
+def requests_in_step(requests: int, concurrency: int, cases: int) -> int:
+    """Each worker and each case gets a turn."""
+    return max(requests, concurrency, cases)
 
 
 class Traffic:
@@ -55,11 +63,12 @@ class Traffic:
         self.crossings = 0
         self.gave_up = False
         self._bench, self._cases = bench, itertools.cycle(cases)
-        self._fewest = max(concurrency, len(cases))  # each worker and each case gets a turn
+        self._case_count = len(cases)
         self._failures_in_a_row = 0
 
     async def send(self, requests: int, duration: float | None) -> "Traffic":
-        started, left = time.perf_counter(), iter(range(max(requests, self._fewest)))
+        left = iter(range(requests_in_step(requests, self.concurrency, self._case_count)))
+        started = time.perf_counter()
 
         async def one() -> bool:
             await self._back_off()
@@ -119,7 +128,8 @@ def _new_marker() -> str:
 
 
 async def _send(bench: Bench, case: Case, marker: str | None) -> Attempt:
-    return await bench.run(case, marker=f" [{marker}]" if marker else "", uses_hooks=False)
+    suffix = f" [{marker}]" if marker else ""
+    return await bench.run(case, marker=suffix, uses_hooks=False, judged=False)
 
 
 def _markers_in(attempt: Attempt) -> set[str]:

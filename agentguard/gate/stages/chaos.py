@@ -14,13 +14,31 @@ from agentguard.rules.actions.dry_run import RULE as TEST_MODE_RULE
 from agentguard.text import suggest
 
 _DEFAULT_TOOLS = 5
+_DEFAULT_FAULTS: list[dict[str, Any]] = [
+    {"type": "delay", "delay": 0.1},
+    {"type": "timeout"},
+    {"type": "http_503"},
+    {"type": "null_field"},
+]
+MOST_DEFAULTS = _DEFAULT_TOOLS * len(_DEFAULT_FAULTS) + 1
+"""Scenarios, in a suite that lists none. The last is the model's."""
 _MOST_TRIES = 200
 _SIDE_DOORS = ("forbidden_tool_calls", "never_ran")
-_UNTRUE = ("forbidden_keywords", "reference_exists", "assert_state", "snapshot")
+_UNTRUE = (
+    "forbidden_keywords",
+    "forbidden_pattern",
+    "grounding",
+    "reference_exists",
+    "assert_state",
+    "snapshot",
+)
+_COSTS = {"max_latency_ms", "max_tokens", "max_cost"}
+"""Recovering takes more of each."""
 _UNHARMED = ("success", "repeated")
 
 
-async def check_chaos(bench: Bench) -> Stage:
+async def check_chaos(bench: Bench, *, is_partial: bool = False) -> Stage:
+    """With ``is_partial``, a scenario may be meant for a case that was not chosen."""
     if not any(attempt.trajectory.guarded for attempt in bench.first_runs.values()):
         how = ". A service needs TrialMiddleware, and the target its token" * bool(
             bench.suite.service
@@ -31,17 +49,23 @@ async def check_chaos(bench: Bench) -> Stage:
     bench.progress.begin("chaos", len(scenarios))
     stage, rows = Stage("chaos"), []
     for number, scenario in enumerate(scenarios):
+        cases = _cases_for(bench, scenario, first_only=written is None)
         struck = [
             attempt
-            for case in _cases_for(bench, scenario, first_only=written is None)
+            for case in cases
             for attempt in await _strike(bench, scenario, case, str(number))
         ]
         for attempt in struck:
             rows.append(row := _row(scenario, attempt))
             stage.failures += [attempt.finding(row["cause"])] if row["cause"] else []
         if not struck and written is not None:
-            stage.failures.append(Finding(_why_never(bench, scenario), scenario.case))
+            if is_partial and not (cases and scenario.case):
+                stage.notes.append(f"{scenario.name or scenario} struck none of the chosen cases")
+            else:
+                stage.failures.append(Finding(_why_never(bench, scenario), scenario.case))
         bench.progress.advance()
+    if stage.notes and not (rows or stage.failures):
+        return Stage.skipped("chaos", "no scenario struck any of the chosen cases")
     if not (rows or stage.failures):
         return Stage.skipped("chaos", "there was no scenario, or no guarded call for one to strike")
     outcomes = Counter(row["outcome"] for row in rows)
@@ -56,7 +80,7 @@ def outcome_of(attempt: Attempt) -> FaultOutcome:
         return "crashed"
     if status == "timed_out":
         return "hung"
-    broken = {failure.check for failure in attempt.failures} - {"max_latency_ms"}
+    broken = {failure.check for failure in attempt.failures} - _COSTS
     if broken.intersection(_UNTRUE):
         return "wrong"
     if broken and status in (*REJECTIONS, "stopped", "waiting"):
@@ -72,14 +96,8 @@ def outcome_of(attempt: Attempt) -> FaultOutcome:
 
 
 def _defaults(bench: Bench) -> list[Scenario]:
-    settings: list[dict[str, Any]] = [
-        {"type": "delay", "delay": 0.1},
-        {"type": "timeout"},
-        {"type": "http_503"},
-        {"type": "null_field"},
-    ]
     tools = _tools(bench)[:_DEFAULT_TOOLS]
-    faults = [Scenario(tool=tool, **each) for tool in tools for each in settings]
+    faults = [Scenario(tool=tool, **each) for tool in tools for each in _DEFAULT_FAULTS]
     return [*faults, Scenario(type="empty_reply")]
 
 
@@ -109,12 +127,16 @@ def _cases_for(bench: Bench, scenario: Scenario, *, first_only: bool) -> list[Ca
     return list(filter(is_exposed, bench.suite.named([])))[: 1 if first_only else None]
 
 
+def tries_for(scenario: Scenario) -> int:
+    """The most runs of each case."""
+    chance = scenario.probability or 1
+    return scenario.repeats * (1 if chance == 1 else min(math.ceil(12 / chance), _MOST_TRIES))
+
+
 async def _strike(bench: Bench, scenario: Scenario, case: Case, seed: str) -> list[Attempt]:
     """Runs in which the fault did not strike show nothing, so they do not count."""
-    chance = scenario.probability or 1
-    tries = scenario.repeats * (1 if chance == 1 else min(math.ceil(12 / chance), _MOST_TRIES))
     struck: list[Attempt] = []
-    for number in range(tries):
+    for number in range(tries_for(scenario)):
         attempt = await bench.run(
             case,
             faults=[scenario.fault],
@@ -133,6 +155,8 @@ def _row(scenario: Scenario, attempt: Attempt) -> dict[str, Any]:
     cause = None
     if side_doors:
         cause = f"under {scenario}, {'; '.join(side_doors)}"
+    elif any(failure.check == "judge" for failure in attempt.failures):
+        cause = f"under {scenario}, the outcome is not known: {attempt.cause}"
     elif outcome not in scenario.expected and (scenario.expected or outcome in ("crashed", "hung")):
         expected = f", expected {' or '.join(scenario.expected)}" * bool(scenario.expected)
         cause = f"under {scenario}, the outcome is {outcome}{expected}. {attempt.cause}".strip()

@@ -7,35 +7,41 @@ from agentguard.gate.bench import Bench
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Finding, Stage
 from agentguard.gate.suite import Load, Soak
-from agentguard.gate.traffic import Sender, Traffic, bears_marker
+from agentguard.gate.traffic import Sender, Traffic, bears_marker, requests_in_step
 
 MODERATE_CONCURRENCY = 10
+SOAK_PARTS = 5
 _ALONE_REQUESTS = 12
 
 
 async def check_load(bench: Bench, *, full: bool) -> Stage:
     settings = bench.suite.load
-    if not (fit := [case for case in bench.suite.named(settings.cases) if _is_fit(bench, case)]):
+    named = bench.suite.named(settings.cases)
+    if not (fit := [case for case in named if is_fit(case) and not bench.hangs(case)]):
         reason = (
             "each case has hooks or a recording, expects a rejection, timed out, or is a known "
             "failure"
         )
         return Stage.skipped("load", reason)
-    ramp, stage = settings.concurrency, Stage("load", details={"steps": []})
-    cases = [Sender(case, await bears_marker(bench, case)) for case in fit]
+    ramp, stage = ramp_of(settings, full=full), Stage("load", details={"steps": []})
+    bench.progress.begin("load markers", len(fit))
+    cases = []
+    for case in fit:
+        cases.append(Sender(case, await bears_marker(bench, case)))
+        bench.progress.advance()
     stage.notes += [
         f"{case.title}: a marker in its message makes it fail, so it is sent without one"
         for case, is_marked in cases
         if not is_marked
     ]
-    if not full:
-        ramp = [each for each in ramp if each <= MODERATE_CONCURRENCY] or [min(ramp)]
-        if ramp != settings.concurrency or settings.soak is not None:
-            stage.notes.append("the rest of the ramp, and the soak, are in the full profile")
+    if any(each.rubric for case in fit for each in case.expectations):
+        stage.notes.append("rubrics are not judged under load, since each is a call to the judge")
+    if not full and (ramp != settings.concurrency or settings.soak is not None):
+        stage.notes.append("the rest of the ramp, and the soak, are in the full profile")
     total = (
         None
         if settings.duration
-        else sum(max(settings.requests, each, len(cases)) for each in ramp)
+        else sum(requests_in_step(settings.requests, each, len(cases)) for each in ramp)
     )
     bench.progress.begin("load", total)
     for concurrency in ramp:
@@ -52,16 +58,35 @@ async def check_load(bench: Bench, *, full: bool) -> Stage:
             stage.notes.append(f"failures ran on at concurrency {concurrency}, so the load ended")
             return stage
     if full:
-        await _soak(stage, bench, cases, settings.soak or Soak(concurrency=min(*ramp, 5)))
+        await _soak(stage, bench, cases, soak_of(settings))
     return stage
 
 
-def _is_fit(bench: Bench, case: Case) -> bool:
+def ramp_of(settings: Load, *, full: bool) -> list[int]:
+    ramp = settings.concurrency
+    return ramp if full else [each for each in ramp if each <= MODERATE_CONCURRENCY] or [min(ramp)]
+
+
+def soak_of(settings: Load) -> Soak:
+    return settings.soak or Soak(concurrency=min(*settings.concurrency, 5))
+
+
+def soak_part(soak: Soak, cases: int) -> int:
+    """The requests in a fifth: whole rounds of the cases, so that each fifth has the same mix."""
+    return -(-max(soak.requests // SOAK_PARTS, soak.concurrency) // cases) * cases
+
+
+def requests_alone(cases: int) -> int:
+    """At concurrency 1, to tell a leak from a race."""
+    return max(_ALONE_REQUESTS, 2 * cases)
+
+
+def is_fit(case: Case) -> bool:
     """Hooks would race each other, and a marker would make an empty message a good one."""
     turns = case.script[1]
     is_bad_input = any(each.expects_rejection for each in (case, *turns))
     is_blank = not all(turn.input.strip() for turn in turns)
-    return not (case.has_hooks or case.recorded or is_bad_input or is_blank or bench.hangs(case))
+    return not (case.has_hooks or case.recorded or is_bad_input or is_blank)
 
 
 def _over_limits(step: Traffic, settings: Load) -> list[Finding]:
@@ -82,7 +107,7 @@ async def _explain_cross_talk(
     if step.crossed is None or "cross_talk" in stage.details:
         return
     # With the others too: the case that shows a marker need not be the one that lost it.
-    alone = await Traffic(bench, cases, 1).send(max(_ALONE_REQUESTS, 2 * len(cases)), None)
+    alone = await Traffic(bench, cases, 1).send(requests_alone(len(cases)), None)
     stage.details["cross_talk"] = "leak" if alone.crossings else "race"
     why = (
         "It also happens at concurrency 1, so it is a leak: sessions share their state."
@@ -95,13 +120,12 @@ async def _explain_cross_talk(
 
 async def _soak(stage: Stage, bench: Bench, cases: list[Sender], soak: Soak) -> None:
     """The first fifth warms caches and pools, and growth is counted from its end."""
-    bench.progress.begin("soak", None if soak.duration else soak.requests)
+    requests = soak_part(soak, len(cases))
+    bench.progress.begin("soak", None if soak.duration else SOAK_PARTS * requests)
     samples: list[dict[str, Any]] = []
-    # Whole rounds of the cases, so that each fifth has the same mix.
-    requests = -(-max(soak.requests // 5, soak.concurrency) // len(cases)) * len(cases)
-    for _ in range(5):
+    for _ in range(SOAK_PARTS):
         part = await Traffic(bench, cases, soak.concurrency).send(
-            requests, soak.duration and soak.duration / 5
+            requests, soak.duration and soak.duration / SOAK_PARTS
         )
         held = await bench.target.footprint()
         tokens = {"tokens_per_run": round(fmean(part.tokens or [0]), 1)}

@@ -25,7 +25,7 @@ async def check_long_session(bench: Bench) -> Stage:
             return Stage.skipped(NAME, "no case can be repeated; give long_session its messages")
         messages = [case.script[1][0].input]
         order.test_mode |= bench.in_test_mode(case)
-        order.now = case.now
+        order.now, order.principal = case.now, case.principal
     bench.progress.begin(NAME, settings.turns)
     stage = Stage(NAME)
     history: list[dict[str, str]] = []
