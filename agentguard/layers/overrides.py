@@ -4,14 +4,16 @@ A policy is data, so it cannot restate a budget's ``weight`` or a retry's ``on``
 changes only the numbers that it names, and the rest of each setting stays.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from agentguard.errors import ConfigError
 from agentguard.options import as_tuple
 from agentguard.rules.actions.approval import LEVELS
-from agentguard.rules.budgets.budget import Budget
+from agentguard.rules.budgets.budget import Budget, tool_meters
 from agentguard.rules.resilience.breaker import Breaker, as_breaker
 from agentguard.rules.resilience.retry import Retry
 
@@ -56,9 +58,31 @@ def weakens(option: str, old: Any, new: Any) -> bool:
     """Whether ``new`` would let through an action that ``old`` holds back."""
     if option in ("once", "untrusted", "disabled"):
         return bool(old) and new != old
+    if option == "approve_for":
+        return _calls_covered(new) > _calls_covered(old)
     if (order := _STRICTER.get(option)) is None:
         return False
     return order.index(new) < (len(order) - 1 if callable(old) else order.index(old))
+
+
+def _calls_covered(approve_for: Any) -> float:
+    return math.inf if approve_for == "session" else approve_for or 1
+
+
+def only_stricter(option: str, old: Any, new: Any) -> Any:
+    """The part of ``new`` that holds calls back and that any tool can take, or ``None``."""
+    if option == "budget":
+        return [limit for limit in new if _tightens(old, limit)] or None
+    is_kept = option in ("risk", "untrusted") and not weakens(option, old, new)
+    return new if is_kept or option == "disabled" else None
+
+
+def _tightens(budgets: Any, limit: Limit) -> bool:
+    alike = (e for e in map(limit_of, one_limit_each(budgets)) if e.subject == limit.subject)
+    with suppress(ConfigError):
+        tool_meters(with_limits(budgets, [limit]), "a tool")
+        return limit.most is not None and all(limit.most <= (each.most or 0) for each in alike)
+    return False
 
 
 def with_limits(budgets: Any, limits: Sequence[Limit]) -> list[Budget]:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, TypedDict, cast
 
 from agentguard.engine.check import Check
 from agentguard.errors import ConfigError
-from agentguard.layers.overrides import Override, overridden, weakens
+from agentguard.layers.overrides import Override, only_stricter, overridden, weakens
 from agentguard.options import (
     callables,
     names,
@@ -87,6 +87,7 @@ _VALIDATORS: dict[str, Callable[[str, Any], object]] = {
     "max_result_chars": require_count,
     "summarize": lambda name, value: require_type(name, value, Callable, "a callable"),
 }
+_NO_GRANT = "a critical tool needs approval for each call, so approve_for cannot apply"
 _NEVER_NONE = ("effect", "on_error", "max_result_chars")
 
 
@@ -97,9 +98,7 @@ def validate(place: str, options: Mapping[str, Any]) -> None:
             if name in _VALIDATORS and (value is not None or name in _NEVER_NONE):
                 _VALIDATORS[name](name, value)
         if options.get("risk") == "critical" and options.get("approve_for") not in (None, 1):
-            raise ConfigError(
-                "a critical tool needs approval for each call, so approve_for cannot apply"
-            )
+            raise ConfigError(_NO_GRANT)
         if options.get("effect") == "write":
             _refuse_retry(options)
     except ConfigError as error:
@@ -191,16 +190,37 @@ class ToolPolicies:
                 stated[option] = Stated(value, source, pattern)
         for source, pattern, changes, is_published in self.overriding(names):
             for option, value in changes.items():
-                if is_published and not published and option != "disabled":
-                    continue
-                old = stated.get(option)
+                old = stated.get(option) or _implied(option, stated)
+                # Or a slip in one option would take away the approval that another asks for.
+                if is_published and not published:
+                    value = only_stricter(option, old.value if old else None, value)
+                    if value is None:
+                        continue
                 # Or a default for many tools would take away one tool's approval.
                 is_glob = pattern not in names
                 is_vaguer = old and is_glob and _specificity(pattern) < _specificity(old.pattern)
                 if not (old and is_vaguer and weakens(option, old.value, value)):
                     value = overridden(option, old.value if old else None, value)
                     stated[option] = Stated(value, source, pattern)
+            if pattern in names and (published or not is_published) and "approve_for" in changes:
+                _refuse_grant(stated)
         return stated
+
+
+def _implied(option: str, stated: Mapping[str, Stated]) -> Stated | None:
+    """Whoever says that a tool needs approval, or runs once, counts on these defaults."""
+    risk, once = stated.get("risk", _UNSTATED), stated.get("once", _UNSTATED)
+    by_risk = [risk] * may_need_approval(risk.value)
+    if option == "approve_for" and by_risk:
+        return risk._replace(value=1)
+    if option == "effect" and (reasons := by_risk + [once] * bool(once.value)):
+        return max(reasons, key=lambda each: _specificity(each.pattern))._replace(value="write")
+    return None
+
+
+def _refuse_grant(stated: Mapping[str, Stated]) -> None:
+    if stated.get("risk", _UNSTATED).value == "critical" and stated["approve_for"].value != 1:
+        raise ConfigError(_NO_GRANT)
 
 
 def overrides_of(

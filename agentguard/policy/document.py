@@ -123,7 +123,8 @@ def _budget(*measures: str) -> Field:
     elsewhere["weight"] = (
         "It is a function, so it stays in the code. A policy can change the limit."
     )
-    return one_or_more(mapping(fields, elsewhere).then(_limits)).then(_all_limits)
+    lift = "To lift a limit, name it, as in tool_calls: false"
+    return one_or_more(mapping(fields, elsewhere).then(_limits), lift).then(_all_limits)
 
 
 def _rule(pattern: str) -> str:
@@ -182,7 +183,7 @@ _TOOL_FIELDS = {
     ),
     "budget": _budget("tool_calls", "cost", "seconds").described("Limits on this tool alone."),
     "on_error": choice("continue", "stop").described("Whether a failure ends the run."),
-    "once": or_switch(one_or_more(NAME), off=False, on=True).described(
+    "once": or_switch(one_or_more(NAME, "Write true or false"), off=False, on=True).described(
         "Run an action once in a session. A list names the arguments that identify it."
     ),
     "untrusted": SWITCH.described("Its results may hold an attacker's text."),

@@ -105,13 +105,18 @@ def or_switch(field: Field, *, off: Any = None, on: Any = ...) -> Field:
     return Field(read, {"anyOf": [field.schema, switch]})
 
 
-def one_or_more(field: Field) -> Field:
+def one_or_more(field: Field, if_empty: str | None = None) -> Field:
+    """``if_empty`` is what to write in place of an empty list, where that could be misread."""
+
     def read(value: Any) -> tuple[Any, ...]:
         if not isinstance(value, list):
             return (field.read(value),)
+        if if_empty and not value:
+            raise ConfigError(f"this list is empty. {if_empty}")
         return tuple(read_at(index, field, item) for index, item in enumerate(value))
 
-    return Field(read, {"anyOf": [field.schema, {"type": "array", "items": field.schema}]})
+    several = {"type": "array", "items": field.schema} | ({"minItems": 1} if if_empty else {})
+    return Field(read, {"anyOf": [field.schema, several]})
 
 
 def mapping(fields: Mapping[str, Field], elsewhere: Mapping[str, str] | None = None) -> Field:

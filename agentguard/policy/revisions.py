@@ -13,7 +13,7 @@ from typing import Any
 
 from agentguard.clock import Clock
 from agentguard.errors import AlreadyDone, ConfigError
-from agentguard.layers.tool_options import matches
+from agentguard.layers.tool_options import matches, overrides_of
 from agentguard.options import require_type
 from agentguard.policy.document import Policy, parse_policy, policy_from
 from agentguard.rules.actions.approval import may_need_approval
@@ -24,6 +24,7 @@ from agentguard.stores.events import EventAction, RecordEvents, new_event
 
 KEPT = 200
 """How many revisions the store keeps."""
+_STILL_OFF = ", but it stays off "
 _CENTURY = 36_500 * 86_400
 _NEVER = datetime.fromtimestamp(0, UTC)
 
@@ -60,6 +61,10 @@ class Revision:
 
     def disables(self, tool: str) -> bool:
         return any(matches(pattern, [tool]) for pattern in self.disabled)
+
+    def stays_off(self, tool: str) -> bool:
+        """By this revision's disabled tools, or by its document."""
+        return self.disables(tool) or _disables(self.policy, tool)
 
     def __str__(self) -> str:
         return f"revision {self.number}, by {self.by} at {self.at:%Y-%m-%d %H:%M:%S} UTC"
@@ -164,9 +169,9 @@ class Revisions:
     ) -> Revision:
         def change(current: Revision) -> Revision:
             others = tuple(each for each in current.disabled if each != tool)
-            for pattern in others:
-                if matches(pattern, [tool]) and tool not in current.disabled:
-                    raise ConfigError(f"{tool} is disabled as one of {pattern}. Enable that.")
+            glob = next((each for each in others if matches(each, [tool])), None)
+            if glob and tool not in current.disabled:
+                raise ConfigError(f"{tool} is disabled as one of {glob}. Enable that.")
             if tool not in current.disabled and _disables(current.policy, tool):
                 raise ConfigError(
                     f"The policy says disabled: true of {tool}. Apply one that does not."
@@ -174,7 +179,10 @@ class Revisions:
             if tool not in current.disabled:
                 raise AlreadyDone(f"{tool} is not disabled{self._since(f'Enabled {tool}')}")
             self._require_not_undone(expect, f"Enabled {tool}")
-            return replace(current, disabled=others, summary=f"Enabled {tool}")
+            summary = f"Enabled {tool}"
+            if glob or _disables(current.policy, tool):
+                summary += _STILL_OFF + (f"as one of {glob}" if glob else "as the policy says")
+            return replace(current, disabled=others, summary=summary)
 
         return self._publish(change, "tool_enabled", tool, by, reason)
 
@@ -210,17 +218,21 @@ class Revisions:
                 return new
 
     def _since(self, summary: str) -> str:
-        done = next((each for each in self.history() if each.summary == summary), None)
+        done = next((each for each in self.history() if _did(each, summary)), None)
         return f" ({done})" if done else ""
 
     def _require_not_undone(self, expect: int | None, summary: str) -> None:
         """A form that is sent again must not overrule what someone did after the first time."""
         for each in self.history() if expect is not None else ():
-            if each.number > (expect or 0) and each.summary == summary:
+            if each.number > (expect or 0) and _did(each, summary):
                 raise AlreadyDone(f"That was done ({each}), and has been undone since")
 
     def _read(self, *keys: str) -> list[str | None]:
         return read_each(self._client, [Get(key) for key in keys])
+
+
+def _did(revision: Revision, summary: str) -> bool:
+    return revision.summary.partition(_STILL_OFF)[0] == summary
 
 
 def _label(policy: Policy) -> dict[str, Any]:
@@ -236,8 +248,9 @@ def _gated(earlier: Revision, policy: Policy) -> tuple[str, ...]:
 
 
 def _disables(policy: Policy, tool: str) -> bool:
-    tools = policy.settings.get("tools", {}).items()
-    return any(options.get("disabled") and matches(pattern, [tool]) for pattern, options in tools)
+    overrides = overrides_of("", policy.settings.get("tools", {}))
+    said = (each.options.get("disabled") for each in overrides if matches(each.pattern, [tool]))
+    return next((each for each in reversed([*said]) if each is not None), False)
 
 
 def _switched(old: Revision, new: Revision) -> str:

@@ -83,7 +83,7 @@ class RedisStore(Store):
         return self.find(prefix, ("",), now)
 
     def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
-        terms, cursor = (_pattern(prefix), _SCAN_BATCH, *starts), None
+        terms, cursor = (_pattern(prefix), str(_SCAN_BATCH), *starts), None
         wanted: set[str] = set()
         with self._as_store_error():
             while cursor != "0":

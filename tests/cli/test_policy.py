@@ -110,3 +110,16 @@ def test_a_terminal_that_cannot_show_a_name_gets_it_escaped(tmp_path):
 
 def test_the_schema_is_json():
     assert "budget" in json.loads(cli("policy", "schema"))["properties"]
+
+
+@pytest.mark.parametrize(
+    ("other", "says"),
+    [(("tools", "disable", "ref*"), "ref*"), (("policy", "apply", "p"), "policy")],
+)
+def test_enable_says_if_something_else_keeps_the_tool_off(worker, tmp_path, other, says):
+    guard = worker()
+    (tmp_path / "p").write_text("tools: {refund: {disabled: true}}")
+    cli("tools", "disable", "refund")
+    cli(*other)
+    assert says in cli("tools", "enable", "refund").partition("stays off")[2]
+    assert within(guard, guard.refund)[0].violation.rule == "tool.disabled"

@@ -127,3 +127,10 @@ def test_several_guards_on_one_store_are_kept_apart(lead, shop, make_shop, conso
     assert "You disabled" in both.send("/disable", form).text
     assert revisions.current() is None
     assert "for support only" in lead.press("/controls", "/disable", guard="sales").text
+
+
+def test_enabling_a_tool_that_a_glob_still_disables_says_so(lead, revisions):
+    revisions.disable("send_coupon", by="on-call")
+    form = lead.open("/controls").form("/enable", tool="send_coupon")
+    revisions.disable("send_*", by="on-call")
+    assert "stays off as one of send_*" in lead.send("/enable", form).text

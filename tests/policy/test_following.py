@@ -300,6 +300,9 @@ def test_enabling_says_what_else_keeps_a_tool_off(fleet):
     fleet.do("apply", "tools: {ship: {disabled: true}}")
     assert "pay_*" in misuse(fleet.do, "enable", "pay_out")
     assert "disabled: true" in misuse(fleet.do, "enable", "ship")
+    fleet.do("apply", "tools: {'*': {disabled: true}, ship: {disabled: false}}")
+    fleet.do("disable", "ship")
+    assert fleet.do("enable", "ship").summary == "Enabled ship"
 
 
 def test_the_history_is_bounded(on_redis):
@@ -307,3 +310,44 @@ def test_the_history_is_bounded(on_redis):
         on_redis.do("enable" if number % 2 else "disable", "refund")
     assert on_redis.revisions.get(1) is None
     assert len(on_redis.revisions.history()) == KEPT
+
+
+@pytest.mark.filterwarnings("ignore:.*runs without the published")
+@pytest.mark.parametrize(
+    ("in_code", "published", "second_call"),
+    [
+        ({}, "risk: dangerous", "approval.required"),
+        ({"risk": "dangerous"}, "risk: safe", "approval.required"),
+        ({}, "untrusted: true", "approval.required"),
+        ({}, "budget: {tool_calls: 1, per: day}", "budget.tool_calls"),
+        ({"budget": ag.Budget(tool_calls=1)}, "budget: {tool_calls: 9}", "budget.tool_calls"),
+        ({}, "budget: [{cost: 5}, {tool_calls: 1}]", "budget.tool_calls"),
+    ],
+)
+def test_a_later_tool_that_cannot_take_the_policy_takes_what_holds_it_back(
+    fleet, in_code, published, second_call
+):
+    guard = fleet.worker()
+    fleet.do("apply", f"tools: {{ship: {{retry: 2, {published}}}}}")
+    outcome(guard, guard.look)
+    tools = guard.toolset([guard.tool(name="ship", **in_code)(lambda n: n)])
+    with guard.run("s"):
+        tools.dispatch("ship", {"n": 1})
+        result = tools.dispatch("ship", {"n": 2})
+    assert not result.ok
+    assert result.violation.rule == second_call
+
+
+@pytest.mark.parametrize(
+    ("published", "rule"),
+    [("risk: dangerous", "approval.required"), ("disabled: true", "tool.disabled")],
+)
+def test_a_write_that_a_middleware_held_while_the_policy_came_is_under_it(fleet, published, rule):
+    async def hold(call, proceed):
+        if call.name == "refund":
+            outcome(guard, guard.look)  # another call gets the first reading
+        return await proceed(call)
+
+    fleet.do("apply", f"tools: {{refund: {{{published}}}}}")
+    guard = fleet.worker(middleware=[hold])
+    assert outcome(guard, guard.refund) == rule

@@ -168,3 +168,40 @@ def test_assigning_to_a_setting_warns_at_the_users_line(guard, name):
     with pytest.warns(UserWarning, match=rf"guard\.{name} has no effect") as caught:
         setattr(guard, name, "other")
     assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("protection", [{"once": True}, {"risk": "dangerous"}])
+def test_a_glob_does_not_make_a_protected_write_one_that_is_retried(under, protection):
+    guard = under("tools: {'*': {effect: read, retry: 2}}", approver=lambda request: "lead")
+    pay, look = Script(ConnectionError()), Script(ConnectionError())
+    within(guard, guard.tool(name="pay", **protection)(lambda: pay()))
+    within(guard, guard.tool(name="look")(lambda: look()))
+    assert (pay.count, look.count) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "in_code", "in_policy", "asked"),
+    [("*", None, "session", 4), ("*", 2, 4, 2), ("*", "session", 2, 2), ("pay", None, 4, 1)],
+)
+def test_a_glob_does_not_stretch_one_tools_approval(under, pattern, in_code, in_policy, asked):
+    approver = Script("lead")
+    text = f"tools: {{'{pattern}': {{approve_for: {in_policy}}}}}"
+    guard = under(text, approver=lambda request: approver())
+    pay = guard.tool(name="pay", risk="dangerous", approve_for=in_code)(lambda n: n)
+    with guard.run("s"):
+        assert [pay(n) for n in range(4)] == [0, 1, 2, 3]
+    assert approver.count == asked
+
+
+def test_approve_for_is_refused_on_a_critical_tool_but_a_policy_may_make_any_critical(under):
+    guard = under("tools: {pay: {approve_for: 5}, ship: {risk: critical}}")
+    guard.kept = guard.tool(name="ship", risk="dangerous", approve_for=5)(lambda: 1)
+    assert ("risk", "critical", "agentguard.yaml") in settings(guard, "ship")
+    assert "each call" in misuse(guard.tool(name="pay", risk="critical"), lambda: 1)
+
+
+@pytest.mark.parametrize(
+    "text", ["budget: []", "tools: {t: {budget: []}}", "tools: {t: {once: []}}"]
+)
+def test_an_empty_list_that_would_not_mean_none_is_refused(under, text):
+    assert "list is empty" in misuse(under, text)

@@ -94,8 +94,9 @@ def disable(visit: Visit) -> str:
 
 def enable(visit: Visit) -> str:
     tool, revisions = visit.sent("tool"), visit.sources.revisions(visit.sent("guard"))
-    revisions.enable(tool, by=visit.by, reason=visit.reason, expect=visit.sent_number("expect"))
-    return f"You enabled {tool}. {_SOON}"
+    expect = visit.sent_number("expect")
+    made = revisions.enable(tool, by=visit.by, reason=visit.reason, expect=expect)
+    return f"{made.summary}." if made.stays_off(tool) else f"You enabled {tool}. {_SOON}"
 
 
 def roll_back(visit: Visit) -> str:

@@ -65,12 +65,13 @@ class Approval(Rule):
 
     def __init__(self, target: GuardedFunction) -> None:
         self._settings: ApprovalSettings = target.config.settings[ApprovalSettings]
-        self._risk: Risk | None = target.options.get("risk")
-        self._covers: Covers = target.options.get("approve_for") or 1
+        self._options = options = target.options
+        self._risk: Risk | None = options.get("risk")
+        self._covers: Covers = options.get("approve_for") or 1
         self._changes = target.effect != "read"
         self._weighs_risk = self._risk is not None or self._settings.require_risk
         # Its risk may have dropped since a worker ran the call, or even because of that.
-        is_lifted = NEEDED_APPROVAL in target.options
+        is_lifted = NEEDED_APPROVAL in options
         self._may_have_waited = is_lifted or (self._changes and callable(self._risk))
         self._weighs_risk |= is_lifted
         self.applies = self._weighs_risk or self._changes
@@ -79,6 +80,9 @@ class Approval(Rule):
     def around(self, call: Call, proceed: Proceed) -> Coroutine[Any, Any, Any]:
         if ApprovedCall in call.state:
             return self._for_the_agent(call, proceed, call.state[ApprovedCall])
+        # A middleware or a check may have held the call while a policy raised the risk.
+        if call.origin.target.options is not self._options:
+            return Approval(call.origin.target).around(call, proceed)
         may_need_it = self._weighs_risk or may_be_marked(call)
         return self._approved_if_needed(call, proceed) if may_need_it else proceed(call)
 

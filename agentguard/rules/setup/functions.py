@@ -80,7 +80,10 @@ def _slips(tool: Any, named: set[str], fix: str) -> Iterator[Finding]:
 
 def misfit_policy(tool: Any) -> Iterator[Finding]:
     if tool.misfit:
-        message = f"{tool.name} runs without the published policy's options: {tool.misfit}"
+        message = (
+            f"{tool.name} runs without the published policy's options, but for a stricter risk, "
+            f"budget or untrusted: {tool.misfit}"
+        )
         yield Finding("setup.policy_refused", tool.name, message, "Apply a corrected policy.")
 
 
