@@ -1,4 +1,4 @@
-"""What each case's trajectory looked like when it was last accepted."""
+"""What each case's trajectory and writes looked like when it was last accepted."""
 
 import json
 import os
@@ -8,19 +8,25 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from agentguard.errors import ConfigError
+from agentguard.gate.baseline_writes import StoredWrite
 from agentguard.gate.results import Attempt
 from agentguard.testing.trajectory import ToolCall
 from agentguard.values.files import read_text
 
-VERSION = 1
+VERSION = 2
 MAX_CHARS = 50_000_000
 
 
-class Baseline(BaseModel):
-    version: int = VERSION
+class _Header(BaseModel):
+    version: int = 1
+
+
+class Baseline(_Header):
     models: list[str] = []
     cases: dict[str, list[list[str]]]
     """Each projection that was seen of a case, the commonest first."""
+    writes: dict[str, dict[str, StoredWrite]] = {}
+    """By case and tool. A case that is missing was accepted by version 1, which kept none."""
 
     @classmethod
     def read(cls, path: Path) -> "Baseline | None":
@@ -28,15 +34,25 @@ class Baseline(BaseModel):
             return None
         text = read_text(path, MAX_CHARS)
         try:
-            baseline = cls.model_validate_json(text)
+            if _Header.model_validate_json(text).version > VERSION:
+                raise ConfigError(f"{path} was written by a later version of agentguard")
+            return cls.model_validate_json(text)
         except ValidationError as error:
             first = error.errors()[0]
             why = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
             why = why if text.strip() else "the file is empty"
             raise ConfigError(f"{path} is not a baseline ({why}). Restore or delete it.") from None
-        if baseline.version > VERSION:
-            raise ConfigError(f"{path} was written by a later version of agentguard")
-        return baseline
+
+    def over(self, stored: "Baseline") -> "Baseline":
+        """With the stored entries, in their places, of the cases that were not run."""
+        cases, writes = stored.cases | self.cases, stored.writes | self.writes
+        has_others = bool(stored.cases.keys() - self.cases.keys())
+        return Baseline(
+            version=self.version,
+            models=sorted({*self.models, *(stored.models if has_others else ())}),
+            cases=cases,
+            writes={name: writes[name] for name in cases if name in writes},
+        )
 
     def write(self, path: Path) -> None:
         draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")

@@ -2,11 +2,14 @@
 
 import difflib
 from collections import Counter
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from agentguard.audit.figures import wilson_interval
-from agentguard.gate.baseline import Baseline, projection
+from agentguard.gate.baseline import VERSION, Baseline, projection
+from agentguard.gate.baseline_values import is_exempt
+from agentguard.gate.baseline_writes import Calls, stable_writes, write_changes, writes_of
 from agentguard.gate.bench import Bench, in_parallel
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Attempt, Finding, Stage
@@ -14,6 +17,22 @@ from agentguard.gate.suite import Drift
 
 _FORMAT_RULES = ("decision.contract", "decision.tool_call", "tool.arguments", "output.contract")
 _MOST_TIME_OUTS = 3
+_MOST_SAMPLES = 10_000
+_FEW_RUNS = 5
+
+
+class _Kind(NamedTuple):
+    passed: bool
+    writes: str
+
+
+@dataclass
+class _Written:
+    """The writes that some runs had in common."""
+
+    calls: dict[str, Calls]
+    example: Finding
+    runs: int = 0
 
 
 class Repeats:
@@ -28,6 +47,10 @@ class Repeats:
         self.passing: Attempt | None = None
         self.failing: Attempt | None = None
         self.drifting: Attempt | None = None
+        self.writes: dict[_Kind, _Written] = {}
+        self.samples: dict[str, list[Any]] = {
+            name: [] for name in ("passed", "latency_ms", "tokens", "cost")
+        }
 
     def add(self, attempt: Attempt) -> None:
         path = attempt.trajectory
@@ -45,6 +68,13 @@ class Repeats:
         self.projections[projection(attempt)] += 1
         self.models.update(call.model for call in path.model_calls if call.model)
         self.models.update(each.model for each in attempt.exchanges if each.model)
+        calls = writes_of(path.tool_calls)
+        kind = _Kind(not attempt.failures, repr(calls))
+        self.writes.setdefault(kind, _Written(calls, attempt.finding())).runs += 1
+        if self.runs <= _MOST_SAMPLES:
+            sample = (kind.passed, attempt.latency_ms, attempt.tokens, attempt.cost)
+            for column, value in zip(self.samples.values(), sample, strict=True):
+                column.append(value)
 
     def as_data(self) -> dict[str, Any]:
         return {
@@ -55,6 +85,8 @@ class Repeats:
             "format_drift_rate": self.drifted / self.runs,
             "format_drift": {field: n / self.runs for field, n in self.by_field.most_common()},
             "diff": _diff(self.passing, self.failing),
+            "samples": self.samples,
+            "first_failure": self.failing and self.failing.as_data(),
         }
 
     def findings(self, settings: Drift) -> list[Finding]:
@@ -79,9 +111,14 @@ def baseline_path(bench: Bench) -> Path:
     return bench.path.parent / (bench.suite.drift.baseline or f"{bench.path.stem}.baseline.json")
 
 
-async def check_drift(bench: Bench, stored: Baseline | None, update_baseline: bool) -> Stage:
+async def check_drift(
+    bench: Bench, stored: Baseline | None, update_baseline: bool, *, is_partial: bool = False
+) -> Stage:
+    """``is_partial`` says that the suite was narrowed to some of its cases."""
     settings = bench.suite.drift
     if not (cases := bench.suite.named(settings.cases)):
+        if settings.cases:
+            return Stage.skipped("drift", "none of its cases was chosen")
         return Stage.skipped("drift", "every case is a known failure")
     bench.progress.begin("drift", len(cases) * settings.repeats)
     results = [await _repeat(bench, case, settings) for case in cases]
@@ -103,17 +140,18 @@ async def check_drift(bench: Bench, stored: Baseline | None, update_baseline: bo
         for each in results
         if each.failing is not None and not each.findings(settings)
     ]
-    current = Baseline(
-        models=sorted({model for each in results for model in each.models}),
-        cases={r.case.title: [[*p] for p, _ in r.projections.most_common()] for r in results},
-    )
+    current, left_out = _baseline_of(bench, results)
     if stored is not None:
-        _compare(stage, stored, current, results, 1 if update_baseline else settings.max_changed)
+        limits = settings.model_copy(update={"max_changed": 1}) if update_baseline else settings
+        _compare(stage, stored, current, results, limits)
+        stage.notes += [] if update_baseline else _unchecked(stored, results)
+    if not is_partial:
+        stage.notes += _unused_exemptions(results, settings.ignore_arguments)
     if update_baseline and stage.failures:
         stage.notes.append("the baseline was not updated, because this stage failed")
     elif update_baseline:
-        current.write(baseline_path(bench))
-        stage.notes.append(f"the baseline is now {baseline_path(bench)}")
+        (current.over(stored) if stored and is_partial else current).write(baseline_path(bench))
+        stage.notes += [f"the baseline is now {baseline_path(bench)}", *left_out]
     return stage
 
 
@@ -135,8 +173,39 @@ async def _repeat(bench: Bench, case: Case, settings: Drift) -> Repeats:
     return repeats
 
 
+def _baseline_of(bench: Bench, results: list[Repeats]) -> tuple[Baseline, list[str]]:
+    """The baseline that these runs make, and notes on what it cannot hold."""
+    writes, notes, thin = {}, [], []
+    for each in results:
+        name, first = each.case.title, bench.first_runs.get(each.case.title)
+        # A failure that min_pass_rate allows must not make its writes the accepted ones.
+        runs = [run for run in each.writes if run.passed] or [*each.writes]
+        seen = [each.writes[run].calls for run in runs]
+        count = sum(each.writes[run].runs for run in runs)
+        if first is not None and not first.failures:  # so that even one repeat shows what varies
+            seen.append(writes_of(first.trajectory.tool_calls))
+            count += 1
+        writes[name], varied = stable_writes(seen, bench.suite.drift.ignore_arguments)
+        if varied:
+            notes.append(f"{name}: left out of the baseline, as it varied: {_some(varied)}")
+        if writes[name] and count < _FEW_RUNS:
+            thin.append(name)
+    if thin:
+        notes.append(
+            f"fewer than {_FEW_RUNS} runs cannot show which writes are stable, so raise repeats "
+            f"or set ignore_arguments if these vary: {_some(thin)}"
+        )
+    baseline = Baseline(
+        version=VERSION,
+        models=sorted({model for each in results for model in each.models}),
+        cases={r.case.title: [[*p] for p, _ in r.projections.most_common()] for r in results},
+        writes=writes,
+    )
+    return baseline, notes
+
+
 def _compare(
-    stage: Stage, stored: Baseline, current: Baseline, results: list[Repeats], allowed: float
+    stage: Stage, stored: Baseline, current: Baseline, results: list[Repeats], settings: Drift
 ) -> None:
     compared = [each for each in results if stored.cases.get(each.case.title)]
     changes = {
@@ -144,25 +213,87 @@ def _compare(
         for each in compared
         if current.cases[name := each.case.title][0] not in stored.cases[name]
     }
-    share = len(changes) / len(compared) if compared else 0.0
+    writes = _changed_writes(stage, stored, compared, settings)
+    changed = len(changes.keys() | writes.keys())
+    share = changed / len(compared) if compared else 0.0
     stage.details["baseline"] = {
+        "version": stored.version,
         "models": stored.models,
         "current_models": current.models,
         "compared": len(compared),
         "changed_share": share,
         "changed": [{"name": r.case.title, "was": w, "now": n} for r, (w, n) in changes.items()],
+        "changed_writes": [{"name": f.case, "change": f.cause} for f in writes.values()],
     }
-    stage.summary += f"; {len(changes)} of {len(compared)} cases ({share:.0%}) left the baseline"
+    stage.summary += f"; {changed} of {len(compared)} cases ({share:.0%}) left the baseline"
     if stored.models != current.models:
         was, now = (", ".join(each.models) or "unknown" for each in (stored, current))
         stage.notes.append(f"the baseline's model was {was}, and now it is {now}")
     if new := len(results) - len(compared):
         stage.notes.append(f"cases that are not in the baseline: {new}")
-    for each, (old, changed) in changes.items() if share > allowed else ():
-        cause = f"its trajectory changed from {' → '.join(old)} to {' → '.join(changed)}"
-        example = each.passing or each.failing
+    if share <= settings.max_changed:
+        stage.notes += [f"{found.case}: {found.cause}" for found in writes.values()]
+        return
+    for each in compared:
+        causes, example = [], each.passing or each.failing
         assert example is not None
-        stage.failures.append(example.finding(f"{cause}. If that is right, use --update-baseline."))
+        if each in changes:
+            was, now = (" → ".join(path) for path in changes[each])
+            causes.append(f"its trajectory changed from {was} to {now}")
+        if each in writes:
+            causes.append(writes[each].cause)
+        if causes:
+            cause = f"{', and '.join(causes)}. If that is right, use --update-baseline."
+            stage.failures.append(replace(writes.get(each) or example.finding(), cause=cause))
+
+
+def _changed_writes(
+    stage: Stage, stored: Baseline, compared: list[Repeats], settings: Drift
+) -> dict[Repeats, Finding]:
+    """The cases in which fewer runs than ``min_pass_rate`` wrote as the baseline says."""
+    found = {}
+    for each in compared:
+        if (was := stored.writes.get(name := each.case.title)) is None:
+            continue
+        odd = [
+            (seen, change)
+            for seen in each.writes.values()
+            if (change := write_changes(was, seen.calls, settings.ignore_arguments))
+        ]
+        if not odd:
+            continue
+        runs = sum(seen.runs for seen, _ in odd)
+        commonest, change = max(odd, key=lambda pair: pair[0].runs)
+        cause = f"its writes changed in {runs} of {each.runs} runs: {change}"
+        # A change in most runs counts, however low a pass rate the suite allows.
+        if (each.runs - runs) / each.runs < max(settings.min_pass_rate, 0.5):
+            found[each] = replace(commonest.example, cause=cause)
+        else:
+            stage.notes.append(f"{name}: {cause}, which min_pass_rate allows")
+    return found
+
+
+def _unchecked(stored: Baseline, results: list[Repeats]) -> list[str]:
+    remedy = "so the count and values of writes are not checked. --update-baseline adds them."
+    if stored.version < VERSION:
+        return [f"the baseline is version {stored.version}, {remedy}"]
+    names = [each.case.title for each in results]
+    older = [name for name in names if name in stored.cases and name not in stored.writes]
+    return [f"{_some(older)}: accepted in a version 1 baseline, {remedy}"] if older else []
+
+
+def _unused_exemptions(results: list[Repeats], patterns: list[str]) -> list[str]:
+    written = (seen.calls.items() for each in results for seen in each.writes.values())
+    paths = {(t, p) for run in written for t, calls in run for call in calls.values for p in call}
+    return [
+        f"ignore_arguments: {pattern} matches no parameter of a write"
+        for pattern in patterns
+        if not any(is_exempt(tool, path, [pattern]) for tool, path in paths)
+    ]
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if names[5:] else "")
 
 
 def _diff(passing: Attempt | None, failing: Attempt | None) -> list[str]:
