@@ -5,6 +5,7 @@ import typer
 from agentguard.cli.approvals import approvals, writes
 from agentguard.cli.audit import audit, tune
 from agentguard.cli.check import check, init
+from agentguard.cli.compare import compare
 from agentguard.cli.console import console
 from agentguard.cli.controls import breakers, budgets
 from agentguard.cli.doctor import doctor
@@ -14,6 +15,7 @@ from agentguard.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(check)
+app.command()(compare)
 app.command()(init)
 app.command()(doctor)
 app.command()(replay)
