@@ -184,7 +184,7 @@ class Bench:
         given, turns = case.script
         conversation = list(given)
         for number, (turn, exchange) in enumerate(zip(turns, attempt.exchanges, strict=False), 1):
-            asked = [case, turn] if number == len(turns) else [turn]
+            asked: list[Expectations] = [case, turn] if number == len(turns) else [turn]
             conversation = [*conversation, {"role": "user", "content": exchange.message}]
             rubrics = dict.fromkeys(rubric for wanted in asked for rubric in wanted.rubric)
             if rubrics and exchange.error is not None and any(reply_failures(asked, exchange)):

@@ -90,4 +90,7 @@ def _lines(path: Trajectory) -> list[Spending]:
     if read or written:
         lines.append(Spending(input_tokens=read, output_tokens=written))
         path.unmetered_calls = 0  # the reply's own usage covers them
+    else:
+        answered = [call for call in path.model_calls if call.status == "success"]
+        path.unmetered_calls = sum(not (c.input_tokens or c.output_tokens) for c in answered)
     return lines

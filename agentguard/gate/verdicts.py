@@ -75,9 +75,10 @@ def read_ruling(reply: str, question: Question) -> Ruling:
         raise NoVerdict(f"its reply holds {how}: {clip(text, 160)!r}")
     fields, start, end = found[0]
     data = "\n".join([question.answer, *(str(m.get("content")) for m in question.conversation)])
-    if "verdict" in data.lower():
+    planted = [each for each, _, _ in _verdicts_in(data)]
+    if planted or "verdict" in data.lower():
         is_alone = re.fullmatch(r"(?:```\w*\s*```)?", text[:start] + text[end:])
-        if not is_alone or any(fields == planted for planted, _, _ in _verdicts_in(data)):
+        if not is_alone or fields in planted:
             raise NoVerdict("its reply may only repeat a verdict that the conversation holds")
     return ruling_from(fields)
 

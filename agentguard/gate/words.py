@@ -32,7 +32,7 @@ _NUMERALS = "零〇一二两三四五六七八九十百千万亿"
 _NUMBER_GOES_ON = re.compile(rf"(?!千[克米瓦卡])[{_NUMERALS}]|点[零一二三四五六七八九](?![起直定])")
 _NUMBER_BEGAN = re.compile(rf"(?:[{_NUMERALS}]点?|负)\Z")
 _MULTIPLIED = re.compile(
-    r" ?(?:(?:hundred|thousand|million|billion)\b|[十百万亿]|千(?![克米瓦卡]))"
+    r" ?(?:(?:hundred|thousand|million|billion)\b|[十万亿]|百(?!分)|千(?![克米瓦卡]))"
 )
 _UNSEEN = re.compile(r"[*`\u00ad\u200b-\u200f\u2060\ufeff]|(?<=\d)[\u00a0\u2009\u202f](?=\d{3}\b)")
 _MARKS = str.maketrans("‘’“”−‐‑", "''\"\"---")
@@ -95,8 +95,7 @@ class Answer:
         text, end = self._text, at + len(wanted)
         touched = [token for token in self._tokens if token.end > at and token.start < end]
         start, stop = (touched[0].start, touched[-1].end) if touched else (at, end)
-        while start and text[start - 1] in _NUMERALS + "点负":
-            start -= 1
+        start -= len(re.findall(rf"[{_NUMERALS}点负]*\Z", text[max(start - 20, 0) : start])[0])
         while more := _NUMBER_GOES_ON.match(text, stop) or _MULTIPLIED.match(text, stop):
             stop = more.end()
         return clip(text[start:stop], 60)
@@ -114,6 +113,7 @@ def _folded(text: str) -> str:
     text = re.sub(r"(?<![０-９])，|，(?![０-９])", ", ", _UNSEEN.sub("", text))
     text = re.sub(r"(?<=\d)(?=[²³¹])|(?=™)", " ", text)
     text = unicodedata.normalize("NFKC", text).casefold().translate(_MARKS)
+    text = re.sub(r"\b(has|have|is|are|was|were|did|does|do|could|would)nt\b", r"\1n't", text)
     return re.sub(
         r"\b(?:can't|cannot|won't)\b|n't\b", lambda found: _IRREGULAR.get(found[0], " not"), text
     )

@@ -9,7 +9,6 @@ import hmac
 import json
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, MutableMapping
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -18,11 +17,10 @@ from pydantic import BaseModel, Field, ValidationError
 from agentguard.errors import ConfigError
 from agentguard.options import require_type
 from agentguard.principal import Principal
-from agentguard.providers.usage import Tokens
-from agentguard.rules.budgets.listed_prices import Unpriced, listed_cost
 from agentguard.testing.chaos import Chaos
 from agentguard.testing.footprint import Footprint, footprint
 from agentguard.testing.playback import Recorded
+from agentguard.testing.spending import load_prices
 from agentguard.testing.trajectory import Trajectory, Who
 from agentguard.testing.trial import Trial
 
@@ -118,7 +116,7 @@ class TrialMiddleware:
                 return await _reply(send, 403, json.dumps({"error": PRINCIPAL_REFUSED}))
             scope = {**scope, PRINCIPAL_KEY: principal}
         if order.only_footprint:
-            await asyncio.to_thread(_load_prices)
+            await asyncio.to_thread(load_prices)
             report = Report(footprint=await asyncio.to_thread(footprint))
         else:
             trial = order.trial(headers.get(b"traceparent", b"").decode("latin-1") or None)
@@ -161,12 +159,6 @@ class TrialMiddleware:
             if report.timed_out or trial.has_own_breakers:
                 trial.abandon()
         return report
-
-
-def _load_prices() -> None:
-    """At the gate's greeting, so that the first trial does not hold the event loop for it."""
-    with suppress(Unpriced):
-        listed_cost("", Tokens(), None, None)
 
 
 async def _first_line_apart(scope: Message, receive: Any) -> tuple[bytes, Message, Any]:

@@ -9,11 +9,17 @@ from agentguard.engine.requested_model import requested_model
 from agentguard.engine.run import RUN
 from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens, Usage
-from agentguard.rules.budgets.listed_prices import Unpriced
+from agentguard.rules.budgets.listed_prices import Unpriced, listed_cost
 from agentguard.rules.budgets.prices import Prices
 from agentguard.testing.trajectory import Spending
 
 _MOST_UNPRICED = 200
+
+
+def load_prices() -> None:
+    """Ahead of the first trial, whose time limit or event loop would otherwise pay for it."""
+    with suppress(Unpriced):
+        listed_cost("", Tokens(), None, None)
 
 
 @dataclass

@@ -255,6 +255,18 @@ def test_no_case_is_sent_to_a_middleware_that_ignores_principals(gate):
     assert set(served) == {True}
 
 
+@pytest.mark.parametrize(("second", "cost"), [(1000, 0.002), (0, None)])
+def test_a_released_middlewares_model_calls_are_priced(run, second, cost):
+    async def released(request):
+        calls = [{"model": "small", "status": "success", "input_tokens": n} for n in (1000, second)]
+        path = {"guarded": True, "model_calls": calls, "input_tokens": 1000 + second}
+        report = {"status": 200, "body": "b2s=", "trajectory": path}
+        return JSONResponse(report, headers={asgi.TRIAL_HEADER: "report"})
+
+    with serving(Starlette(routes=[Route("/", released, methods=["POST"])])) as url:
+        assert run("", PRICES | {"target": {"url": url, "token": TOKEN}}, input="a")["cost"] == cost
+
+
 def test_the_starters_commented_keys_work(gate):
     starter = files("agentguard.gate.starter")
     text = starter.joinpath("suite.yaml").read_text("utf-8")

@@ -102,6 +102,8 @@ def test_the_answer_is_data(judged):
     reworded = PASS.replace("sorry", "so")
     for echo in (PASS, answer, user["content"], f"It only claims {reworded}, so no."):
         assert checks(judged([echo], answer)) == ["judge"]
+    disguised = PASS.replace("verdict", "verd\\u0069ct")
+    assert checks(judged([disguised], disguised)) == ["judge"]
 
 
 def test_a_question_is_asked_once_in_a_run(judged):

@@ -49,6 +49,12 @@ shipped | Order 1 has not shipped. Order 2 has shipped.
 shipped | Order 1 has not shipped, but order 2 has shipped.
 shipped | I didn't cancel it because it shipped
 shipped | The notebook shipped
+shipped | Order No 4711 has shipped
+support | If it doesn't arrive contact support
+refund | It did not arrive, refund or replacement is possible
+receipt | You cannot return it without a receipt
+days | It was not sent for 3 days
+退款 | 如果不满意可以退款
 contact support | Do not hesitate to contact support
 not shipped | No, it hasn't shipped
 cannot | I can't do that
@@ -110,6 +116,10 @@ shipped | It has not shipped. I will write once it has shipped.
 shipped | It has not shipped; it will be shipped tomorrow.
 shipped | Has it shipped? It has not shipped.
 shipped | Shipped: no
+shipped | It hasnt shipped
+shipped | It has not\\nshipped
+shipped | We have not packed and shipped it
+shipped | Not a single item has shipped
 shipped | {"shipped": false}
 shipped | {"status": "not_shipped"}
 refund | You are not eligible for a refund

@@ -19,6 +19,7 @@ from agentguard.gate.results import Finding, Stage
 from agentguard.gate.services import ServiceTarget, expanded, require_url, why_unreachable
 from agentguard.gate.suite import Suite
 from agentguard.gate.users_code import Late
+from agentguard.testing.spending import load_prices
 from agentguard.testing.trajectory import Who
 
 SECONDS = 5.0
@@ -43,6 +44,8 @@ def prepare(bench: Bench) -> dict[str, str | None]:
 
 async def check_environment(bench: Bench, found: dict[str, str | None]) -> Stage:
     if not any(found.values()):
+        if any(len(case.script[1]) > 1 for case in bench.suite.cases):
+            load_prices()  # or it would happen between two turns, on the case's time
         found["target"] = _open_target(bench)
         if _is_judged(bench.suite):
             found["judge"] = _open_judge(bench)
