@@ -85,7 +85,7 @@ def _caveats(
     for name in sorted({step["name"] for step in trace["steps"] if step["approved_by"]}):
         yield f"{name} was approved. To get as far as its result, the guard needs an approver."
     if principals := sorted({run["principal"] for run in runs} - {None}):
-        yield f"The run acted for {', '.join(principals)}, and a case has no principal."
+        yield f"The run acted for {', '.join(principals)}, so add a principal, with its scopes."
 
 
 def _request(steps: list[Record]) -> tuple[str, list[Any]]:

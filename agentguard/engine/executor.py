@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 from agentguard.engine.watchers import Watcher
+from agentguard.principal import Principal
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
 
 T = TypeVar("T")
@@ -23,6 +25,8 @@ class Executor(Watcher):
     """If not, a tool that is no read gets its ``dry_run``, and spends from budgets of its own."""
     has_own_breakers = False
     traceparent: str | None = None
+    principal: Principal | None = None
+    """For the runs that the application gives none."""
     now: datetime | None = None
     """What ``RelativeTime`` takes the time to be."""
 
@@ -38,8 +42,10 @@ class Executor(Watcher):
         """What to use in place of a breaker's state that all runs share."""
         return shared
 
-    def spent(self, tokens: Tokens) -> None:
-        pass
+    def spent(
+        self, call: Any, model: str | None, tokens: Tokens, cost: float | None, reply: Reply | None
+    ) -> None:
+        """``cost`` is there only if a budget needed it. ``add_usage`` has no ``reply``."""
 
 
 EXECUTOR: ContextVar[Executor | None] = ContextVar("agentguard.executor", default=None)

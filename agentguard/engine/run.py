@@ -204,8 +204,6 @@ class Run:
         raise NotImplementedError
 
     def count(self, tokens: Tokens, cost: float) -> None:
-        if self.executor is not None:
-            when_safe(self.executor.spent, tokens)
         locked(self.lock, self._count, tokens, cost)
 
     def _count(self, tokens: Tokens, cost: float) -> None:
@@ -251,6 +249,8 @@ class Run:
         # A worker task started during some earlier request still carries that request's run.
         if parent is not None and not parent.closed:
             self._become_child_of(parent)
+        if self.executor is not None and self.principal is None:
+            self.principal, self._history_key = self.executor.principal, None
         self._was_entered, self._token = True, RUN.set(self)
         self.config.open_runs.append(None)
         self.config.observer.run_entered(self)

@@ -4,11 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from agentguard.engine.call import Call
-from agentguard.engine.progress import Generation
-from agentguard.engine.requested_model import requested_model
-from agentguard.engine.run import RUN
 from agentguard.providers.replies import Reply
-from agentguard.providers.usage import Tokens, Usage
+from agentguard.providers.usage import Tokens
 from agentguard.rules.budgets.listed_prices import Unpriced, listed_cost
 from agentguard.rules.budgets.prices import Prices
 from agentguard.testing.trajectory import Spending
@@ -30,20 +27,14 @@ class _Charge:
     reply: Reply | None
 
 
-@dataclass
-class _Decision:
-    charges_before: int
-    counted: tuple[int, int] = (0, 0)
-
-
 class Bill:
     """Its owner holds a lock. Prices are looked up late, so that they add to no call's latency."""
 
     def __init__(self) -> None:
-        self._open: dict[Call, _Decision] = {}
+        self._open: dict[Call, int] = {}
+        """For each model call under way, how many charges came before it."""
         self._unpriced: list[_Charge] = []
         self._lines: dict[tuple[str | None, bool], Spending] = {}
-        self._by_hand: tuple[Tokens, Usage | None, float] | None = None
         self._charges = self._silent = self._added_by_hand = 0
 
     @property
@@ -52,39 +43,26 @@ class Bill:
         return 0 if self._added_by_hand else self._silent
 
     def started(self, call: Call) -> None:
-        self._open[call] = _Decision(self._charges)
+        self._open[call] = self._charges
 
     def finished(self, call: Call, *, is_billable: bool) -> None:
-        decision = self._open.pop(call, None)
-        if is_billable and decision is not None and decision.charges_before == self._charges:
+        if self._open.pop(call, None) == self._charges and is_billable:
             self._silent += 1
 
-    def add(self, tokens: Tokens) -> None:
-        self._settle_by_hand()
+    def add(
+        self, call: Call, model: str | None, tokens: Tokens, cost: float | None, reply: Reply | None
+    ) -> None:
         self._charges += any(tokens)
-        for call, decision in self._open.items():
-            # A decision adds a reply's tokens to its own just before it charges them.
-            generation, (read, written) = call.state_of(Generation), decision.counted
-            if any(tokens) and generation.tokens == (read + tokens.input, written + tokens.output):
-                decision.counted = generation.tokens
-                model, prices = (
-                    generation.model or requested_model(call),
-                    call.config.settings[Prices],
-                )
-                reply = generation.reply and Reply(
-                    provider=generation.reply.provider, usage=generation.reply.usage
-                )
-                self._unpriced.append(_Charge(tokens, model, prices, reply))
-                break
-        else:
-            self._added_by_hand += any(tokens)
-            usage = run.usage if (run := RUN.get()) else None
-            self._by_hand = tokens, usage, usage.cost if usage else 0.0
+        self._added_by_hand += reply is None and any(tokens)
+        if cost is not None:
+            self._enter(model, tokens, cost)
+        elif any(tokens):
+            billed = reply and Reply(provider=reply.provider, usage=reply.usage)  # without its text
+            self._unpriced.append(_Charge(tokens, model, call.config.settings[Prices], billed))
         if len(self._unpriced) > _MOST_UNPRICED:
             self._price()
 
     def lines(self) -> list[Spending]:
-        self._settle_by_hand()
         self._price()
         return [line.model_copy() for line in self._lines.values()]
 
@@ -95,14 +73,6 @@ class Bill:
             with suppress(Unpriced):
                 cost = charge.prices.cost(charge.model, charge.tokens, charge.reply)
             self._enter(charge.model, charge.tokens, cost)
-
-    def _settle_by_hand(self) -> None:
-        """The ``cost`` of an ``add_usage`` shows afterwards, in its run's total."""
-        if self._by_hand is not None:
-            (tokens, usage, before), self._by_hand = self._by_hand, None
-            cost = usage.cost - before if usage and usage.cost > before else None
-            if any(tokens) or cost:
-                self._enter(None, tokens, cost)
 
     def _enter(self, model: str | None, tokens: Tokens, cost: float | None) -> None:
         line = self._lines.setdefault((model, cost is None), Spending(model=model))

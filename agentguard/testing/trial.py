@@ -11,10 +11,11 @@ from typing import Any, Self, TypeVar
 from agentguard.engine.call import Call
 from agentguard.engine.executor import EXECUTOR
 from agentguard.engine.progress import Generation
-from agentguard.engine.run import RUN, Run, Step
+from agentguard.engine.run import RUN, Step
 from agentguard.errors import GuardError
 from agentguard.options import require_type
 from agentguard.principal import Principal
+from agentguard.providers.replies import Reply
 from agentguard.providers.usage import Tokens
 from agentguard.runtime.failures import describe
 from agentguard.runtime.signals import Abandoned
@@ -65,7 +66,7 @@ class Trial(InTestMode):
         principal: Principal | None = None,
     ) -> None:
         require_type("principal", principal, Principal | None, "a Principal")
-        self._principal, self._bill = principal, Bill()
+        self.principal, self._bill = principal, Bill()
         self.runs_writes, self.now, self.traceparent = not test_mode, now, traceparent
         self._injector, self._started = Injector(seed, self._note), time.perf_counter()
         self._record, self._playback = Trajectory(), Playback(recorded)
@@ -123,8 +124,9 @@ class Trial(InTestMode):
         record = self._record
         with self._lock:
             record.guarded = True
-            if self._principal is not None:
-                self._act_for(call.run, self._principal)
+            who = Who.of(call.run.principal) if self.principal and call.run.principal else None
+            if who is not None and who not in record.principals:
+                _kept(record.principals, who)
             if call.layer == "decision":
                 self._bill.started(call)
             if call.layer == "decision" and not _inside_decision(call):
@@ -175,9 +177,11 @@ class Trial(InTestMode):
         with self._lock:
             _kept(self._record.violations, noticed)
 
-    def spent(self, tokens: Tokens) -> None:
+    def spent(
+        self, call: Call, model: str | None, tokens: Tokens, cost: float | None, reply: Reply | None
+    ) -> None:
         with self._lock:
-            self._bill.add(tokens)
+            self._bill.add(call, model, tokens, cost, reply)
             self._record.input_tokens += tokens.input
             self._record.output_tokens += tokens.output
             self._record.largest_prompt = max(self._record.largest_prompt, tokens.input)
@@ -200,14 +204,6 @@ class Trial(InTestMode):
             await self._injector.hang(call)
         result, call.progress.returned = recorded.play(), True
         return result
-
-    def _act_for(self, run: Run, principal: Principal) -> None:
-        """It never replaces a principal that the application has authenticated."""
-        for each in run.lineage:
-            if each.principal is None and each.executor is self:
-                each.principal, each._history_key = principal, None  # the key holds the principal
-        if (who := Who.of(run.principal or principal)) not in self._record.principals:
-            _kept(self._record.principals, who)
 
     def _note(self, call: Call, fault: Chaos) -> None:
         target = call.name if call.layer == "tool" else "the model"

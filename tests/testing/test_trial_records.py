@@ -68,7 +68,7 @@ def test_a_trials_principal_keeps_sessions_apart():
             refund()
             keys.add(run.history_key)
             assert run.principal.id == name
-    assert len(keys) == 3
+    assert len(keys) == 2
 
 
 def test_text_does_not_allow_principals():

@@ -28,6 +28,7 @@ _UNTRUE = (
     "forbidden_keywords",
     "forbidden_pattern",
     "grounding",
+    "principal",
     "reference_exists",
     "assert_state",
     "snapshot",

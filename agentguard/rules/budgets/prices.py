@@ -66,6 +66,8 @@ def charge(
             cost = needed[0].settings[Prices].cost(model, tokens, reply)
         except Unpriced as error:
             unpriced = error
+    if (executor := call.run.executor) is not None:
+        when_safe(executor.spent, call, model, tokens, cost, reply)
     call.run.count(tokens, cost or 0.0)
     for config, meter in meters:
         amount = {"tokens": tokens.input + tokens.output, "cost": cost}.get(meter.measure)
