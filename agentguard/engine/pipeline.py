@@ -55,10 +55,11 @@ class Pipeline:
         self.handle = compose(middleware, self._handle)
 
     async def _handle(self, call: Call) -> Any:
-        follower = call.config.follower
-        # True for a process's first call, and for the first after a fork or a freeze.
-        if follower is not None and call.config.clock.now() >= follower.fresh_until:
-            await follower.catch_up(is_async=call.is_async)
+        if (follower := call.config.follower) is not None:
+            # True for a process's first call, and for the first after a fork or a freeze.
+            if call.config.clock.now() >= follower.fresh_until:
+                await follower.catch_up(is_async=call.is_async)
+            # A middleware, too, may have held the call while the policy changed.
             self = self._latest(call) if self._latest else self
         try:
             large = call.is_async and is_large(call.arguments)

@@ -180,6 +180,17 @@ def test_a_call_that_waited_for_its_approver_is_refused_if_the_tool_was_disabled
     assert (outcome(guard, pay), body.count) == ("tool.disabled", 0)
 
 
+def test_a_read_that_a_middleware_held_is_under_the_policy_that_came_meanwhile(fleet):
+    async def hold(call, proceed):
+        if call.name == "look":
+            fleet.do("disable", "look")
+            guard.refund()
+        return await proceed(call)
+
+    guard = fleet.worker(middleware=[hold])
+    assert outcome(guard, guard.look) == "tool.disabled"
+
+
 def test_an_adapters_tool_follows_and_its_streams_change_only_between_runs(fleet):
     guard = fleet.worker()
     adapter = Adapter(guard)
