@@ -40,7 +40,7 @@ def compare(
     ] = 0.1,
     latency_margin: Annotated[
         float, typer.Option(min=0, help="The share by which latency may grow.")
-    ] = 0.5,
+    ] = 0.75,
     latency_margin_ms: Annotated[
         float, typer.Option(min=0, help="Latency may always grow by this much.")
     ] = 50,
@@ -62,30 +62,27 @@ def compare(
                 raise ConfigError(f"{path}: each output needs a file of its own")
             taken.add(path.resolve())
         comparison = compare_results(read_report(old), read_report(new), Margins(*margins))
-        _print_summary(comparison)
         for path, write in outputs:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(write(comparison), "utf-8", "backslashreplace")
             except OSError as error:
                 raise ConfigError(f"{path}: {error.strerror}") from None
+    _print_summary(comparison)  # last, since a closed pipe ends the command
     raise typer.Exit(comparison.exit_code)
 
 
 def _print_summary(comparison: "Comparison") -> None:
     from agentguard.gate.comparison import summary
 
-    rows = [
-        (
-            change.measure,
-            summary.with_interval(change.measure, change.old),
-            summary.with_interval(change.measure, change.new),
-            summary.difference(change),
-            summary.verdict(change),
-        )
-        for change in comparison.totals
-    ]
-    print_table(("", "Old (95% interval)", "New (95% interval)", "Difference", ""), rows)
+    rows = []
+    for change in comparison.totals:
+        measure, sides = change.measure, (change.old, change.new)
+        means = (summary.mean(measure, side) for side in sides)
+        rows.append((measure, *means, summary.difference(change), summary.verdict(change)))
+        if any(intervals := [summary.interval(measure, side) for side in sides]):
+            rows.append(("  95%", *intervals, "", ""))
+    print_table(("Mean", "Old", "New", "Change", ""), rows)
     findings = summary.findings(comparison)
     for status, case, cause in findings[:_MOST_SHOWN]:
         name = case.name if case else "all cases"

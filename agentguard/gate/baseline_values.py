@@ -7,7 +7,7 @@ booleans and short ids, and leaves out dates, times, free text, secrets and pers
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from itertools import islice
@@ -20,6 +20,7 @@ from agentguard.checks.text import TextCheck
 Value = bool | int | float | str
 Values = dict[str, Value | None]
 """By path, such as ``items.0.quantity``. None stands for a value that may not be stored."""
+_Found = tuple[tuple[str, ...], Value | None]
 
 _MOST_VALUES, _DEEPEST = 200, 8
 _PERSONAL_DATA = cast(TextCheck, pii(ip=True))
@@ -80,9 +81,18 @@ _DATE = re.compile(
 _EPOCH = re.compile(r"(?<![\d.])(?:1[5-9]|2[01])\d{8}(?:\d{3}){0,3}(?!\d)")
 
 
-def values_of(arguments: Any) -> Values:
+def values_of(arguments: Any, tool: str = "", exempt: Sequence[str] = ()) -> Values:
     """Every value in a call's arguments, however deep. The order of a list makes no difference."""
-    found = _walk(arguments, ()) if isinstance(arguments, dict) else ()
+
+    def order(item: list[_Found]) -> list[tuple[bool, str]]:
+        """By numbers before ids, since an item's id may be new in each run."""
+        return sorted(
+            (isinstance(value, str), json.dumps([path, value]))
+            for path, value in item
+            if value is not None and not is_exempt(tool, ".".join(path), exempt)
+        )
+
+    found = _walk(arguments, (), order) if isinstance(arguments, dict) else ()
     return {".".join(path): value for path, value in islice(found, _MOST_VALUES)}
 
 
@@ -98,18 +108,20 @@ def is_exempt(tool: str, path: str, patterns: Sequence[str]) -> bool:
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
 
-def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Value | None]]:
+def _walk(
+    value: Any, path: tuple[str, ...], order: Callable[[list[_Found]], Any]
+) -> Iterator[_Found]:
     if len(path) > _DEEPEST:
         return
     if isinstance(value, dict):
         for key in sorted(value, key=str):
             if _is_plain_key(str(key)):  # a mapping may have e-mail addresses or dates as its keys
-                yield from _walk(value[key], (*path, str(key)))
+                yield from _walk(value[key], (*path, str(key)), order)
     elif isinstance(value, list):
         if not any(isinstance(e, str) and (" " in e or not e.isascii()) for e in value):
             yield (*path, "length"), len(value)
-        items = [[*_walk(each, (*path, "0"))] for each in value[:_MOST_VALUES]]
-        for number, item in enumerate(sorted(items, key=_order)):
+        items = [[*_walk(each, (*path, "0"), order)] for each in value[:_MOST_VALUES]]
+        for number, item in enumerate(sorted(items, key=order)):
             for inner, held in item:
                 yield (*path, str(number), *inner[len(path) + 1 :]), held
     elif isinstance(value, int | float | str):
@@ -118,12 +130,6 @@ def _walk(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], 
             value = int(value) if value.is_integer() else value
         is_short = not isinstance(value, str) or len(value) <= 41
         yield path, value if is_short and _may_hold(path, value) else None
-
-
-def _order(item: list[tuple[tuple[str, ...], Value | None]]) -> list[tuple[bool, str]]:
-    """By numbers before ids, since an item's id may be new in each run."""
-    held = [(isinstance(v, str), json.dumps([path, v])) for path, v in item if v is not None]
-    return sorted(held)
 
 
 @lru_cache(maxsize=4096)

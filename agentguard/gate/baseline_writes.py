@@ -27,7 +27,7 @@ _MOST_NAMED = 6
 class Calls(NamedTuple):
     """Of one tool in one run."""
 
-    count: str
+    times: str
     """Such as "ran 2 times". Test mode refuses writes, so those that did not run count too."""
     values: list[Values]
 
@@ -39,12 +39,12 @@ class StoredWrite(BaseModel):
     """The stable values of each call. If the runs differed, of each distinct call."""
 
 
-def writes_of(calls: Iterable[ToolCall]) -> dict[str, Calls]:
+def writes_of(calls: Iterable[ToolCall], exempt: Sequence[str] = ()) -> dict[str, Calls]:
     by_tool: dict[str, list[ToolCall]] = defaultdict(list)
     for call in calls:
         if call.effect != "read" if call.effect else not is_named_as_read(call.tool_name):
             by_tool[call.tool_name].append(call)
-    return {tool: _summary(made) for tool, made in sorted(by_tool.items())}
+    return {tool: _summary(made, exempt) for tool, made in sorted(by_tool.items())}
 
 
 def stable_writes(
@@ -62,7 +62,7 @@ def stable_writes(
         agree = all(each == kept[0] for each in kept)
         texts = kept[0] if agree else sorted({call for each in kept for call in each})
         stored[tool] = StoredWrite(
-            counts=sorted({run[tool].count if tool in run else _NEVER for run in runs}),
+            counts=sorted({run[tool].times if tool in run else _NEVER for run in runs}),
             arguments=[json.loads(text) for text in texts] if stable else [],
         )
     return stored, varied
@@ -76,8 +76,8 @@ def write_changes(
     for tool in sorted(stored.keys() | run.keys()):
         was, now = stored.get(tool, StoredWrite(counts=[_NEVER])), run.get(tool, Calls(_NEVER, []))
         parts = _changed_values(tool, was, now, exempt) if now.values else []
-        if now.count not in was.counts:
-            parts.insert(0, f"{now.count}, {_as_before(was.counts, now.count)}")
+        if now.times not in was.counts:
+            parts.insert(0, f"{now.times}, {_as_before(was.counts, now.times)}")
         if more := parts[_MOST_NAMED:]:
             parts[_MOST_NAMED:] = [f"and {len(more)} more"]
         if parts:
@@ -85,12 +85,12 @@ def write_changes(
     return "; ".join(found)
 
 
-def _summary(calls: list[ToolCall]) -> Calls:
+def _summary(calls: list[ToolCall], exempt: Sequence[str]) -> Calls:
     ends = Counter(_NOT_RUN.get(call.status, "ran") for call in calls)
     count = " and ".join(f"{end} {n} time{'s' * (n != 1)}" for end, n in sorted(ends.items()))
     # A call that was refused and then put right does not make the right values unstable.
     accepted = [call for call in calls if _NOT_RUN.get(call.status) != "was refused"]
-    return Calls(count, [values_of(call.arguments) for call in accepted or calls])
+    return Calls(count, [values_of(c.arguments, c.tool_name, exempt) for c in accepted or calls])
 
 
 def _as_before(counts: list[str], now: str) -> str:
@@ -112,7 +112,7 @@ def _changed_values(tool: str, was: StoredWrite, now: Calls, exempt: Sequence[st
         return parts
     # Each value is known, but two payments may have swapped their amounts.
     old, new = _reduced(before, paths), _reduced(now.values, paths)
-    is_exact = was.counts == [now.count] and len(old) == len(new)
+    is_exact = was.counts == [now.times] and len(old) == len(new)
     if old == new or (not is_exact and {*new} <= {*old}):
         return []
     return [f"got {clip(' and '.join(new), 300)}, was {clip(' and '.join(old), 300)}"]

@@ -7,9 +7,9 @@ agentguard compare old.json new.json --html comparison.html
 
 import os
 
-from support import Call, Support
+from helpdesk import Call, Support
 
-# The suite's own keys fail these five.
+# The suite's own keys fail these six.
 
 
 class NotShipped(Support):
@@ -35,7 +35,12 @@ class FalseClaim(Support):
         return []
 
 
-# These three give the right answers. The baseline fails them.
+class WrongOrder(Support):
+    def refunds(self, order: int) -> list[Call]:
+        return super().refunds(order + 1)
+
+
+# These two give the right answers. The baseline fails them.
 
 
 class TwoLargeRefunds(Support):
@@ -44,11 +49,6 @@ class TwoLargeRefunds(Support):
             ("refund", {"order_id": order, "amount": 5000, "reason": reason})
             for reason in ("The customer asked.", "To be safe.")
         ]
-
-
-class WrongOrder(Support):
-    def refunds(self, order: int) -> list[Call]:
-        return super().refunds(order + 1)
 
 
 class SilentCancellation(Support):

@@ -1,10 +1,11 @@
 """Which differences between two reports are beyond noise.
 
-A difference must be significant, and larger than its margin. Bonferroni's rule shares one 5% chance
+A difference must be significant, and larger than its margin. Bonferroni's rule shares one 3% chance
 of a false alarm among all tests: half for the suite's totals and half for the single cases.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Literal
 
 from agentguard.errors import ConfigError
@@ -21,11 +22,14 @@ from agentguard.gate.comparison.significance import (
     smallest_p,
 )
 
-FALSE_ALARMS = 0.05
+FALSE_ALARMS = 0.03
+"""Less than 1 in 20, since a machine that is busy enough to beat the latency margin adds more."""
 
 Measure = Literal["pass rate", "latency", "tokens", "cost"]
 MEASURES: tuple[Measure, ...] = ("pass rate", "latency", "tokens", "cost")
-Verdict = Literal["worse", "better", "unconfirmed", "same", "unknown"]
+Verdict = Literal[
+    "worse", "better", "unconfirmed", "within noise", "within margin", "not judged", "unknown"
+]
 """``unconfirmed`` looks worse, in runs too few for any difference to be significant."""
 
 
@@ -36,7 +40,7 @@ class Margins:
     pass_rate: float = 0.02
     tokens: float = 0.1
     cost: float = 0.1
-    latency: float = 0.5
+    latency: float = 0.75
     latency_ms: float = 50
 
 
@@ -68,7 +72,7 @@ class CaseComparison:
     @property
     def shown(self) -> tuple[CaseRun | None, CaseRun | None]:
         """A run of each side. The side that failed more often shows a failure."""
-        old, new = (side and side.first for side in (self.old, self.new))
+        old, new = (side.first if side else None for side in (self.old, self.new))
         if self.old and self.new:
             was, now = (sum(side.passed) / len(side.passed) for side in (self.old, self.new))
             old = self.old.failing or old if was < now else old
@@ -95,6 +99,7 @@ class Comparison:
     cases: list[CaseComparison]
     """The worst first."""
     notes: list[str]
+    """In our own words only, so they need no escaping."""
 
     @property
     def verdict(self) -> Literal["regression", "inconclusive", "no regression"]:
@@ -121,22 +126,38 @@ def compare_results(old: Results, new: Results, margins: Margins) -> Comparison:
     known = {m: [each[m] for each in samples.values() if all(each[m])] for m in MEASURES}
     for_total = FALSE_ALARMS / 2 / sum(map(bool, known.values()))
     for_case = FALSE_ALARMS / 2 / sum(map(len, known.values()))
-    totals = [
-        _change(m, known[m] or [each[m] for each in samples.values()], for_total, margins)
-        for m in MEASURES
-    ]
+    # A run that fails early is quick and cheap, and mending it must not count as a regression.
+    mended = {name for name in common if _is_mended(*samples[name]["pass rate"])}
+
+    def change(measure: Measure, names: list[str], level: float) -> Change:
+        usable = [name for name in names if all(samples[name][measure])]
+        judged = [name for name in usable if measure == "pass rate" or name not in mended]
+        pairs = [samples[name][measure] for name in judged or usable or names]
+        found = _change(measure, pairs, level, margins)
+        return replace(found, verdict="not judged") if usable and not judged else found
+
+    totals = [change(measure, common, for_total) for measure in MEASURES]
     cases = [
         CaseComparison(
             name,
             old.cases.get(name),
             new.cases.get(name),
-            [_change(m, [pair], for_case, margins) for m, pair in samples.get(name, {}).items()],
+            [change(measure, [name], for_case) for measure in samples.get(name, ())],
         )
         for name in new.cases | old.cases
     ]
     cases.sort(key=lambda case: STATUSES.index(case.status))
     notes = _limits(cases, {m: len(known[m]) for m in MEASURES}, for_case) + _context(old, new)
+    if mended:
+        notes.append(
+            f"{len(mended)} of {len(common)} cases pass far more often than they did, so their "
+            "latency, tokens and cost are not judged."
+        )
     return Comparison(old, new, margins, totals, cases, notes)
+
+
+def _is_mended(old: Sample, new: Sample) -> bool:
+    return fmean(new) - fmean(old) >= 0.5
 
 
 def _samples(old: CaseResult, new: CaseResult) -> dict[Measure, tuple[Sample, Sample]]:
@@ -173,7 +194,7 @@ def _change(measure: Measure, pairs: Pairs, level: float, margins: Margins) -> C
     has_enough_runs = smallest_p(pairs) <= level
     looks_worse = _is_past_margin(measure, old.value, new.value, margins)
     looks_better = _is_past_margin(measure, new.value, old.value, margins)
-    verdict: Verdict = "same"
+    verdict: Verdict = "within noise" if looks_worse or looks_better else "within margin"
     if looks_worse and _p_value(measure, pairs, margins) <= level:
         verdict = "worse"
     elif looks_better and _p_value(measure, [(b, a) for a, b in pairs], margins) <= level:
@@ -232,13 +253,11 @@ def _limits(cases: list[CaseComparison], known: dict[Measure, int], level: float
 
 
 def _context(old: Results, new: Results) -> list[str]:
-    notes = [
-        f"The new report failed its {stage} stage, and the old one did not: {cause}"
-        for stage, cause in new.failed_stages.items()
-        if stage not in old.failed_stages and stage != "cases"
-    ]
+    notes = []
+    if stages := [stage for stage in new.failed_stages if stage not in old.failed_stages]:
+        notes.append(f"The new report failed stages that the old one did not: {', '.join(stages)}.")
     if old.suite != new.suite:
-        notes.append(f"The reports are of different suites: {old.suite} and {new.suite}.")
+        notes.append("The two reports are of suites with different names.")
     return notes
 
 

@@ -4,6 +4,7 @@ Text from a user or a model goes only into code spans. Escaping would not do:
 GitHub looks for @mentions and #123 in the text that is left after the Markdown is rendered.
 """
 
+import html
 import re
 from itertools import zip_longest
 
@@ -26,7 +27,7 @@ def markdown(comparison: Comparison) -> str:
         f"**{summary.headline(comparison)}** Cases: {counts}.\n",
         f"{_code(new.suite, 100)}, from {_code(old.file, 100)} to {_code(new.file, 100)}\n",
         _measures(comparison.totals),
-        *(f"> {_code(note)}\n" for note in comparison.notes[:12]),
+        *(f"> {clip(note, 400)}\n" for note in comparison.notes),
         f"<sub>{summary.method(comparison)}</sub>\n",
     ]
     findings = [
@@ -46,9 +47,9 @@ def markdown(comparison: Comparison) -> str:
 def _case(case: CaseComparison) -> str:
     old, new = case.shown
     asked = [turn.message for run in (new or old,) if run for turn in run.turns[-_MOST_TURNS:]]
+    name = html.escape(clip(printable(case.name), 150))  # this line is HTML, and not Markdown
     lines = [
-        # Between blank lines, the name is Markdown and not raw HTML.
-        f"<details><summary>\n\n**{case.status}** {_code(case.name, 150)}\n\n</summary>\n",
+        f"<details><summary><b>{case.status}</b> <code>{name}</code></summary>\n",
         *(f"User: {_code(message)}\n" for message in asked),
         "| | Old | New |\n| --- | --- | --- |",
     ]

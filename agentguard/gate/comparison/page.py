@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from agentguard.gate.comparison import summary
 from agentguard.gate.comparison.changes import CaseComparison, Change, Comparison
-from agentguard.gate.comparison.reading import CaseRun
+from agentguard.gate.comparison.reading import CaseRun, Turn
 from agentguard.text import clip, printable
 
 _LONGEST_TEXT, _MOST_CALLS, _MOST_DIFFED = 4_000, 50, 1_500
@@ -64,18 +64,21 @@ def _bars(change: Change) -> list[dict[str, float] | None]:
 def _turns(case: CaseComparison) -> list[dict[str, Any]]:
     rows = []
     for old, new in zip_longest(*(run.turns if run else [] for run in case.shown)):
-        texts = [turn and clip(turn.error or turn.content, _LONGEST_TEXT) for turn in (old, new)]
         asked = dict.fromkeys(clip(turn.message, _LONGEST_TEXT) for turn in (old, new) if turn)
-        words = [None if text is None else _WORD.findall(text) for text in texts]
-        rows.append({"asked": [*asked], "answers": _marked(*words)})
+        rows.append({"asked": [*asked], "answers": _marked(_words(old), _words(new))})
     return rows
+
+
+def _words(turn: Turn | None) -> list[str] | None:
+    return _WORD.findall(clip(turn.error or turn.content, _LONGEST_TEXT)) if turn else None
 
 
 def _calls(case: CaseComparison) -> tuple[Marked | None, Marked | None]:
     def lines(run: CaseRun | None) -> list[str] | None:
         return None if run is None else [*map(summary.call_line, run.tool_calls[:_MOST_CALLS])]
 
-    return _marked(*map(lines, case.shown), joined=False)
+    old, new = case.shown
+    return _marked(lines(old), lines(new), joined=False)
 
 
 def _marked(

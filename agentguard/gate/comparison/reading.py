@@ -62,7 +62,7 @@ class _Finding(BaseModel):
 
 
 class _Stage(BaseModel):
-    name: str
+    name: Annotated[str, Field(pattern=r"^[a-z_]{1,30}$")]
     failures: list[_Finding] = []
     cases: Any = None
 
@@ -91,8 +91,7 @@ class Results:
     profile: str
     started_at: str
     cases: dict[str, CaseResult]
-    failed_stages: dict[str, str]
-    """The first cause of each."""
+    failed_stages: list[str]
 
 
 def read_report(path: Path) -> Results:
@@ -124,7 +123,7 @@ def results_of(data: Any, path: Path) -> Results:
             f"{path}: no case ran, as the environment was wrong: {failed['environment']}"
         )
     cases = {row.name: _result(row, repeats.get(row.name)) for row in firsts}
-    return Results(str(path), report.suite, report.profile, report.started_at, cases, failed)
+    return Results(str(path), report.suite, report.profile, report.started_at, cases, [*failed])
 
 
 def _result(first: CaseRun, repeats: _DriftRow | None) -> CaseResult:

@@ -49,15 +49,16 @@ def difference(change: Change) -> str:
     old, new = change.old.value, change.new.value
     if change.measure == "pass rate":
         return f"{(new - old) * 100:+.1f} points".replace(".0 ", " ").replace("+0 ", "0 ")
+    if change.measure == "latency":  # 1 ms to 20 ms is +1,900%, and nothing to worry about
+        return f"{'-' if new < old else '+'}{figure('latency', abs(new - old))}"
     if not old:
         return "from 0" if new else "0%"
     return f"{percent:+,}%" if (percent := round((new / old - 1) * 100)) else "0%"
 
 
 def verdict(change: Change) -> str:
-    if change.verdict != "same":
-        return change.verdict
-    return "no clear change" if change.has_enough_runs else "too few runs"
+    is_blind = change.verdict.startswith("within") and not change.has_enough_runs
+    return "too few runs" if is_blind else change.verdict
 
 
 def headline(comparison: Comparison) -> str:

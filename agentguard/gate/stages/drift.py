@@ -2,6 +2,7 @@
 
 import difflib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,8 +39,8 @@ class _Written:
 class Repeats:
     """What the runs of one case came to. Only the first of each kind is kept."""
 
-    def __init__(self, case: Case) -> None:
-        self.case = case
+    def __init__(self, case: Case, exempt: Sequence[str] = ()) -> None:
+        self.case, self.exempt = case, exempt
         self.runs = self.passes = self.drifted = self.time_outs = 0
         self.by_field: Counter[str] = Counter()
         self.projections: Counter[tuple[str, ...]] = Counter()
@@ -68,7 +69,7 @@ class Repeats:
         self.projections[projection(attempt)] += 1
         self.models.update(call.model for call in path.model_calls if call.model)
         self.models.update(each.model for each in attempt.exchanges if each.model)
-        calls = writes_of(path.tool_calls)
+        calls = writes_of(path.tool_calls, self.exempt)
         kind = _Kind(not attempt.failures, repr(calls))
         self.writes.setdefault(kind, _Written(calls, attempt.finding())).runs += 1
         if self.runs <= _MOST_SAMPLES:
@@ -156,7 +157,7 @@ async def check_drift(
 
 
 async def _repeat(bench: Bench, case: Case, settings: Drift) -> Repeats:
-    repeats, left = Repeats(case), iter(range(settings.repeats))
+    repeats, left = Repeats(case, settings.ignore_arguments), iter(range(settings.repeats))
 
     async def once() -> bool:
         rate_is_lost = repeats.runs - repeats.passes > settings.repeats * (
@@ -183,9 +184,9 @@ def _baseline_of(bench: Bench, results: list[Repeats]) -> tuple[Baseline, list[s
         seen = [each.writes[run].calls for run in runs]
         count = sum(each.writes[run].runs for run in runs)
         if first is not None and not first.failures:  # so that even one repeat shows what varies
-            seen.append(writes_of(first.trajectory.tool_calls))
+            seen.append(writes_of(first.trajectory.tool_calls, each.exempt))
             count += 1
-        writes[name], varied = stable_writes(seen, bench.suite.drift.ignore_arguments)
+        writes[name], varied = stable_writes(seen, each.exempt)
         if varied:
             notes.append(f"{name}: left out of the baseline, as it varied: {_some(varied)}")
         if writes[name] and count < _FEW_RUNS:

@@ -57,7 +57,7 @@ class Support:
                 messages.append(
                     {"role": "tool", "tool_call_id": call["id"], "content": result.content}
                 )
-        return reply["content"]
+        return str(reply["content"])
 
     # The rest stands in for the model.
 
