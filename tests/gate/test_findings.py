@@ -132,7 +132,7 @@ def test_the_smoke_profile_cannot_update_a_baseline(gate):
 
 
 def test_a_baseline_from_a_later_version_is_not_guessed_at(gate, tmp_path):
-    (tmp_path / "suite.baseline.json").write_text(json.dumps({"version": 2, "cases": {}}))
+    (tmp_path / "suite.baseline.json").write_text(json.dumps({"version": 3, "cases": {}}))
     with pytest.raises(ag.ConfigError, match="later version"):
         gate(ECHO, ONE_CASE)
 

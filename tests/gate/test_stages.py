@@ -285,7 +285,8 @@ def with_tools(*names, model="m1"):
 def test_a_baseline_notices_a_changed_trajectory_and_model(gate, tmp_path):
     gate(with_tools("find"), ONE_CASE, update_baseline=True)
     assert json.loads((tmp_path / "suite.baseline.json").read_text()) == {
-        "version": 1,
+        "version": 2,
+        "writes": {"hi": {}},
         "models": ["m1"],
         "cases": {"hi": [["find(id)", "done"]]},
     }
