@@ -15,6 +15,7 @@ EXTRAS_bench := bench,cli,demo,langchain,redis,postgres
 # while `make test` runs. CrewAI pins older versions of what the others need.
 FRAMEWORKS := $(VENV)/frameworks
 CREW := $(VENV)/crewai
+DOCS := $(VENV)/docs
 
 # Each framework at the lower bound of its extra: the conformance suite in one mode, or with ALL=1
 # in every mode and with the adapter's own tests.
@@ -49,7 +50,7 @@ MEASURED := $(if $(COVERAGE),$(DATA) COVERAGE_PROCESS_START="$(CURDIR)/pyproject
 
 .PHONY: demo test test-slow soak test-frameworks test-crewai test-core test-lowest test-install
 .PHONY: test-oldest-frameworks test-oldest-adapters test-oldest-crewai
-.PHONY: test-adapters wording coverage coverage-erase lint test-setup bench-setup
+.PHONY: docs test-adapters wording coverage coverage-erase lint test-setup bench-setup
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/support_agent.py
@@ -103,6 +104,9 @@ test-lowest: | $(UV)
 test-install: | $(UV)
 	UV="$(abspath $(UV))" .ci/check-install
 
+docs: $(DOCS)/has-docs
+	$(DOCS)/bin/zensical build --clean --strict
+
 wording: $(VENV)/has-test
 	$(BIN)/python -m pytest --record-wording=tests/wording.json $$(grep -rl --include="test_*.py" "import wording" tests)
 
@@ -136,6 +140,11 @@ $(FRAMEWORKS)/has-frameworks: pyproject.toml Makefile | $(UV)
 $(CREW)/has-crewai: pyproject.toml Makefile | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(CREW)
 	$(INSTALL) $(CREW) --editable ".[crewai,redis]" "coverage>=7.13" pytest pytest-timeout
+	touch $@
+
+$(DOCS)/has-docs: pyproject.toml Makefile | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(DOCS)
+	$(INSTALL) $(DOCS) --editable ".[docs]"
 	touch $@
 
 $(VENV)/has-%: pyproject.toml Makefile | $(UV)
