@@ -4,7 +4,7 @@ import time
 
 
 class Clock:
-    """The system's clock. ``Guard(clock=...)`` takes a subclass."""
+    """The system's clock. ``Guard(clock=...)`` takes an instance of a subclass."""
 
     def now(self) -> float:
         """Monotonic seconds, for durations."""
@@ -15,9 +15,11 @@ class Clock:
         return time.time()
 
     def sleep(self, seconds: float) -> None:
+        """Block the thread for ``seconds``."""
         time.sleep(seconds)
 
     async def asleep(self, seconds: float) -> None:
+        """Wait for ``seconds`` without blocking the event loop."""
         import asyncio
 
         await asyncio.sleep(seconds)

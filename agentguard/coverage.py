@@ -50,9 +50,13 @@ class Coverage:
     """What ``guard.coverage()`` gives. Printed, it is the report of ``agentguard doctor``."""
 
     guard: str
+    """The guard's name."""
     settings: list[Setting]
+    """The settings of the whole guard. Each has a ``name``, a ``value`` and a ``source``."""
     functions: list[Covered]
+    """Each guarded function and tool, with the protections that are in force on it."""
     findings: list[Finding]
+    """The faults in the set-up."""
     unused: list[str]
     """What is configured and has not been used. It is empty until the guard has had a call."""
     limits: list[str]

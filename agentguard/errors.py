@@ -51,14 +51,16 @@ class GuardError(Exception):
             )
         super().__init__(violation.message)
         self.violation = violation
+        """The rule that was broken, and what the guard did."""
         self.feedback = feedback or violation.message
+        """Text that tells the model what to do differently."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.violation, self.feedback), self.__dict__
 
 
 class ContractError(GuardError):
-    """A value does not fit its contract, and no repair has exactly one reading."""
+    """A value does not fit its type or schema, and cannot be repaired without guessing."""
 
     default_rule = "contract.broken"
 
@@ -89,6 +91,7 @@ class ApprovalRequired(GuardError):
 
     default_kind = "business"
     request: ApprovalRequest
+    """The request that a person must answer."""
     may_end_run = False
 
 
@@ -101,7 +104,7 @@ class BudgetError(GuardError):
 
 
 class CircuitOpenError(GuardError):
-    """The dependency has been failing, so it was not called."""
+    """The function has been failing and its breaker is open, so it was not called."""
 
 
 class GuardTimeoutError(GuardError, TimeoutError):

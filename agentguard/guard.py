@@ -69,30 +69,37 @@ class Guard(Approvals):
         version: Put on every violation, to tell one release of your policy from another.
         policy: A YAML or JSON file of budgets, loops, shadow, enforce and tools' options. It is
             read once, and wins over the code. One that is published in the store wins over both.
-        shadow: ``True`` records what would have happened and enforces nothing. A list of
-            patterns, such as ``["loop.*"]``, does so for those rules only.
+        shadow: ``True`` records what would have happened and enforces nothing. A list of patterns,
+            such as ``["loop.*"]``, does so for those rules only.
         enforce: Patterns of the rules that by default only warn, and are to refuse instead.
             ``shadow`` wins where both match.
-        budget: Limits for each run. With none, a run gets 500 model calls and 1,000 tool calls.
+        budget: The most that may be spent. Unless it limits a run's tokens, seconds or calls, a run
+            gets 500 model calls and 1,000 tool calls.
         loops: The loop guard's thresholds, or ``False`` to turn it off.
         window: Fits each decision's ``messages`` to the model's context.
-        providers: Read a model API that is not built in. They are asked first.
+        providers: Readers for model APIs that are not built in. They are asked first.
         middleware: Each is ``async def middleware(call, proceed)``; the first is outermost.
         control_flow: Exceptions that steer your agent, and are never taken for failures.
         on_violation: Called with each violation. If it raises, the call goes on.
-        store: Where state beyond a run is kept: ``"memory"``, ``"sqlite:///path"``,
-            ``"redis://host:port/db"`` or a ``Store``. Guards of one name on one store are one.
-        session_ttl: Seconds for which a session's state is kept.
-        approver: Decides on a request in place, with a name or ``True``. With none, the call waits.
-        approval_timeout: Seconds that the approver has to answer.
+        store: Where state that outlasts a run is kept: ``"memory"`` (the default),
+            ``"sqlite:///path"``, ``"redis://host:port/db"`` or a ``Store``. Guards with the same
+            name and store share their state.
+        session_ttl: Seconds for which a session's state is kept; 30 days by default.
+        approver: Called with each ``ApprovalRequest``. It approves by returning a name or ``True``.
+            Without one, the request waits in the store for ``approve`` or ``deny``.
+        approval_timeout: Seconds that the approver has to answer. No answer is a denial.
         approval_ttl: Seconds until a waiting request, or a grant for several calls, expires.
         require_risk: Refuse any tool whose ``risk`` was not stated.
         prices: ``{"model": (input, output)}`` per million tokens, ahead of those of genai-prices.
-        audit: The file in which each run, step and violation is recorded, or an ``Audit``.
+        audit: Where each run, step and violation is recorded: a SQLite file, a ``postgresql://``
+            URL or an ``Audit``.
         capture_content: Allow prompts, arguments and results in spans, logs and the audit log.
-        tracer_provider: Used instead of OpenTelemetry's global one.
-        meter_provider: Likewise.
-        clock: Replaces the system's, for tests.
+        tracer_provider: Used instead of OpenTelemetry's global tracer provider.
+        meter_provider: Used instead of OpenTelemetry's global meter provider.
+        clock: Replaces the system's clock, for tests.
+
+    Raises:
+        ConfigError: An argument is wrong. The decorators raise it for a wrong option too.
     """
 
     def __init__(
@@ -216,11 +223,17 @@ class Guard(Approvals):
         watch: Mapping[str, Any] | None = None,
         checkpoint: str | None = None,
     ) -> Run:
-        """One user request, for ``with`` or ``async with``. Inside another run, it is its child.
+        """Make a run, which is one user request, for ``with`` or ``async with``.
 
-        ``traceparent`` continues a caller's trace. ``watch`` names shared objects that the request
-        must leave as it found them. ``checkpoint`` names the request: run again under that name in
-        the same session, it gets the stored results of the tool calls that it completed.
+        A run that is opened inside another is its child, and what it spends counts for both.
+
+        Args:
+            session_id: Names the conversation, whose state is kept between runs.
+            principal: Whom the run acts for.
+            traceparent: A W3C header, to continue a caller's trace.
+            watch: Shared objects, by name, that the request must leave as it found them.
+            checkpoint: Names the request. If it is run again under that name in the same session,
+                the tool calls that it completed give their stored results.
         """
         require_type("principal", principal, Principal | None, "a Principal")
         require_type("traceparent", traceparent, str | None, "a string")
@@ -242,7 +255,7 @@ class Guard(Approvals):
         return all(arrived)
 
     def transaction(self) -> Transaction:
-        """A block, for ``with`` or ``async with``. If it fails, each write's ``undo`` is run."""
+        """Make a block for ``with`` or ``async with``. If it raises, each write's ``undo`` runs."""
         return Transaction()
 
     @overload
@@ -269,8 +282,13 @@ class Guard(Approvals):
     ) -> Any:
         """Guard an agent's entry point. All arguments are held to their annotations.
 
-        The first parameter, or the one that ``param`` names, is the request: it may not be blank,
-        and ``checks`` see it. Text that is too long or holds control characters is refused.
+        The request may not be blank or hold control characters, or ``ContractError`` is raised.
+
+        Args:
+            max_chars: The longest text that is accepted. Longer text is refused, never cut.
+            checks: Checks on the request.
+            param: The parameter that holds the request; by default, the first.
+            ignore: Parameters that are not validated.
         """
         options = {"max_chars": max_chars, "checks": checks, "param": param, "ignore": ignore}
         return decorate(function, lambda f: InputFunction(self._config, f, options))
@@ -294,9 +312,9 @@ class Guard(Approvals):
     def decision(self, contract: Any = None, /, **options: Unpack[DecisionOptions]) -> Any:
         """Guard a model call that returns text or a provider's response.
 
-        With a type or a JSON Schema, the function returns the parsed value. Without, it returns
-        the response, its tool calls repaired. A reply that cannot be used is asked for again, at
-        most ``reasks`` times, with feedback added to a copy of ``messages`` or ``prompt``.
+        With a type or a JSON Schema as ``contract``, the function returns the parsed value.
+        Without, it returns the response, its tool calls repaired. A reply that cannot be used is
+        asked for again, and at last raises ``ContractError``. See ``DecisionOptions``.
         """
         function, spec = _function_or_contract(contract)
         return decorate(function, lambda f: DecisionFunction(self._config, f, spec, options))
@@ -312,8 +330,8 @@ class Guard(Approvals):
     ) -> Any:
         """Guard a function that a model may call. Arguments and result are held to its annotations.
 
-        A tool is taken to be a write, which is never retried, unless ``effect`` says ``"read"`` or
-        ``"idempotent"``. ``before`` checks see the ``Call``, and ``checks`` the result.
+        The model knows it as ``name``, by default the function's own. See ``ToolOptions`` for the
+        rest. Called directly, it raises a ``GuardError`` for whatever the guard refuses.
         """
         return decorate(function, lambda f: ToolFunction(self._config, f, name, options))
 
@@ -342,8 +360,12 @@ class Guard(Approvals):
     ) -> Any:
         """Guard a step that takes a state and returns the next, which is validated afresh.
 
-        The type defaults to the state parameter's annotation. The step may change neither the
-        ``frozen`` fields nor the shared objects in ``watch``.
+        Args:
+            contract: The state's type or JSON Schema; by default, the parameter's annotation.
+            frozen: Fields that the step may not change.
+            watch: Shared objects, by name, that the step may not change.
+            checks: Checks on the next state.
+            param: The parameter that holds the state; by default, the first.
         """
         function, spec = _function_or_contract(contract)
         options = {"contract": spec, "frozen": frozen, "watch": watch, "checks": checks}
@@ -366,12 +388,19 @@ class Guard(Approvals):
         checks: Checks = (),
         timeout: float | None = None,
     ) -> Any:
-        """Guard the answer: held to its annotation, not empty, and with no stack trace in it."""
+        """Guard the answer: it must fit its annotation, not be empty, and hold no stack trace.
+
+        Args:
+            fallback: Called with the same arguments after a technical failure; or several, in
+                order.
+            checks: Checks on the answer.
+            timeout: Seconds after which the call fails with ``GuardTimeoutError``.
+        """
         options = {"fallback": fallback, "checks": checks, "timeout": timeout}
         return decorate(function, lambda f: OutputFunction(self._config, f, options))
 
     def wrap(self, client: T, **options: Unpack[DecisionOptions]) -> T:
-        """A copy of an OpenAI, Anthropic or google-genai client, whose model calls are decisions.
+        """Return a copy of an OpenAI, Anthropic or google-genai client, with guarded model calls.
 
         The guard does the retrying, by default as often as the client would have. The
         ``decision.*`` repairs are enforced. ``client`` itself is left as it is.
@@ -411,7 +440,7 @@ class Guard(Approvals):
             expect_untrusted(config)
 
     def coverage(self) -> Coverage:
-        """Each layer and tool with its protections, and what is wrong with the set-up."""
+        """Report each layer and tool with its protections, and what is wrong with the set-up."""
         return coverage_of(self._config)
 
     def replay(

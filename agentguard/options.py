@@ -82,7 +82,10 @@ def warn_user(message: str) -> None:
 
 @contextmanager
 def needing_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the imports of an optional package."""
+    """A ``with`` block for the imports of an optional package.
+
+    If one is missing, the error says that ``purpose`` needs agentguard's ``extra``.
+    """
     try:
         yield
     except ModuleNotFoundError as error:

@@ -8,7 +8,13 @@ from agentguard.options import names, require_type
 
 @dataclass(frozen=True, slots=True, init=False)
 class Principal:
-    """All session state is kept apart by ``tenant`` and ``id``."""
+    """The user whom a run acts for. All session state is kept apart by ``tenant`` and ``id``.
+
+    Args:
+        id: Identifies the user.
+        tenant: The user's organisation, for ``checks.same_tenant`` and for budgets.
+        scopes: The user's permissions, for ``checks.has_scopes``.
+    """
 
     id: str
     tenant: str | None

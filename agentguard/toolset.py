@@ -45,6 +45,7 @@ class ToolResult:
     """What came of a model's tool call."""
 
     ok: bool
+    """Whether the call gave a result."""
     value: Any
     """What the tool returned, or ``None`` if it failed."""
     content: str
@@ -52,7 +53,7 @@ class ToolResult:
     violation: Violation | None = None
     """Why it failed; or, if it did not, the last thing that the guard noticed."""
     approval: ApprovalRequest | None = None
-    """What the call is waiting for, if it is."""
+    """The request that a person must approve first, if there is one."""
     content_differs: bool = field(default=False, repr=False, compare=False)
     """Whether ``content`` says more or less than ``value`` does."""
 
@@ -66,7 +67,10 @@ class Member(NamedTuple):
 
 
 class Toolset:
-    """Made by ``guard.toolset``."""
+    """The tools that a model may call: it describes them, and runs the model's calls.
+
+    Make one with ``guard.toolset``.
+    """
 
     def __init__(self, config: GuardConfig, functions: Iterable[Callable[..., Any]]) -> None:
         if not isinstance(functions, Iterable) or isinstance(functions, str | Mapping):
@@ -83,9 +87,11 @@ class Toolset:
         self._by_any_name = {valid_name(n): m for n, m in self._members.items()} | self._members
 
     def schemas(self, format: str = "openai") -> list[Any]:
-        """A request's tools, for the API whose ``Provider`` has this name.
+        """Describe the tools, as the ``tools`` of a request to a model.
 
-        Where the API would reject a tool's name, it gets a valid one, which ``dispatch`` takes too.
+        ``format`` is ``"openai"``, ``"responses"``, ``"anthropic"``, ``"gemini"``, ``"bedrock"``,
+        ``"ollama"``, ``"mistral"``, ``"cohere"`` or the name of your own ``Provider``. Where the
+        API would reject a tool's name, it gets a valid one, which ``dispatch`` takes too.
         """
         providers = {
             each.name: each

@@ -19,18 +19,18 @@ SEEDS = range(60)
 
 # The differences that the manual documents.
 NOT_REPLAYED = ("approval.", "check.", "once.", "tool.outcome_unknown", "tool.result")
-"""docs/replay.md: no check is run, there is no store, and a result is only text."""
+"""docs/reference/audit-log.md: no check is run, there is no store, and a result is only text."""
 AS_THE_SERVICE_HEARS_IT = {("tool.error", "warned"): ("tool.error", "blocked")}
-"""docs/service.md: a client reports its tool's error, where a process sees the exception."""
+"""docs/reference/service.md: a client reports its tool's error; a process sees the exception."""
 
 
 def python_can_bind(call):
-    """docs/tools.md: a direct call with a wrong keyword is the program's own TypeError."""
+    """A direct call with a wrong keyword is the program's own TypeError."""
     return "n" in call.arguments
 
 
 def as_replay_sees_it(verdict):
-    """docs/replay.md: a call that would have been refused is not also reported as failed."""
+    """In a replay, a call that would have been refused is not also reported as failed."""
     refused = {("tool.arguments", "blocked"), ("budget.tool_calls", "blocked")} & {*verdict}
     skipped = (*NOT_REPLAYED, "tool.error") if refused else NOT_REPLAYED
     return [rule for rule, _ in verdict if not rule.startswith(skipped)]

@@ -53,16 +53,24 @@ Send = Callable[[list[Any]], Awaitable[FrameworkReply]]
 
 
 class AdapterOptions(TypedDict, total=False):
-    """What every adapter takes. The last five are ``guard.decision``'s, for each model call."""
+    """The keyword options that every adapter takes."""
 
     input_checks: Checks
+    """Checks on each new message of the user's."""
     output_checks: Checks
+    """Checks on the answer."""
     max_chars: int
+    """The longest user message that is accepted; 100,000 characters by default."""
     reasks: int
+    """How often the model is asked again after a reply that cannot be used; 2 by default."""
     retry: int | Retry | None
+    """How often a model call is retried after a transient error; by default, never."""
     timeout: float | None
+    """Seconds for each attempt at a model call. No limit by default."""
     slow: float | None
+    """Seconds after which a warning is recorded for a model call."""
     breaker: bool | Breaker | None
+    """Stops calling a model that keeps failing. ``True`` is ``Breaker()``. Off by default."""
 
 
 class Adapter:
@@ -72,17 +80,21 @@ class Adapter:
     """
 
     run_sync = staticmethod(drive)
+    """Run one of these coroutines to its end with no event loop, and return its result."""
     stream = staticmethod(emitted)
+    """``stream(work)`` yields what the coroutine ``work(emit)`` emits. Closing it cancels that."""
 
     def __init__(self, guard: Guard, **options: Unpack[AdapterOptions]) -> None:
         require_type("An adapter's guard", guard, Guard, "an agentguard.Guard")
         require_known("An adapter", "option", options, AdapterOptions.__annotations__)
         self._config = config = guard._config
         self.clock: Clock = config.clock
+        """The guard's clock."""
         self._tools = config.shared(FrameworkTools)
         self._unknown, self._model_was_asked = UnknownTool(config), False
         self._has_approver = config.settings[ApprovalSettings].approver is not None
         self.output_checks = callables("output_checks", options.pop("output_checks", ()))
+        """The ``output_checks`` that the adapter was given."""
         self._span_checks = [
             check
             for check in self.output_checks
@@ -129,7 +141,7 @@ class Adapter:
         principal: Principal | None = None,
         traceparent: str | None = None,
     ) -> Request:
-        """One invocation of an agent. The layers must be called inside one."""
+        """Make the ``Request`` for one invocation of an agent. Call the layers inside it."""
         return Request(self._config, session_id, principal, traceparent)
 
     @property
@@ -138,7 +150,7 @@ class Adapter:
         return open_run_of(self._config) is not None
 
     def warn_if_outside_run(self, tool_name: str) -> None:
-        """For an adapter that sees single tool calls, and so cannot open a run around them all."""
+        """Warn if no run is open, for an adapter that sees only single tool calls."""
         if RUN.get() is None:
             outside_run(self._config, tool_name)
 
@@ -241,7 +253,7 @@ class Adapter:
         return reply
 
     def preview(self) -> Preview:
-        """For the text of one streamed attempt, inside ``send``."""
+        """Make the ``Preview`` that filters the text of one streamed attempt, inside ``send``."""
         checks: Any = (NO_TRACEBACK, *self.output_checks) if self.output_checks else ()
         call = CALL.get()
         return Preview(self._config, checks, call if call and call.layer == "decision" else None)
@@ -254,12 +266,16 @@ class Adapter:
         envelope: bool = False,
         result_schema: Mapping[str, Any] | None = None,
     ) -> FrameworkTool:
-        """``schema`` is what the model is shown. The function brings its decorator and result type.
+        """Describe one of the framework's tools, for ``call_tool``.
 
-        A tool may have a sync and an async function. The result type is not checked if ``envelope``
-        says that the adapter hands over only a part of what the function returns, or if it is a
-        class of a framework with a built-in adapter. ``ToolAttempt.check_result`` applies the
-        ``result_schema``.
+        Args:
+            name: What the model calls it.
+            schema: The JSON Schema of its arguments, as the model is shown it.
+            functions: Its function, or a sync and an async one. They bring their decorator and
+                result type. A class of a framework with a built-in adapter is not checked.
+            envelope: The adapter hands over only a part of what the function returns, so the result
+                type is not checked.
+            result_schema: The JSON Schema that ``ToolAttempt.check_result`` applies.
         """
         function = main_function(functions)
         return self._tools.get(self._config, name, schema, function, envelope, result_schema)
@@ -313,14 +329,15 @@ class Adapter:
         return await tool_result(call, handle)
 
     def note_hand_off(self, name: str, source: str, said: str = "") -> None:
-        """For one that is no tool call. Raises ``LoopError`` if agents only pass a request round.
+        """Record a hand-off to the agent ``name`` that is no tool call.
 
-        ``source`` is the agent that makes it. Something new that it ``said`` is progress.
+        ``source`` is the agent that makes it. Raises ``LoopError`` if agents only pass a request
+        round. Something new that ``source`` has ``said`` counts as progress.
         """
         HandOff(self._config, name).note(_run_around(name), source, said)
 
     def pause_record(self, *names: Any) -> PauseRecord:
-        """``names`` are JSON data that identify it, such as a thread's id and a task's."""
+        """Return the ``PauseRecord`` that ``names`` identify: JSON data, such as a thread's id."""
         return PauseRecord(self._config, names)
 
     @staticmethod

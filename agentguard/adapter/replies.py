@@ -54,7 +54,7 @@ class FrameworkMessage(dict[str, Any]):
 
 @dataclass(slots=True)
 class FrameworkReply(Reply):
-    """A model's reply. ``finish`` takes the providers' own words, such as ``length``."""
+    """A model's reply, as an adapter hands it to the guard. It has the fields of ``Reply`` too."""
 
     native: Any = None
     """The framework's response; ``None`` if a middleware or a fault answered for the model."""
@@ -82,11 +82,11 @@ class FrameworkReply(Reply):
     def set_usage(
         self, input_tokens: int, output_tokens: int, cache_read: int = 0, cache_write: int = 0
     ) -> None:
-        """``input_tokens`` includes the cached ones."""
+        """Set the reply's tokens. ``input_tokens`` includes the cached ones."""
         self.tokens = Tokens(input_tokens, output_tokens, cache_read, cache_write)
 
     def add_call(self, name: str, arguments: Any) -> None:
-        """``arguments`` is the raw text wherever the framework still has it."""
+        """Add a tool call. ``arguments`` is the raw text wherever the framework still has it."""
         self.tool_calls.append(RequestedCall(name, arguments))
 
     def copy(self) -> Self:

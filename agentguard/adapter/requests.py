@@ -45,6 +45,7 @@ class Request:
             and principal in (None, outer.principal)
         ):
             self.run: Run = outer
+            """The run that the invocation is part of."""
         else:
             self.run = own = GuardedRun(config, session_id, principal, traceparent)
             own.open()
@@ -68,7 +69,7 @@ class Request:
             self._finalizer = on_drop(owner, self.close)
 
     def close(self, error: BaseException | None = None) -> None:
-        """Only the first call counts. Limits still hold for any hook that comes after it."""
+        """End the invocation. Only the first call counts, and limits still hold for later hooks."""
         try:
             run = self._open.pop()
         except IndexError:
@@ -125,6 +126,8 @@ class PauseRecord:
         """Held for a whole round trip, so an event loop leaves the waiting to a thread."""
 
     async def load(self, *, is_async: bool = True) -> str | None:
+        """Return the text that was saved, if there is any."""
+
         def read() -> str | None:
             (text,) = self._config.store.transact([[Get(self._key)]])[0].found
             return text
@@ -132,7 +135,7 @@ class PauseRecord:
         return await self._use_store(read, is_async)
 
     async def save(self, make_text: Callable[[], str], *, is_async: bool = True) -> None:
-        """``make_text`` is called when this save's turn comes, so the latest state is kept."""
+        """Keep what ``make_text()`` returns. It is called when this save's turn comes."""
         config = self._config
 
         def write() -> None:

@@ -29,11 +29,12 @@ T = TypeVar("T")
 
 
 class Preview:
-    """For one attempt at a reply. The verdict on the whole text is what gets recorded.
+    """Filters the text of one streamed reply on its way to the user.
 
-    Text flows as soon as the checks that find spans have decided on it. Any other check that could
-    stop or change the answer holds all of it, and so does a grounding rule that is turned up.
-    Reasoning and the markup of tool calls are held back if their rules are turned up.
+    Text flows as soon as the checks that find spans, such as ``pii``, have decided on it. Any other
+    check that could stop or change the answer holds all of it, and so does an enforced grounding
+    rule. Reasoning and the markup of tool calls are held back if their rules are enforced. Only the
+    verdict on the whole text is recorded.
     """
 
     def __init__(self, config: GuardConfig, checks: Sequence[Check], attempt: Call | None) -> None:

@@ -161,10 +161,12 @@ class ToolAttempt:
 
     @property
     def returned(self) -> bool:
+        """Whether the function is known to have returned."""
         return self._handoff.returned
 
     @property
     def value(self) -> Any:
+        """What the function returned."""
         return self._handoff.value
 
     @property

@@ -1,4 +1,4 @@
-"""The log's format. docs/audit.md describes the columns."""
+"""The log's format. docs/reference/audit-log.md describes the columns."""
 
 from typing import Any, NamedTuple
 

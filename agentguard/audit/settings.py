@@ -13,14 +13,14 @@ from agentguard.options import as_tuple, require_amount, require_count, require_
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Audit:
-    """``Guard(audit="audit.db")`` is this with its defaults.
+    """The settings of an audit log. ``Guard(audit="audit.db")`` is this with its defaults.
 
     Args:
         path: A SQLite file, or a ``postgresql://`` URL, which needs the ``postgres`` extra.
         sample: The share of traces whose passing steps are kept. Runs, violations, failures and
             writes are kept for all.
-        max_days: Older records are deleted.
-        max_mb: Past this size, the oldest records are deleted.
+        max_days: Records that are older than this many days are deleted.
+        max_mb: Past this many megabytes, the oldest records are deleted.
         queue: How many records may wait to be written.
         redact: Checks such as ``checks.pii()``, whose findings are redacted as secrets are.
     """

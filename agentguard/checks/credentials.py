@@ -83,7 +83,10 @@ _PEM_SO_FAR = LazyPattern(rf"{_PEM}[ A-Z0-9]{{0,40}}-{{0,4}}\Z")
 
 
 def secrets(action: Response = "block", *, values: Iterable[Any] = ()) -> Check:
-    """The common key formats, private keys, JWTs, passwords in URLs, and your own ``values``."""
+    """Find API keys, private keys, JWTs, passwords in URLs, and each of your own ``values``.
+
+    ``action`` is ``"block"``, ``"warn"`` or ``"redact"``.
+    """
     return _Secrets(action, [values] if isinstance(values, str) else values)
 
 

@@ -50,11 +50,15 @@ def injection(
     classifier: Callable[[str], Any] | None = None,
     threshold: float = 0.5,
 ) -> Check:
-    """Instruction overrides, forged role or tool markup, and hidden or look-alike characters.
+    """Find attempts to override instructions, forged role or tool markup, and hidden characters.
 
-    Strong evidence is a security violation; weak evidence only warns. ``"redact"`` removes the
-    sentence. ``classifier(text)`` gives a score, which is strong from ``threshold`` up.
-    Patterns do not stop a determined attacker: mark the tool ``untrusted`` as well.
+    Strong evidence is a security violation, and weak evidence only warns. Patterns do not stop a
+    determined attacker, so mark the tool ``untrusted`` as well.
+
+    Args:
+        action: ``"block"``, ``"warn"``, or ``"redact"``, which removes the sentence.
+        classifier: Sync or async. Given the text, it returns a score.
+        threshold: The score from which the classifier's evidence is strong.
     """
     patterns = _Injection("injection", action, "security")
     if classifier is None:

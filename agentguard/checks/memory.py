@@ -14,7 +14,7 @@ from agentguard.options import callables, names, require_choice, require_type
 
 
 def has_tags(*tags: str, field: str = "tags", action: Objection = "block") -> Check:
-    """For ``before``: the ``field`` argument, or that field of an argument, has all of ``tags``."""
+    """For ``before``: the argument ``field``, or that field of an argument, needs all ``tags``."""
     if not names("has_tags", tags):
         raise ConfigError("has_tags needs at least one tag")
     require_choice("has_tags: action", action, ("block", "warn"))
@@ -31,7 +31,7 @@ def has_tags(*tags: str, field: str = "tags", action: Objection = "block") -> Ch
 
 
 def no_duplicate(param: str, exists: Callable[[Any], Any], *, action: Objection = "block") -> Check:
-    """For ``before``: ``exists(value of param)`` must be false."""
+    """For ``before``: refuse the call if ``exists(value)`` is true of the argument ``param``."""
     callables("no_duplicate: exists", [exists])
     duplicate = Fail("this is already in memory", action=action)
 
@@ -61,9 +61,14 @@ def relevant(
     tags_field: str = "tags",
     action: Response = "block",
 ) -> Check:
-    """For a retrieval's ``checks``: each entry has the tags that were asked for, and the score.
+    """For a search's ``checks``: each entry must score well and have the tags that were asked for.
 
-    ``"redact"`` leaves out the entries that do not.
+    Args:
+        min_score: The lowest score that passes.
+        tags_param: The tool's parameter that holds the tags that were asked for.
+        score_field: The field of an entry that holds its score.
+        tags_field: The field of an entry that holds its tags.
+        action: ``"block"``, ``"warn"``, or ``"redact"``, which leaves out the entries that fail.
     """
     require_choice("relevant: action", action, ("block", "warn", "redact"))
     require_type("relevant: min_score", min_score, int | float | None, "a number")

@@ -72,7 +72,10 @@ def preceded_by(tool: str, *, same: str | Sequence[str] | Mapping[str, str] = ()
 
 
 def unambiguous(param: str, candidates: Callable[[Any], Any]) -> Check:
-    """If ``candidates(value of param)`` gives several, the model is sent back to ask the user."""
+    """For ``before``: have the model ask the user if the argument ``param`` is ambiguous.
+
+    ``candidates(value)`` returns the things that the value could mean.
+    """
     require_type("param", param, str, "an argument's name")
     callables("candidates", [candidates])
 

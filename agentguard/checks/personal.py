@@ -39,9 +39,10 @@ _UNSETTLED = LazyPattern(r"(?:[A-Za-z0-9_.%+@()/:'-]| (?=[().-]{0,2}[0-9]|[A-Z0-
 
 
 def pii(action: Response = "block", *, ip: bool = False) -> Check:
-    """E-mail addresses, phone numbers, payment cards, IBANs, US SSNs and Chinese resident ids.
+    """Find e-mail addresses, phone numbers, payment cards, IBANs, US SSNs and Chinese resident ids.
 
-    ``ip=True`` adds IP addresses. Names and postal addresses have no form to go by, and pass.
+    ``action`` is ``"block"``, ``"warn"`` or ``"redact"``. ``ip=True`` adds IP addresses. Names and
+    postal addresses are not found.
     """
     require_type("pii: ip", ip, bool, "True or False")
     return _Personal(action, ip)

@@ -48,7 +48,7 @@ def require(*wordings: Wording, action: Objection = "block", kind: Kind = "busin
 
 
 def conflicts(*pairs: tuple[Wording, Wording], action: Objection = "block") -> Check:
-    """A request may not hold both sides of any pair, such as ``("in brief", "in full detail")``."""
+    """Refuse a request that holds both phrases of a pair, such as ``("brief", "in detail")``."""
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise ConfigError('conflicts takes pairs, as in conflicts(("be brief", "be detailed"))')
     compiled = [_compile("conflicts", pair) for pair in pairs]

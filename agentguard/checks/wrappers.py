@@ -35,7 +35,7 @@ def sampled(check: Check, rate: float, *, draw: Callable[[], float] = random.ran
 
 
 def background(check: Check) -> Check:
-    """Run ``check`` off the request's path. It can then only warn, perhaps after the run."""
+    """Run ``check`` without making the request wait. It can then only warn, perhaps later."""
     callables("background", [check])
     return _Background(check)
 

@@ -108,9 +108,13 @@ def list_writes(store: StoreUrl, as_json: AsJson = False, guard: GuardName = Non
 
 @writes.command()
 def resolve(
-    write_id: Annotated[str, typer.Argument(metavar="ID")],
+    write_id: Annotated[
+        str, typer.Argument(metavar="ID", help="The write, as writes list shows it.")
+    ],
     store: StoreUrl,
-    happened: Annotated[bool, typer.Option("--happened/--did-not-happen")],
+    happened: Annotated[
+        bool, typer.Option("--happened/--did-not-happen", help="Whether the write took effect.")
+    ],
     by: By = None,
     reason: Reason = None,
     guard: GuardName = None,

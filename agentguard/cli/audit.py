@@ -28,6 +28,7 @@ from agentguard.cli.audit_options import (
     Since,
     Tenant,
     Tool,
+    Until,
     filter_of,
     losses_of,
     opened,
@@ -39,7 +40,9 @@ from agentguard.rules.actions.approvers import current_user
 
 audit = typer.Typer(no_args_is_help=True, help="Read an audit log.")
 
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="A new file, and not stdout.")]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write to this new file instead of stdout.")
+]
 _PLACES = (("guard", "guard"), ("trace", "trace_id"))
 
 
@@ -47,7 +50,7 @@ _PLACES = (("guard", "guard"), ("trace", "trace_id"))
 def list_runs(
     db: Db = None,
     since: Since = None,
-    until: Since = None,
+    until: Until = None,
     session: Session = None,
     rule: Rule = None,
     tool: Tool = None,
@@ -89,7 +92,7 @@ def list_runs(
 def events(
     db: Db = None,
     since: Since = None,
-    until: Since = None,
+    until: Until = None,
     session: Session = None,
     tool: Tool = None,
     tenant: Tenant = None,
@@ -124,7 +127,10 @@ def events(
 
 @audit.command()
 def show(
-    identifier: Annotated[str, typer.Argument(metavar="ID", help="A trace, or its start; a step.")],
+    identifier: Annotated[
+        str,
+        typer.Argument(metavar="ID", help="A trace's id or its first characters, or a step's id."),
+    ],
     db: Db = None,
     as_json: AsJson = False,
 ) -> None:
@@ -138,7 +144,7 @@ def show(
 def stats(
     db: Db = None,
     since: Since = None,
-    until: Since = None,
+    until: Until = None,
     tenant: Tenant = None,
     principal: Principal = None,
     guard: GuardName = None,
@@ -180,7 +186,7 @@ def stats(
 def export(
     db: Db = None,
     since: Since = None,
-    until: Since = None,
+    until: Until = None,
     session: Session = None,
     tenant: Tenant = None,
     principal: Principal = None,
@@ -211,7 +217,7 @@ audit.command("import")(import_logs)
 
 @audit.command()
 def case(
-    trace: Annotated[str, typer.Argument(help="A trace, or its start.")],
+    trace: Annotated[str, typer.Argument(help="A trace's id, or its first characters.")],
     db: Db = None,
     output: Output = None,
     live_model: Annotated[
@@ -238,12 +244,14 @@ def case(
 @audit.command("false-alarm")
 def false_alarm(
     identifier: Annotated[
-        str, typer.Argument(metavar="ID", help="A violation, a step or a trace.")
+        str, typer.Argument(metavar="ID", help="The id of a violation, a step or a trace.")
     ],
     db: Db = None,
     rule: Annotated[str | None, typer.Option(help="Only the violations of this rule.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take the mark off.")] = False,
-    by: Annotated[str | None, typer.Option(help="By default, the user who is logged in.")] = None,
+    by: Annotated[
+        str | None, typer.Option(help="Who does it. By default, the user who is logged in.")
+    ] = None,
 ) -> None:
     """Mark violations as false alarms."""
     with opened(db) as log:
@@ -257,13 +265,18 @@ def false_alarm(
 def tune(
     db: Db = None,
     since: Since = None,
-    until: Since = None,
+    until: Until = None,
     tenant: Tenant = None,
     principal: Principal = None,
     guard: GuardName = None,
     outcome: Outcome = None,
-    quantile: Annotated[float, typer.Option(min=0.5, max=1)] = 0.99,
-    margin: Annotated[float, typer.Option(min=1, max=1000, help="Times the quantile.")] = 1.5,
+    quantile: Annotated[
+        float,
+        typer.Option(min=0.5, max=1, help="The share of past traffic that a limit is based on."),
+    ] = 0.99,
+    margin: Annotated[
+        float, typer.Option(min=1, max=1000, help="A proposal is the quantile's value times this.")
+    ] = 1.5,
     as_json: AsJson = False,
 ) -> None:
     """Propose time-outs, budgets and size limits from the traffic in an audit log."""

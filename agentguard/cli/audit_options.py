@@ -25,18 +25,19 @@ Db = Annotated[
         "By default AGENTGUARD_AUDIT, or else audit.db.",
     ),
 ]
-Since = Annotated[str | None, typer.Option(help="A date or time, or an age such as 30m, 2h or 7d.")]
+Since = Annotated[str | None, typer.Option(help="From this date, time or age, such as 2h or 7d.")]
+Until = Annotated[str | None, typer.Option(help="Up to this date, time or age, such as 30m.")]
 Session = Annotated[str | None, typer.Option(help="Only this session.")]
-Rule = Annotated[str | None, typer.Option(help="Only runs that broke it; may be a glob.")]
+Rule = Annotated[str | None, typer.Option(help="Only runs that broke this rule; may be a glob.")]
 Tool = Annotated[str | None, typer.Option(help="Only this tool; may be a glob.")]
 Tenant = Annotated[str | None, typer.Option(help="Only this tenant.")]
 Principal = Annotated[str | None, typer.Option(help="Only this principal, by its id.")]
 GuardName = Annotated[str | None, typer.Option(help="Only the guard of this name.")]
 Outcome = Annotated[
-    str | None, typer.Option(help=f"Only runs that ended so: {', '.join(RUN_OUTCOMES)}.")
+    str | None, typer.Option(help=f"Only runs with this outcome: {', '.join(RUN_OUTCOMES)}.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Limit = Annotated[int, typer.Option(min=1, max=10**9)]
+Limit = Annotated[int, typer.Option(min=1, max=10**9, help="The most rows to show.")]
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 

@@ -37,16 +37,22 @@ class Profile(StrEnum):
 
 
 def check(
-    suite: Annotated[Path, typer.Argument(help="A YAML or JSON file.")] = Path("suite.yaml"),
+    suite: Annotated[Path, typer.Argument(help="The suite, in YAML or JSON.")] = Path("suite.yaml"),
     profile: Annotated[
         Profile | None,
-        typer.Option(help="Which stages run.", show_default="regression, or that of --failed"),
+        typer.Option(
+            help="Which stages run: smoke, regression or full.",
+            show_default="regression, or that of --failed",
+        ),
     ] = None,
-    json_file: Annotated[Path | None, typer.Option("--json", help="Write a JSON report.")] = None,
-    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML.")] = None,
-    html: Annotated[Path | None, typer.Option(help="Write one HTML page.")] = None,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", help="Write a JSON report to this file.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write an HTML page to this file.")] = None,
     update_baseline: Annotated[
-        bool, typer.Option("--update-baseline", help="Accept the trajectories as they are now.")
+        bool,
+        typer.Option("--update-baseline", help="Accept this run's tool calls as the baseline."),
     ] = False,
     case: Annotated[
         list[str] | None, typer.Option(help="Run only this case: a name, id or glob. Repeatable.")
@@ -104,7 +110,9 @@ def check(
         raise typer.Exit(report.exit_code)
 
 
-def init(folder: Annotated[Path, typer.Argument(help="Where to write.")] = Path()) -> None:
+def init(
+    folder: Annotated[Path, typer.Argument(help="The folder to write them in.")] = Path(),
+) -> None:
     """Write a suite that works, with a small agent to replace by your own."""
     from agentguard.gate.starter import write_starter
 

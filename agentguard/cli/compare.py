@@ -27,8 +27,10 @@ _MOST_SHOWN = 40
 def compare(
     old: Annotated[Path, typer.Argument(help="The JSON report of the version to compare with.")],
     new: Annotated[Path, typer.Argument(help="The JSON report of the new version.")],
-    html: Annotated[Path | None, typer.Option(help="Write one HTML page.")] = None,
-    markdown: Annotated[Path | None, typer.Option(help="Write a pull request comment.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write an HTML page to this file.")] = None,
+    markdown: Annotated[
+        Path | None, typer.Option(help="Write a pull request comment to this file.")
+    ] = None,
     pass_rate_margin: Annotated[
         float, typer.Option(min=0, max=1, help="The fall in pass rate that does not matter.")
     ] = 0.02,
@@ -42,7 +44,7 @@ def compare(
         float, typer.Option(min=0, help="The share by which latency may grow.")
     ] = 0.75,
     latency_margin_ms: Annotated[
-        float, typer.Option(min=0, help="Latency may always grow by this much.")
+        float, typer.Option(min=0, help="Milliseconds by which latency may always grow.")
     ] = 50,
 ) -> None:
     """Compare two reports of check. Exits 1 on a regression beyond noise, 2 on bad input."""

@@ -29,9 +29,14 @@ def console(
     ] = None,
     guard: Annotated[str | None, typer.Option(metavar="NAME", help="Only this guard.")] = None,
     host: Annotated[
-        str, typer.Option(help="Anything but loopback needs AGENTGUARD_CONSOLE_TOKEN.")
+        str,
+        typer.Option(
+            help="The address to listen on. All but loopback need AGENTGUARD_CONSOLE_TOKEN."
+        ),
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535, help="0 takes a free one.")] = 8421,
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, help="The port to listen on; 0 takes a free one.")
+    ] = 8421,
     allow_host: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="A name by which it is reached, such as a proxy's."),

@@ -35,7 +35,7 @@ tools = typer.Typer(no_args_is_help=True, help="Switch a tool off and on in runn
 
 PolicyFile = Annotated[Path, typer.Argument(help="A policy, in YAML or JSON.")]
 ToolName = Annotated[str, typer.Argument(help="A tool's name, or a glob.")]
-Force = Annotated[bool, typer.Option("--force", help="Take a name that no worker has reported.")]
+Force = Annotated[bool, typer.Option("--force", help="Accept a name that no worker has reported.")]
 
 _WAIT_SECONDS = 3.0
 
@@ -82,7 +82,9 @@ def rollback(
 @policy.command()
 def show(
     store: StoreUrl,
-    revision: Annotated[int | None, typer.Option(help="By default, the latest.")] = None,
+    revision: Annotated[
+        int | None, typer.Option(help="Which revision. By default, the latest.")
+    ] = None,
     guard: GuardName = None,
     as_json: AsJson = False,
 ) -> None:

@@ -24,7 +24,7 @@ _REPLAYED = re.compile(
 def replay(
     files: Annotated[list[str], typer.Argument(help="JSON or JSON Lines, or an audit log.")],
     tools: Annotated[
-        Path | None, typer.Option(help="Tool definitions: a list, or lists by name.")
+        Path | None, typer.Option(help="A file of tool definitions: a list, or lists by name.")
     ] = None,
     guard: Annotated[
         str | None, typer.Option(help="A changed guard to compare, as module:name.")

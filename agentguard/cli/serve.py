@@ -18,13 +18,19 @@ _SETTINGS = "AGENTGUARD_SERVE"  # how they reach the workers
 
 def serve(
     guard: Annotated[str, typer.Argument(help="The guard, as module:name.")],
-    host: Annotated[str, typer.Option(help="Anything but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65_535)] = 8420,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. All but loopback need a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65_535, help="The port to listen on.")] = 8420,
     token: Annotated[
         str | None, typer.Option(envvar="AGENTGUARD_TOKEN", help="The clients' bearer token.")
     ] = None,
-    workers: Annotated[int, typer.Option(min=1, help="More than one needs a shared store.")] = 1,
-    max_body: Annotated[int, typer.Option(min=1, help="Bytes.")] = 1_000_000,
+    workers: Annotated[
+        int, typer.Option(min=1, help="How many processes. More than one needs a shared store.")
+    ] = 1,
+    max_body: Annotated[
+        int, typer.Option(min=1, help="The largest request, in bytes.")
+    ] = 1_000_000,
 ) -> None:
     """Give verdicts on inputs, replies, tool calls, results and answers, over HTTP."""
     with exit_on_bad_input():

@@ -35,8 +35,7 @@ def current_call() -> Call | None:
 class Call:
     """One call of a guarded function, as middleware, checks and fallbacks see it.
 
-    For users: ``layer``, ``name``, ``arguments``, ``run``, ``is_async``, ``attempt``, ``error``,
-    ``reply`` and ``idempotency_key``. The rest is for the library's own rules.
+    The attributes that the manual's API reference leaves out are for the library's own rules.
     """
 
     attempt: int = 1
@@ -58,10 +57,15 @@ class Call:
     ) -> None:
         self.config = config
         self.layer = layer
+        """The layer that guards the function."""
         self.name = name
+        """The name of the tool or function."""
         self.arguments = arguments
+        """By name. Middleware sees them as they came, and checks see them validated."""
         self.run = run
+        """The run that the call is part of."""
         self.is_async = is_async
+        """Whether there is an event loop. If not, middleware may await only ``proceed``."""
         self.origin = Origin()
         self.progress = Progress()
         self.state: dict[object, Any] = {}
@@ -72,7 +76,11 @@ class Call:
 
     @property
     def idempotency_key(self) -> str:
-        """The same on every attempt. With ``once``, on every repeat too, in any process."""
+        """A key to pass to a service, so that it can tell a repeat from a new action.
+
+        It is the same on every attempt. With ``once``, it is the same on every repeat, in any
+        process.
+        """
         with self.run.lock:
             if self.progress.key is None:
                 self.progress.key = os.urandom(16).hex()

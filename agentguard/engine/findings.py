@@ -17,9 +17,11 @@ class Finding:
     """A fault in how a guard is set up."""
 
     rule: str
+    """The rule's id, such as ``setup.unguarded``."""
     target: str
     """The function, tool or adapter that it is about."""
     message: str
+    """What is wrong."""
     fix: str
     """What to write to mend it."""
 

@@ -14,7 +14,7 @@ HANDOFF: ContextVar["Handoff | None"] = ContextVar("agentguard.handoff", default
 
 
 class ErrorText(str):
-    """A failure that a tool worded for the model."""
+    """Text that a tool returned to tell the model of a failure. The guard counts it as one."""
 
     is_error = True
 

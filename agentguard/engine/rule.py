@@ -22,7 +22,7 @@ class Rule:
     """
 
     ids: ClassVar[tuple[str, ...]] = ()
-    """What it reports, as docs/rules.md lists it. ``{layer}`` stands for the layer's name."""
+    """What it reports, as docs/reference/rules.md lists it. ``{layer}`` is the layer's name."""
     needs: ClassVar[Need | None] = None
     applies = True
     """False if the function's options leave the rule with nothing to do."""

@@ -67,16 +67,24 @@ class Step:
     """A guarded call that has finished."""
 
     layer: Layer
+    """The layer that guarded the call."""
     name: str
+    """The name of the tool or function."""
     outcome: StepOutcome
+    """How it ended. A write whose outcome is ``"unknown"`` may have happened."""
     duration: float
     """Seconds, retries and their waits included."""
     attempts: int
+    """How many attempts were made."""
     approved_by: str | None = None
+    """Who approved the call, if it needed approval."""
 
 
 class Run:
     """One user request. Open it with ``guard.run()``, in ``with`` or ``async with``."""
+
+    trace_id: str
+    """Identifies the run, and its children, in spans, logs and the audit log."""
 
     def __init__(
         self,
@@ -87,10 +95,15 @@ class Run:
     ) -> None:
         self.config = config
         self.session_id = session_id
+        """Names the conversation that the run is part of."""
         self.principal = principal
+        """Whom the run acts for."""
         self.violations: list[Violation] = []
+        """What the guard noticed, in child runs too. At most the latest 2,000 are kept."""
         self.steps: list[Step] = []
+        """The guarded calls that have finished. At most the latest 2,000 are kept."""
         self.usage = Usage()
+        """The tokens, calls and money that the run has spent."""
         self.transcript = Transcript()
         self.memory: dict[object, Any] = {}
         """What the rules remember for the length of this run, each under its own key."""
@@ -105,7 +118,7 @@ class Run:
         self.remote_parent: tuple[str, str] | None = None
         """The span id and trace flags of the ``traceparent`` that was taken in."""
         self.error: GuardError | None = None
-        """What ended the run, if anything did."""
+        """The error with which a rule ended the run, if one did."""
         self.dropped = 0
         """How many old steps and violations were let go to bound memory."""
         self.checkpoint: str | None = None
@@ -125,7 +138,7 @@ class Run:
         """Lists, as a finaliser can append and pop with no lock."""
         # A malformed header starts a new trace, as the W3C standard asks.
         if traceparent and (header := re.fullmatch(_TRACEPARENT, traceparent.strip())):
-            self.trace_id: str = header["trace"]
+            self.trace_id = header["trace"]
             self.remote_parent = header["span"], header["flags"]
         else:
             self.trace_id = os.urandom(16).hex()
@@ -140,7 +153,7 @@ class Run:
 
     @property
     def source(self) -> str | None:
-        """``"validation"`` for test traffic."""
+        """``"validation"`` inside a ``Trial``, and ``None`` for real traffic."""
         return None if self.executor is None else self.executor.source
 
     @property
@@ -313,6 +326,7 @@ class Run:
 
     @property
     def ended(self) -> bool:
+        """Whether a rule has ended this run or one around it, so that every new call raises."""
         return any(run.error is not None for run in self.lineage)
 
     def raise_if_ended(self) -> None:

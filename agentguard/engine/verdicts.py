@@ -39,10 +39,13 @@ _ERRORS: dict[str, type[GuardError]] = {
 
 @dataclass(frozen=True, slots=True)
 class Fail:
-    """A check's verdict that the value is not acceptable.
+    """What a check returns to say that the value is not acceptable.
 
-    A ``technical`` failure may be re-asked or degraded, a ``business`` one is refused, and a
-    ``security`` one ends the run. With ``action="warn"`` it is only recorded.
+    Args:
+        message: What is wrong. The model is told this.
+        kind: A ``"technical"`` failure may be asked for again or get a fallback, a ``"business"``
+            one is refused, and a ``"security"`` one ends the run.
+        action: With ``"warn"``, the failure is only recorded.
     """
 
     message: str
@@ -58,7 +61,12 @@ class Fail:
 
 @dataclass(frozen=True, slots=True)
 class Replace:
-    """A check's verdict that ``value`` is to be used instead. In ``before``, the new arguments."""
+    """What a check returns to have another value used instead.
+
+    Args:
+        value: The new value, which is not validated again. In ``before``, the new arguments.
+        message: The message of the violation that records the change.
+    """
 
     value: Any
     message: str = "a check rewrote the value"

@@ -1,4 +1,4 @@
-"""A suite file's sections. docs/suite.md says what each key means."""
+"""A suite file's sections. docs/reference/suite.md says what each key means."""
 
 import os
 import re

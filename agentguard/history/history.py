@@ -28,10 +28,10 @@ class Tool(Protocol):
 
 
 class History:
-    """The tool calls that the guard saw in this run, and those it kept of the session's others.
+    """The tool calls that the guard saw in this run, and those kept from the session's other runs.
 
-    In a check, a question whose answer may lie in a record that was not kept fails that check.
-    Elsewhere it is answered from the records that there are.
+    Get it from ``run.history``. If a check asks a question whose answer may lie in a record that
+    was not kept, the check fails. Other code is answered from the records that there are.
     """
 
     def __init__(
@@ -48,11 +48,11 @@ class History:
         return f"<History of {sum(self._transcript.calls.counts().values())} calls in this run>"
 
     def calls(self, tool: str | None = None, /, **arguments: Any) -> list[CallRecord]:
-        """The calls of ``tool``, or of any, that had these ``arguments``. Oldest first."""
+        """List the calls of ``tool``, or of any, that had these ``arguments``, oldest first."""
         return [*self._newest_first(tool, arguments)][::-1]
 
     def last(self, tool: str | None = None, /, **arguments: Any) -> CallRecord | None:
-        """The latest of ``calls``, whether it succeeded or not."""
+        """Return the latest of ``calls``, successful or not, or ``None`` if there is none."""
         return next(self._newest_first(tool, arguments), None)
 
     @property

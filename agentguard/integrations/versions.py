@@ -11,7 +11,7 @@ from types import CodeType
 
 from agentguard.options import ConfigError, MissingExtra, missing_extra
 
-_TESTED = "docs/frameworks.md has the versions that are tested."
+_TESTED = "docs/reference/frameworks/index.md has the versions that are tested."
 
 
 @contextmanager

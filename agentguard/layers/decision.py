@@ -40,14 +40,24 @@ from agentguard.rules.window.window import FitWindow
 
 
 class DecisionOptions(TypedDict, total=False):
+    """The keyword options of ``guard.decision`` and ``guard.wrap``."""
+
     reasks: int
+    """How often the model is asked again after a reply that cannot be used; 2 by default."""
     param: str | None
+    """The parameter to which feedback is added; by default, ``messages`` or ``prompt``."""
     retry: int | Retry | None
+    """How often a transient error is retried. Without ``guard.wrap``, the default is never."""
     timeout: float | None
+    """Seconds for each attempt, or ``GuardTimeoutError`` is raised. No limit by default."""
     slow: float | None
+    """Seconds after which a warning is recorded for the whole call."""
     breaker: bool | Breaker | None
+    """Stops calling a model that keeps failing. ``True`` is ``Breaker()``. Off by default."""
     fallback: Callable[..., Any] | Sequence[Callable[..., Any]] | None
+    """Called with the same arguments when all attempts have failed; or several, in order."""
     checks: Check | Sequence[Check]
+    """Checks on the parsed value, or on the response if the decision has no type."""
 
 
 class _YieldValue(Rule):

@@ -1,4 +1,4 @@
-"""The name of every rule, gathered from the layers. docs/rules.md says what each means."""
+"""The name of every rule, gathered from the layers. docs/reference/rules.md explains each."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches

@@ -31,32 +31,69 @@ DEFAULT_POLLS = 100
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword options of ``guard.tool`` and ``guard.tool_policy``.
+
+    Each is off unless a default is stated.
+    """
+
     effect: Literal["read", "idempotent", "write"]
+    """Whether repeating the tool is harmless. A ``"write"``, the default, is never retried."""
     disabled: bool
+    """Refuse every call, in shadow mode too, and tell the model so."""
     args: Any
+    """A type or JSON Schema for the arguments, in place of the annotations."""
     returns: Any
+    """A type or JSON Schema for the result, in place of the return annotation."""
     ignore: str | Sequence[str]
+    """Parameters that the model does not see, or paths to parts that do not tell calls apart."""
     before: Check | Sequence[Check]
+    """Checks that are given the ``Call``, after validation and again before each retry."""
     checks: Check | Sequence[Check]
+    """Checks on the result."""
     timeout: float | None
+    """Seconds for each attempt. A sync tool then runs in another thread."""
     slow: float | None
+    """Seconds after which a warning is recorded for the whole call."""
     retry: int | Retry | None
+    """How often a transient error is retried. For a write, this is a ``ConfigError``."""
     breaker: bool | Breaker | None
+    """Stops calling a tool that keeps failing. ``True`` is ``Breaker()``."""
     fallback: Callable[..., Any] | Sequence[Callable[..., Any]] | None
+    """Called with the same arguments when all attempts have failed; or several, in order."""
     on_error: Literal["continue", "stop"]
+    """``"stop"`` ends the run on a failure that was not recovered. Default: ``"continue"``."""
     budget: Budget | Sequence[Budget] | None
+    """Limits that count this tool alone. Once one is spent, the call is refused."""
     risk: Risk | None
+    """``"safe"``, ``"warning"``, ``"dangerous"`` or ``"critical"``, or a function of the ``Call``.
+
+    A warning is recorded, and the last two need a person's approval.
+    """
     approve_for: Covers | None
+    """How many calls of a dangerous tool one approval covers, or ``"session"``. Default: 1."""
     once: bool | str | Sequence[str]
+    """A repeat in the session gets the first result, and the tool does not run again.
+
+    Give ``True``, or the names of the arguments that identify the action.
+    """
     untrusted: bool
+    """Its results may hold an attack, so later calls in the session need approval, except reads."""
     remember: bool
+    """Keep its arguments and results in the session's history, for checks in later turns."""
     claims: str | Sequence[str]
+    """More wordings, such as ``"is on its way"``, by which an answer says that this tool ran."""
     generated: str | Sequence[str]
+    """Parameters whose values the model may make up, so that no source is looked for."""
     undo: Callable[..., Any] | None
+    """Reverses the write if ``guard.transaction()`` fails. It is given the same arguments."""
     dry_run: Callable[..., Any] | None
+    """Runs in the tool's place in test mode, with the same arguments."""
     polls: int | None
+    """How many times the tool may give the same result before that counts as a loop."""
     max_result_chars: int
+    """The most characters of a result that the model is shown; 100,000 by default."""
     summarize: Callable[[Any], Any] | None
+    """Given a result that is too long, it returns what the model is shown instead."""
 
 
 _VALIDATORS: dict[str, Callable[[str, Any], object]] = {

@@ -13,8 +13,11 @@ class ToolCall(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     tool_name: str = Field(min_length=1)
+    """The tool's name."""
     arguments: dict[str, Any] = Field(default_factory=dict)
+    """Its arguments, by name."""
     reasoning: str = ""
+    """Why the model chose it."""
 
 
 class Decision(BaseModel):
@@ -23,8 +26,11 @@ class Decision(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     action: Literal["tool_call", "final_answer", "ask_user"]
+    """What the model wants to do next."""
     tool_call: ToolCall | None = None
+    """The tool to run, if ``action`` is ``"tool_call"``."""
     answer: str | None = None
+    """The text for the user, if ``action`` is ``"final_answer"`` or ``"ask_user"``."""
 
     @model_validator(mode="after")
     def _has_what_the_action_needs(self) -> Self:

@@ -1,4 +1,4 @@
-"""What a policy may say. docs/policy.md describes it."""
+"""What a policy may say. docs/reference/policy-file.md describes it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

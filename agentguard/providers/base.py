@@ -8,16 +8,20 @@ from agentguard.providers.messages import CallResult, Message
 from agentguard.providers.replies import Reply, RequestedCall
 
 ErrorKind = Literal["transient", "quota", "overflow", "request"]
-"""It may work in a moment; the account is empty; the prompt is too long; the request is wrong."""
+"""What an API's error means, as ``Provider.read_error`` tells the guard.
+
+``"transient"`` may work in a moment, so it is retried. ``"quota"`` says that the account is empty,
+``"overflow"`` that the prompt is too long, and ``"request"`` that the request is wrong.
+"""
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 def needs(*fields: str, package: str = "") -> Callable[[_Method], _Method]:
-    """Says that a ``read_`` method declines any value with none of these fields.
+    """Decorate a ``read_`` method to say that it declines any value with none of these ``fields``.
 
-    That is, unless the value's class is from ``package``. It saves time and changes no result: the
-    method may be shown such a value all the same.
+    A value whose class is from ``package`` is shown to it regardless. This only saves time: the
+    method may still be shown any value.
     """
 
     def mark(method: _Method) -> _Method:
@@ -28,11 +32,12 @@ def needs(*fields: str, package: str = "") -> Callable[[_Method], _Method]:
 
 
 class Provider:
-    """Override what your API has, and pass an instance in ``Guard(providers=[...])``.
+    """Translates one model API to and from the guard's types.
 
-    Each ``read_`` method is shown every API's values, and gives ``None`` for those of another. A
-    ``write_`` method is handed a copy of a value that it has read, and changes that copy. Where one
-    is not overridden, the guard records the fault that it could not repair.
+    Override what your API has, and pass an instance in ``Guard(providers=[...])``. Each ``read_``
+    method is shown every API's values, and returns ``None`` for those of another. A ``write_``
+    method is handed a copy of a value that it has read, and changes that copy. Where one is not
+    overridden, the guard records the fault that it could not repair.
     """
 
     name = ""
@@ -41,6 +46,7 @@ class Provider:
     """Whether the API always rejects a tool name that is not 1 to 64 of ``[a-zA-Z0-9_-]``."""
 
     def read_reply(self, response: Any) -> Reply | None:
+        """Read a whole response."""
         return None
 
     def write_reply(self, response: Any, reply: Reply) -> None:
@@ -48,7 +54,7 @@ class Provider:
         raise NotImplementedError
 
     def read_event(self, item: Any) -> Event | None:
-        """One item of a stream."""
+        """Read one item of a stream."""
         return None
 
     def write_text(self, item: Any, text: str) -> None:
@@ -63,7 +69,7 @@ class Provider:
         raise NotImplementedError
 
     def read_message(self, message: Any) -> Message | None:
-        """One item of a history."""
+        """Read one item of a conversation's history."""
         return None
 
     def text_message(self, role: str, text: str, like: Any) -> Any:
@@ -82,7 +88,7 @@ class Provider:
         raise NotImplementedError
 
     def read_error(self, error: BaseException) -> ErrorKind | None:
-        """Only for what an HTTP status and the common error codes do not tell."""
+        """Classify an error that its HTTP status and the common error codes do not explain."""
         return None
 
     def describe_tools(self, tools: Sequence[tuple[str, str, dict[str, Any]]]) -> list[Any]:

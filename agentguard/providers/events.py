@@ -13,26 +13,37 @@ from agentguard.text import is_blank
 
 
 class CallPiece(NamedTuple):
+    """The part of a tool call that one event of a stream brings."""
+
     which: Hashable
-    """The same for each piece of one call."""
+    """Any value that is the same for each piece of one call, such as its index."""
     name: str = ""
+    """The tool's name, if this piece has it."""
     arguments: str = ""
-    """More of their JSON text."""
+    """More of the arguments' JSON text."""
     id: str | None = None
+    """The call's id, if this piece has it."""
 
 
 @dataclass(slots=True)
 class Event:
-    """The fields that it shares with ``Reply`` mean what they do there."""
+    """One item of a streamed reply, whichever API it came from.
+
+    ``provider``, ``finish``, ``error``, ``usage``, ``prompt_tokens``, ``model``, ``id``,
+    ``has_other_output`` and ``has_other_calls`` mean what they do in ``Reply``.
+    """
 
     provider: str
     text: str = ""
+    """What it adds to the reply's text."""
     reasoning: str = ""
+    """What it adds to the model's reasoning."""
     calls: Sequence[CallPiece] = ()
+    """What it adds to the reply's tool calls."""
     finish: Any = None
     error: Any = None
     tokens: Tokens | None = None
-    """Running totals, where they come more than once."""
+    """The tokens that are billed. If several events have them, they are running totals."""
     usage: Any = None
     prompt_tokens: int | None = None
     model: Any = None

@@ -10,35 +10,43 @@ from agentguard.providers.usage import Tokens
 
 @dataclass(slots=True)
 class RequestedCall:
+    """A tool call that a model asked for."""
+
     name: str
+    """The tool's name."""
     arguments: Any
     """JSON text or a dict, as the API gives them."""
     id: str | None = None
-    """``None`` if there is none, and ``""`` if the API needs one and it is missing."""
+    """Its id: ``None`` if there is none, and ``""`` if the API needs one and it is missing."""
 
 
 @dataclass(slots=True)
 class Reply:
+    """A model's whole reply, whichever API it came from."""
+
     text: str = ""
     """All that a user would be shown."""
     tool_calls: list[RequestedCall] = field(default_factory=list)
-    """Those that the application is to run, and not the provider's own."""
+    """The calls that the application is to run, without those of the provider's own tools."""
     finish: Any = None
     """The API's word for how it ended. Translate one of your own to ``stop``, ``length``,
     ``content_filter`` or ``error``."""
     has_other_output: bool = False
-    """Audio, a built-in tool's call, or anything else that the guard leaves unread."""
+    """Whether it holds audio, a built-in tool's call, or anything else that is left unread."""
     provider: str | None = None
-    """As ``gen_ai.provider.name`` has it."""
+    """The provider's name, as OpenTelemetry's ``gen_ai.provider.name`` has it."""
     model: Any = None
+    """The model that answered."""
     tokens: Tokens = Tokens()  # noqa: RUF009 - a tuple
-    """All that is billed."""
+    """All the tokens that are billed."""
     reasoning: str = ""
+    """The model's reasoning, if the API gives it apart from the text."""
     answer: str | None = None
     """The text without the model's commentary, if the API tells the two apart."""
     error: Any = None
     """What the API says of a failed reply, with a ``code`` and a ``message`` if it has them."""
     id: Any = None
+    """The API's id for the reply."""
     usage: Any = None
     """The API's own account of the tokens, for prices that ``tokens`` cannot tell."""
     has_other_calls: bool = False

@@ -35,9 +35,14 @@ def create_app(
     input_checks: Checks = (),
     output_checks: Checks = (),
 ) -> Starlette:
-    """With no ``token``, it answers only clients on this host.
+    """Make the ASGI application that ``agentguard serve`` runs.
 
-    The checks are added to those of the guard's own input and output functions.
+    Args:
+        guard: The guard whose rules it applies.
+        token: The bearer token that clients must send. With none, it answers only this host.
+        max_body: The largest request, in bytes.
+        input_checks: Added to the checks of the guard's own input functions.
+        output_checks: Added to the checks of the guard's own output functions.
     """
     require_type("create_app's guard", guard, Guard, "a Guard")
     require_count("max_body", max_body)

@@ -44,12 +44,16 @@ _CONVERTED: dict[str, Any] = {"converted": True}
 
 
 class RemotePolicy:
-    """``Guard(middleware=[RemotePolicy(url)])``. Calls in one trace are one run to the service.
+    """Middleware that asks a validation service about each call.
+
+    Write ``Guard(middleware=[RemotePolicy(url)])``. Calls in one trace are one run to the service.
 
     Args:
-        timeout: Seconds for each question.
+        url: Where the service is.
+        token: The service's bearer token.
+        timeout: Seconds that the service has for each answer.
         fail_open: While the service is down, go on with a warning, and do not refuse.
-        layers: Which layers ask.
+        layers: The layers whose calls are sent to the service.
     """
 
     def __init__(

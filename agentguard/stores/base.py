@@ -19,20 +19,20 @@ LOCK_SECONDS = 10.0
 
 
 class Expect(NamedTuple):
-    """Holds if the value starts with ``start``; or, for ``None``, if there is no value."""
+    """Holds if the value under ``key`` starts with ``start``; for ``None``, if there is none."""
 
     key: str
     start: str | None
 
 
 class Get(NamedTuple):
-    """Reads a value. Always holds."""
+    """Reads the value under ``key``. It has no condition."""
 
     key: str
 
 
 class Put(NamedTuple):
-    """Sets a value, which is there while ``now < until``."""
+    """Sets ``key`` to ``value``, which expires at ``until``, in seconds since the epoch."""
 
     key: str
     value: str
@@ -40,13 +40,17 @@ class Put(NamedTuple):
 
 
 class Delete(NamedTuple):
-    """Removes a value or a whole counter, if there is one."""
+    """Removes the value or the whole counter under ``key``, if there is one."""
 
     key: str
 
 
 class Add(NamedTuple):
-    """Add to a counter whose parts expire one by one. Holds if the sum stays within ``limit``."""
+    """Adds ``amount`` to the counter under ``key``. Holds if the sum stays within ``limit``.
+
+    The amount expires at ``until``, in seconds since the epoch, apart from the counter's other
+    parts.
+    """
 
     key: str
     amount: int
@@ -55,6 +59,7 @@ class Add(NamedTuple):
 
 
 Operation = Expect | Get | Put | Delete | Add
+"""One step of a transaction. If any step's condition does not hold, nothing changes."""
 Transactions = Sequence[Sequence[Operation]]
 
 
@@ -106,11 +111,14 @@ class Store:
     """Whether other processes see it, and whether using it waits on I/O."""
 
     def transact(self, transactions: Transactions, now: float) -> list[Outcome]:
-        """Apply each transaction in turn, whole or not at all, and give an outcome for each."""
+        """Apply each transaction in turn, whole or not at all, and return an outcome for each.
+
+        ``now`` is the caller's time, in seconds since the epoch, by which values expire.
+        """
         raise NotImplementedError
 
     def scan(self, prefix: str, now: float) -> Iterator[tuple[str, str]]:
-        """The keys that start with ``prefix``, and their values. For tools, not for calls."""
+        """Return the keys that start with ``prefix``, and their values, for listings."""
         raise NotImplementedError
 
     def find(self, prefix: str, starts: tuple[str, ...], now: float) -> Iterator[tuple[str, str]]:
@@ -122,7 +130,7 @@ class Store:
         return (key for key, _ in self.scan(prefix, now))
 
     def note_lasting_use(self) -> None:
-        """Something is about to be kept that should outlive the process."""
+        """Called before something is kept that should outlive the process. A store may warn."""
 
 
 class StoreLock:

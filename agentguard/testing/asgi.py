@@ -76,10 +76,14 @@ class Report(BaseModel):
 
 
 class TrialMiddleware:
-    """ASGI middleware. With no ``token`` it is off; any request without the token passes it by.
+    """ASGI middleware that runs the release gate's requests to a service in a ``Trial``.
 
-    ``allow_principal`` lets whoever holds the token act as a case's ``principal``: as anyone if it
-    is true, or as those of whom a function says so.
+    Args:
+        app: The ASGI application.
+        token: The secret that the gate sends. Other requests pass untouched, and with no token the
+            middleware is off.
+        allow_principal: Lets whoever holds the token act as a case's ``principal``: as anyone if it
+            is true, or as those whom a function accepts.
     """
 
     def __init__(

@@ -36,19 +36,23 @@ _OTHER_NAMES = {
 
 
 class Chaos(BaseModel):
-    """One fault. With no ``probability`` it strikes once, so that recovery can be seen."""
+    """A fault for a ``Trial`` to inject, such as ``Chaos("timeout", tool="get_order")``.
+
+    With no ``probability`` it strikes once, so that recovery can be seen.
+    """
 
     model_config = ConfigDict(extra="forbid")
 
     type: FaultType
+    """Which fault it is, such as ``"timeout"``, ``"http_429"`` or ``"null_field"``."""
     tool: str | None = None
-    """A name or a glob. By default, any tool."""
+    """Which tools it strikes, as a name or a glob. By default, any tool."""
     model: bool = False
     """Strike model calls, and not tools. The faults of a reply always do."""
     probability: Annotated[float, Field(gt=0, le=1)] | None = None
-    """For each attempt."""
+    """The chance that it strikes each attempt, above 0 and up to 1."""
     times: PositiveInt | None = None
-    """The most that it strikes."""
+    """The most times that it strikes."""
     delay: tuple[NonNegativeFloat, NonNegativeFloat] = (1.0, 1.0)
     """Seconds: one number, or the least and the most."""
     field: str | None = None

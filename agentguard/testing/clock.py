@@ -6,17 +6,20 @@ from agentguard.clock import Clock
 
 
 class FakeClock(Clock):
-    """For ``Guard(clock=...)``. Sleeping takes no time; ``sleeps`` lists what was asked for.
+    """A clock for ``Guard(clock=...)`` on which sleeping takes no time.
 
     It governs waits, cool-downs and budgets. A ``timeout`` is a real wait, and ignores it.
+    ``epoch`` is the time at which it starts, in seconds since 1970.
     """
 
     def __init__(self, epoch: float = 1_800_000_000.0) -> None:
         self.sleeps: list[float] = []
+        """The seconds of each sleep that was asked for."""
         self._epoch = epoch
         self._elapsed = 0.0
 
     def advance(self, seconds: float) -> None:
+        """Move the time forward by ``seconds``."""
         self._elapsed += seconds
 
     def now(self) -> float:

@@ -7,12 +7,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Say:
-    """A reply. Each call is a name and its arguments: a dict, or text sent exactly as written."""
+    """A line of a script: the model's reply. Plain text in a script stands for ``Say(text)``."""
 
     text: str | None = None
+    """What the model says."""
     _: KW_ONLY
     calls: Sequence[tuple[str, Any]] = ()
+    """Its tool calls. Each is a name and arguments: a dict, or text sent exactly as written."""
     truncated: bool = False
+    """Whether the reply ends as one that ran out of tokens."""
     usage: tuple[int, int] | None = None
     """Input and output tokens. By default, a quarter of the characters."""
     delay: float = 0.0
@@ -25,7 +28,14 @@ class Say:
 
 @dataclass(frozen=True)
 class Fault:
-    """An HTTP error, in the provider's own format."""
+    """A line of a script: an HTTP error, in the provider's own format.
+
+    Args:
+        status: The HTTP status, such as 429.
+        code: The provider's error code, such as ``"insufficient_quota"``.
+        message: The error's text.
+        headers: More response headers, such as ``Retry-After``.
+    """
 
     status: int
     _: KW_ONLY

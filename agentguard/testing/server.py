@@ -21,12 +21,19 @@ Script = Callable[[Json], Line] | Iterable[Line] | Recording
 
 
 class ScriptedServer:
-    """Speaks Chat Completions, Responses and Anthropic Messages, streamed or not, on loopback.
+    """A local server that stands in for a model. Use it in ``with``.
 
-    ``script`` is the lines to give in order, a function from a request's body to a line, or a
-    ``Recording``. Use it in ``with``, and pass ``url`` as the client's ``base_url``. ``requests``
-    holds what came in, and ``usage`` the tokens of the replies.
-    Past ``max_calls``, or the end of the script, every request gets a 400.
+    It speaks Chat Completions, Responses and Anthropic Messages, streamed or not.
+
+    Args:
+        script: The lines to give in order, a function from a request's body to a line, or a
+            ``Recording``. A line is text, a ``Say`` or a ``Fault``.
+        max_calls: After this many requests, or the end of the script, each request gets a 400.
+
+    Attributes:
+        url: The ``base_url`` for the client, once the block is entered.
+        requests: The body of each request that came in.
+        usage: The calls and tokens of the replies.
     """
 
     def __init__(self, script: Script, *, max_calls: int = 10_000) -> None:

@@ -14,9 +14,10 @@ _THREADS, _ROUNDS = 8, 25
 
 
 class StoreConformance:
-    """Subclass it under a name that starts with ``Test``, and write ``make_store``.
+    """The tests that a ``Store`` must pass, for pytest.
 
-    Each test uses new keys, so the store need not be empty. Its values last two hours at most.
+    Subclass it under a name that starts with ``Test``, and write ``make_store``. Each test uses new
+    keys, so the store need not be empty. Its values last two hours at most.
     """
 
     def make_store(self) -> Any:

@@ -176,18 +176,26 @@ class PathRules(BaseModel):
 
 
 class Trajectory(BaseModel):
+    """What an agent did during a ``Trial``. Printed, it lists the tool calls."""
+
     model_config = ConfigDict(protected_namespaces=())  # before 2.10, pydantic warns of model_calls
 
     tool_calls: list[ToolCall] = []
+    """Each has ``tool_name``, ``arguments``, ``result``, ``status``, ``error`` and ``attempts``."""
     model_calls: list[ModelCall] = []
+    """Each has ``model``, ``status``, ``attempts``, ``input_tokens`` and ``output_tokens``."""
     violations: list[Noticed] = []
+    """What the guard noticed."""
     injections: list[Injection] = []
+    """The faults that struck."""
     input_tokens: int = 0
+    """The input tokens of all model calls."""
     output_tokens: int = 0
+    """The output tokens of all model calls."""
     largest_prompt: int = 0
     """In tokens, of one attempt at a model call."""
     cost: float | None = None
-    """``None`` if a model has no price, or if usage was not reported."""
+    """Money spent on models; ``None`` if a model has no price, or if usage was not reported."""
     spending: list[Spending] = []
     unmetered_calls: int = 0
     """Model calls that succeeded and reported no usage."""
@@ -216,7 +224,11 @@ class Trajectory(BaseModel):
         return [line if times == 1 else f"{line} ×{times}" for line, times in lines]
 
     def check(self, **rules: Any) -> None:
-        """Raise an ``AssertionError`` that shows the calls, unless each of ``PathRules`` holds."""
+        """Raise an ``AssertionError`` that shows the calls, unless each of ``rules`` holds.
+
+        The rules are the keys of a suite's case that concern the trajectory, such as
+        ``expected_tool_calls``, ``forbidden_tool_calls``, ``tool_order`` and ``max_steps``.
+        """
         __tracebackhide__ = True
         require_known("Trajectory.check", "rule", rules, PathRules.model_fields)
         wanted = PathRules(**rules)
@@ -233,6 +245,7 @@ class Trajectory(BaseModel):
         yield from self._over_caps(rules)
 
     def calls_of(self, pattern: str) -> list[ToolCall]:
+        """List the calls of the tools whose names match ``pattern``, a name or a glob."""
         return [call for call in self.tool_calls if _names(pattern, call.tool_name)]
 
     def forbidden(self, rules: PathRules) -> Iterator[Failure]:

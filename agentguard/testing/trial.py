@@ -49,9 +49,12 @@ class Trial(InTestMode):
     """A ``with`` block in which every guarded call is recorded in ``trajectory``.
 
     Args:
-        faults: Injected as ``seed`` decides.
+        faults: The faults to inject, beneath the guard's defences.
+        seed: Decides when a fault with a probability strikes.
         test_mode: Only ``read`` tools run. Others get their ``dry_run``, or are refused.
         now: What ``RelativeTime`` takes the time to be.
+        recorded: Recorded replies and results, which answer in place of the model and the tools.
+        traceparent: A W3C header, whose trace the runs continue.
         principal: Whom a run acts for, if the agent gives it no principal of its own.
     """
 
@@ -76,6 +79,7 @@ class Trial(InTestMode):
         self.inject(*faults)
 
     def inject(self, *faults: Chaos) -> None:
+        """Add faults for the calls that are still to come."""
         for fault in faults:
             require_type("A fault", fault, Chaos, "a Chaos")
             self._injector.arm(fault)
@@ -87,7 +91,7 @@ class Trial(InTestMode):
 
     @property
     def trajectory(self) -> Trajectory:
-        """So far: calls that are under way have the status ``running``."""
+        """What has been recorded so far. Calls that are under way have the status ``running``."""
         with self._lock:
             record = self._record
             lists = ("tool_calls", "model_calls", "violations", "injections")

@@ -1,4 +1,4 @@
-"""A count of tokens with no tokenizer. docs/benchmarks.md says how close it comes."""
+"""A count of tokens with no tokenizer. docs/reference/benchmarks.md says how close it comes."""
 
 from typing import Any
 

@@ -77,7 +77,7 @@ def has_human(context: ConversationContext) -> bool:
 def _hidden(what: str) -> ConfigError:
     return ConfigError(
         f"This version of AG2 keeps an agent's {what} where the guard cannot see them. See "
-        "docs/frameworks.md for the versions that are tested."
+        "docs/reference/frameworks/index.md for the versions that are tested."
     )
 
 

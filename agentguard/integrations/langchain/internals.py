@@ -32,7 +32,7 @@ def check() -> None:
     if missing := sorted({TASK_ID, CHECKPOINTER, RESUMING, PUSH} - keys):
         raise ConfigError(
             f"This version of LangGraph has no {missing[0]}, which the guard needs to follow a "
-            "run. See docs/frameworks.md for the versions that are tested."
+            "run. See docs/reference/frameworks/index.md for the versions that are tested."
         )
 
 
@@ -88,7 +88,8 @@ def rebuilt_task_tool(tool: Any, change: Callable[[Mapping[str, Any]], Any]) -> 
     except (ImportError, KeyError, TypeError) as error:
         raise ConfigError(
             "This version of deepagents keeps its subagents where the guard cannot reach them, and "
-            "they would run unguarded. See docs/frameworks.md for the version that is tested."
+            "they would run unguarded. See docs/reference/frameworks/index.md for the version that "
+            "is tested."
         ) from error
 
 

@@ -45,6 +45,8 @@ def guard_server(
     """Guard the tools of ``server``, those added later too. The server is returned.
 
     Args:
+        guard: The guard whose rules apply.
+        server: The MCP server.
         session: Names the session of a request, from its ``ServerRequestContext``.
         idle: Seconds without a call after which a caller's run is over.
         max_runs: How many runs are kept open. The least recently used goes first.

@@ -188,7 +188,8 @@ class _ObservedStream:
 def _hidden_agent() -> ConfigError:
     return ConfigError(
         "An agent tool keeps its agent where the guard cannot reach it, and it would run "
-        "unguarded. See docs/frameworks.md for the versions of the SDK that are tested."
+        "unguarded. See docs/reference/frameworks/index.md for the versions of the SDK that are "
+        "tested."
     )
 
 

@@ -39,6 +39,7 @@ class GuardedRunner:
     async def run(
         self, starting_agent: Agent[C], input: Input[C], **options: Unpack[RunOptions[C]]
     ) -> RunResult:
+        """As ``Runner.run``, with the same options."""
         with self._invocation(input, options) as (invocation, settings):
             checked = await self._checked(input, is_async=True)
             result = await Runner.run(self.guarded(starting_agent), checked, **settings)
@@ -48,6 +49,7 @@ class GuardedRunner:
     def run_sync(
         self, starting_agent: Agent[C], input: Input[C], **options: Unpack[RunOptions[C]]
     ) -> RunResult:
+        """As ``Runner.run_sync``, with the same options."""
         with self._invocation(input, options) as (invocation, settings):
             checked = Adapter.run_sync(self._checked(input, is_async=False))
             result = Runner.run_sync(self.guarded(starting_agent), checked, **settings)

@@ -18,7 +18,7 @@ def require_known_version() -> None:
     if not all(map(_steps_as_known, (ToolCallingAgent, CodeAgent))):
         raise ConfigError(
             f"smolagents {version} words its messages in a way that the guard cannot read. See "
-            "docs/frameworks.md for the versions that are tested."
+            "docs/reference/frameworks/index.md for the versions that are tested."
         )
 
 

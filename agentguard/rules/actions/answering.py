@@ -34,7 +34,11 @@ class Approvals:
         self._answerers = Workers()
 
     def pending_approvals(self) -> list[ApprovalRequest]:
-        """The requests in the store that wait for an answer, soonest to expire first."""
+        """List the requests that wait for an answer, soonest to expire first.
+
+        Like the other methods for approvals and writes, it works from any process that has the same
+        store, and raises ``StoreError`` if that is down.
+        """
         return pending_requests(self._client)
 
     def approved_calls(self) -> list[ApprovedCall]:
@@ -46,9 +50,10 @@ class Approvals:
         return [each for each in approved_calls(self._client, name) if name in (None, each.guard)]
 
     def approve(self, *ids: str, by: str, reason: str | None = None) -> None:
-        """Let each request's call pass once. If any id is not open, none is approved.
+        """Let each request's call pass once. ``by`` and ``reason`` go into the audit log.
 
-        ``by`` and ``reason`` go into the audit log.
+        Raises:
+            ConfigError: An id is not that of an open request, so none is approved.
         """
         answer(self._outbox, ids, "approved", by, reason, self._guard_name, any_guard=True)
 
@@ -60,13 +65,15 @@ class Approvals:
         answer(self._outbox, ids, "denied", by, reason, self._guard_name, any_guard=True)
 
     async def aapprove(self, *ids: str, by: str, reason: str | None = None) -> None:
+        """As ``approve``, without blocking the event loop."""
         await self._off_loop(partial(self.approve, *ids, by=by, reason=reason))
 
     async def adeny(self, *ids: str, by: str, reason: str | None = None) -> None:
+        """As ``deny``, without blocking the event loop."""
         await self._off_loop(partial(self.deny, *ids, by=by, reason=reason))
 
     def unknown_writes(self) -> list[UnknownWrite]:
-        """The remembered writes that may or may not have happened, oldest first."""
+        """List the writes that may or may not have happened, oldest first, for ``resolve``."""
         return unknown_writes(self._client, self._clock)
 
     def resolve(

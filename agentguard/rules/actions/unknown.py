@@ -25,12 +25,17 @@ class UnknownWrite:
     """A write that may or may not have happened. Until it is resolved, a repeat is refused."""
 
     id: str
-    """Also its ``idempotency_key``, by which the other service may know it."""
+    """What ``guard.resolve`` takes. The other service may know it as the idempotency key."""
     tool: str
+    """The tool's name."""
     arguments: dict[str, Any]
+    """The call's arguments."""
     session_id: str
+    """The session in which the call was made."""
     principal: Principal | None
+    """Whom the run acted for."""
     started_at: datetime
+    """When the call began."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

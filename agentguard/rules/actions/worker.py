@@ -36,15 +36,19 @@ class ApprovedResult:
     """What came of an approved call that a worker tried to run."""
 
     request: ApprovedCall
+    """The request whose call was tried."""
     ok: bool
+    """Whether the call gave a result."""
     started: bool
     """Whether the tool was entered. A call that is neither this nor ``ok`` keeps its approval."""
     value: Any = None
+    """What the tool returned."""
     error: Exception | None = None
+    """The exception with which the call failed. It is not raised."""
     violation: Violation | None = None
     """Why it failed; or, if it did not, the last thing that the guard noticed."""
     trace_id: str | None = None
-    """Of the run that the worker opened for it."""
+    """The trace id of the run that the worker opened for the call."""
 
 
 async def run_approved(

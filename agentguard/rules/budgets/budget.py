@@ -31,12 +31,21 @@ _WINDOWS = {"minute": 60, "hour": 3600, "day": 86_400}
 class Budget:
     """The most that may be spent, failed attempts included.
 
-    Spent on a guard, it ends the run. On a tool, where it counts that tool alone, it refuses the
-    call. Tokens, a model's cost and seconds are known only afterwards, so they stop the next call.
+    A guard's budget ends the run with ``BudgetError``. A tool's counts that tool alone, and refuses
+    the call. Tokens, a model's cost and seconds are known only afterwards, so they stop the next
+    call.
 
-    ``per`` is ``"run"``, ``"session"``, or a sliding window, which ``scope`` gives to everyone
-    together or to each tenant or principal. ``weight(call)`` is what a call counts for in place of
-    1: its recipients, or on a tool with ``cost``, its amount.
+    Args:
+        tokens: Input and output tokens together.
+        cost: On a guard, money spent on models. On a tool, the sum of ``weight``.
+        seconds: A run's duration. Beyond a run, or on a tool, the time spent in calls.
+        model_calls: Attempts at model calls.
+        tool_calls: Attempts at tool calls.
+        per: ``"run"``, ``"session"``, or a sliding window: ``"minute"``, ``"hour"``, ``"day"`` or
+            seconds.
+        scope: Who shares a sliding window: ``"global"``, ``"tenant"`` or ``"principal"``.
+        weight: Given the ``Call``, it returns what that counts for in place of 1, such as an
+            amount.
     """
 
     tokens: int | None = None

@@ -38,10 +38,14 @@ _WEEKDAY = r"^(?P<week>[上本这下])个?(?:周|星期|礼拜)(?P<day>[一二�
 
 @dataclass(frozen=True)
 class RelativeTime:
-    """Lets a ``datetime`` or ``date`` field take a relative time, read in the zone ``zone``.
+    """Lets a ``datetime`` or ``date`` field take a relative time, such as "tomorrow at 9am".
 
     Write ``Annotated[datetime, RelativeTime("Asia/Shanghai")]``. Resolving one is recorded as a
-    repair. A ``datetime`` without a zone is taken to be in this one. ``now`` replaces the clock.
+    repair.
+
+    Args:
+        zone: The time zone in which the words, and a ``datetime`` without a zone, are read.
+        now: Replaces the clock.
     """
 
     zone: str | tzinfo

@@ -22,7 +22,10 @@ _API_NAMES = (
 )
 _API_FIELDS = frozenset({*_API_NAMES, *(name.replace("_", "") for name in _API_NAMES)})
 _ENVELOPES = frozenset({"usage", "choices", "candidates", "results", "output", "meta", "raw"})
-_ADVICE = "Give the SDK's own response or events, or add a Provider: see docs/providers.md."
+_ADVICE = (
+    "Give the SDK's own response or events, or add a Provider: "
+    "see docs/guides/writing-a-provider.md."
+)
 
 
 def note_if_unreadable(call: Call, value: Any) -> None:

@@ -27,12 +27,14 @@ _WORDING = {
 
 @dataclass(frozen=True, slots=True)
 class Loops:
-    """Of the same call with the same result in a row, warn at ``warn`` and raise at ``stop``.
+    """When an agent that repeats itself is warned, and when it is stopped with ``LoopError``.
 
-    ``same_tool`` also raises when one tool is called that many times running, whatever its
-    arguments. Healthy agents do that often, so it is off unless set.
-
-    ``stop`` calls in a row that bring nothing new in other ways are a stall, ``loop.stalled``.
+    Args:
+        warn: The model is warned at this many identical calls in a row with the same result.
+        stop: The run ends at this many. As many calls in a row that differ but bring nothing new
+            are recorded as ``loop.stalled``.
+        same_tool: The run also ends when one tool is called this many times in a row, whatever its
+            arguments. Healthy agents often do that, so it is off by default.
     """
 
     warn: int = 3

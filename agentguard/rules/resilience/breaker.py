@@ -17,11 +17,15 @@ from agentguard.runtime.failures import is_dependency_fault, is_healable
 
 @dataclass(frozen=True, slots=True)
 class Breaker:
-    """Open after ``failures`` faults in a row; after ``cooldown`` seconds, let one call probe.
+    """Stops calling a function that keeps failing: calls raise ``CircuitOpenError`` for a while.
 
-    ``on`` says which errors count, as exception types or a predicate. By default those that speak
-    of the dependency do, and a caller's mistakes do not. This is only the setting: each guarded
-    function has a circuit of its own.
+    This is only the setting. Each guarded function has a circuit of its own.
+
+    Args:
+        failures: How many faults in a row open the circuit.
+        cooldown: Seconds until one call is let through, to see whether it works again.
+        on: Which errors count, as exception types or a predicate. By default the dependency's
+            faults do, and the caller's mistakes do not.
     """
 
     failures: int = 5

@@ -29,14 +29,16 @@ ErrorFilter = (
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    """Try up to ``retries`` more times. When they are spent, the last error is raised.
+    """How a failed attempt is tried again. When the retries are spent, the last error is raised.
 
-    ``on`` says which errors deserve it, as exception types or a predicate; by default, the
-    transient ones. Spent quota, refusals and control flow never do.
-
-    ``wait`` is seconds or a tenacity wait strategy. The default is 0.5 s, doubled each time, plus
-    up to 0.5 s of jitter. No wait is longer than ``max_wait`` seconds: a strategy's is capped, and
-    a server whose Retry-After asks for more is not tried again.
+    Args:
+        retries: How many more attempts may follow the first.
+        on: Which errors deserve a retry, as exception types or a predicate; by default, the
+            transient ones. Spent quota, refusals and control flow never do.
+        wait: Seconds between attempts, or a tenacity wait strategy. The default is 0.5 s, doubled
+            each time, plus up to 0.5 s of jitter.
+        max_wait: The longest wait, in seconds. A server whose Retry-After asks for more is not
+            tried again.
     """
 
     retries: int

@@ -28,12 +28,17 @@ _BREAKS = ("\n\n", "\n", "。", ". ", "！", "？", "；", "; ", "，", ", ", " 
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """At most ``tokens`` of history. Leave room in that figure for the reply.
+    """Keeps a conversation within the model's context. Pass it as ``Guard(window=...)``.
 
-    From ``warn`` of it a violation says so. From ``trim`` the oldest messages go, down to ``keep``.
-    ``summarize(messages)``, sync or async, gives text to stand in for them. ``tokenizer(text)``
-    gives a count or a list of tokens; without one, they are estimated. A session whose prompt has
-    grown ``growth`` times over in 20 turns is reported once.
+    Args:
+        tokens: The most tokens of history. Leave room in this figure for the reply.
+        warn: The share of ``tokens`` from which a warning is recorded.
+        trim: The share of ``tokens`` from which the oldest messages are dropped.
+        keep: The share of ``tokens`` that is left after that.
+        summarize: Sync or async. Given the dropped messages, it returns text to stand in for them.
+        tokenizer: Given text, it returns a count or a list of tokens. Without one, they are
+            estimated.
+        growth: A session whose prompt has grown this many times over in 20 turns is reported once.
     """
 
     tokens: int
@@ -59,13 +64,15 @@ class Window:
             require_amount("growth", self.growth)
 
     def fit(self, messages: Sequence[Any]) -> list[Any]:
-        """A history that fits, as a new list. Raises ``ContractError`` if there is none."""
+        """Return ``messages`` cut to fit, as a new list, or raise ``ContractError`` if none can."""
         return drive(self._fit(messages, is_async=False))
 
     async def afit(self, messages: Sequence[Any]) -> list[Any]:
+        """As ``fit``, for async code."""
         return await self._fit(messages, is_async=True)
 
     def count(self, text: str) -> int:
+        """Count the tokens in ``text``, with the tokenizer or by an estimate."""
         if self.tokenizer is None:
             return estimate_text(text)
         tokens = self.tokenizer(text)
