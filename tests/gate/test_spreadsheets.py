@@ -343,8 +343,8 @@ def test_a_small_file_that_unpacks_to_too_much_is_refused(read):
 
 
 def test_the_sample_in_the_docs_is_read_as_the_page_says(read):
-    page = (Path(__file__).parents[2] / "docs" / "spreadsheets.md").read_text("utf-8")
-    first, second = read(page.split("```csv\n")[1].split("```")[0])
+    page = (Path(__file__).parents[2] / "docs/guides/spreadsheets.md").read_text("utf-8")
+    first, second = read(page.split('```csv title="cases.csv"\n')[1].split("```")[0])
     assert first["expected_words"] == ["refund", "30 days"]
     assert second["input"] == "订单 4711 到哪了？"
     assert "ignored: E (Notes)" in read.notes

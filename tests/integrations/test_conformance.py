@@ -439,14 +439,14 @@ def test_the_example_runs(framework, driver, tmp_path):
 
 @pytest.mark.heavy
 def test_the_code_on_its_page_runs(framework, driver, tmp_path):
-    run_page(ROOT / f"docs/frameworks/{framework}.md", tmp_path)
+    run_page(ROOT / f"docs/reference/frameworks/{framework}.md", tmp_path)
 
 
 def test_the_table_in_the_docs_says_what_is_impossible(framework, driver):
-    lines = (ROOT / "docs/frameworks.md").read_text("utf-8").splitlines()
+    lines = (ROOT / "docs/reference/frameworks/index.md").read_text("utf-8").splitlines()
     rows = [[cell.strip() for cell in line.split("|")] for line in lines if line.startswith("|")]
     headings = next(row for row in rows if row[1] == "Framework")
-    row = next(r for r in rows if f"frameworks/{framework}.md" in r[1] and len(r) == len(headings))
+    row = next(r for r in rows if f"({framework}.md)" in r[1] and len(r) == len(headings))
     results = dict(zip(headings, row, strict=True))
     assert {name for name in SCENARIOS if not results[name].startswith("yes")} == set(
         driver.IMPOSSIBLE

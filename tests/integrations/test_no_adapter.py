@@ -10,7 +10,7 @@ from helpers import blocks_of
 import agentguard as ag
 from agentguard.testing import Say
 
-PAGE = Path(__file__).parents[2] / "docs/frameworks/none.md"
+PAGE = Path(__file__).parents[2] / "docs/reference/frameworks/none.md"
 SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT; echo "
 
 if importlib.util.find_spec("minisweagent") is None:

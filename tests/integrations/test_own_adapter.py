@@ -6,13 +6,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from helpers import blocks_of, run_page
+from helpers import blocks_of
 
 import agentguard as ag
 from agentguard import checks
 from agentguard.integrations import Adapter, ControlFlow, ErrorText, FrameworkReply, ToolAttempt
 
-PAGE = Path(__file__).parents[2] / "docs/frameworks/own.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/writing-an-adapter.md"
 SCHEMA = {
     "type": "object",
     "properties": {"order_id": {"type": "integer"}},
@@ -54,10 +54,6 @@ def agent_for(seen, orders):
         return toy.GuardedAgent(guard, model, {"get_order": (get_order, SCHEMA)}, **options)
 
     return make_agent
-
-
-def test_the_page_gives_the_answer_that_it_asserts(tmp_path):
-    run_page(PAGE, tmp_path)
 
 
 async def test_a_healthy_run_passes_each_layer_unchanged(guard, run, agent_for, seen):

@@ -79,8 +79,8 @@ def test_an_adapters_bound_is_that_of_its_extra_and_of_the_docs(adapter):
     extra, requirements = declared_by(adapter)
     assert PROJECT["optional-dependencies"][extra] == requirements
     oldest = requirements[0].partition(">=")[2]
-    page = (ROOT / "docs/frameworks.md").read_text("utf-8")
-    assert re.search(rf"\(frameworks/{adapter}\.md\) \| {re.escape(oldest)}[ ,]", page)
+    page = (ROOT / "docs/reference/frameworks/index.md").read_text("utf-8")
+    assert re.search(rf"\({adapter}\.md\) \| {re.escape(oldest)}[ ,]", page)
 
 
 @EACH
@@ -130,7 +130,10 @@ def test_a_name_that_a_later_release_dropped_is_no_raw_import_error(installed):
 
     installed("9.0")
     said = str(raised(ag.ConfigError, start))
-    assert all(fact in said for fact in ("9.0 is installed", "'Client'", "docs/frameworks.md"))
+    assert all(
+        fact in said
+        for fact in ("9.0 is installed", "'Client'", "docs/reference/frameworks/index.md")
+    )
 
 
 @dataclass
@@ -189,7 +192,7 @@ def test_a_private_part_that_has_moved_is_an_error_at_once(
     importlib.import_module(f"agentguard.integrations.{adapter}")
     monkeypatch.delattr(removed)
     said = str(raised(ag.ConfigError, make, adapter, guard))
-    assert (named in said, "docs/frameworks.md" in said) == (True, True)
+    assert (named in said, "docs/reference/frameworks/index.md" in said) == (True, True)
 
 
 @pytest.mark.parametrize("adapter", [name for name in MODULES if name != "langchain"])

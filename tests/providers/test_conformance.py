@@ -317,7 +317,7 @@ def test_an_injected_fault_spoils_the_reply(sdk, server, ask, guard, fault, call
 
 
 def test_the_table_in_the_manual_says_what_is_impossible(sdk):
-    page = Path(__file__).parents[2] / "docs/providers.md"
+    page = Path(__file__).parents[2] / "docs/reference/providers.md"
     lines = page.read_text("utf-8").splitlines()
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|"]
     headings = next(row for row in rows if row[1] == "Healthy")
