@@ -161,5 +161,5 @@ def test_a_warning_points_at_the_users_line():
 
 
 def test_every_documented_rule_can_be_shadowed():
-    page = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/rules.md").read_text("utf-8")
     ag.Guard(shadow=["check.mine", *re.findall(r"^\| `([a-z]+\.[a-z_]+)`", page, re.MULTILINE)])
