@@ -15,12 +15,17 @@ _BILLED_APART = ("compaction", "advisor_message")
 
 
 def reply_of(call: Call, response: Any) -> Reply | None:
-    """Read once, for all the rules that ask."""
+    """Read once, for all the rules that ask. What is no reply leaves the latest one in place."""
     generation = call.state_of(Generation)
-    if generation.response is not response:
-        reply = None if is_own_value(call, response) else call.config.providers.read_reply(response)
+    if generation.response is response:
+        return generation.reply
+    if (reply := _read(call, response)) is not None:
         generation.response, generation.reply = response, reply
-    return generation.reply
+    return reply
+
+
+def _read(call: Call, response: Any) -> Reply | None:
+    return None if is_own_value(call, response) else call.config.providers.read_reply(response)
 
 
 def is_own_value(call: Call, response: Any) -> bool:
@@ -44,9 +49,11 @@ def count_usage(call: Call, response: Any) -> Reply | None:
     counted, generation.counted_reply = generation.counted_reply, None
     if call.parent is not None and call.parent.layer == "decision":
         call.parent.state_of(Generation).counted_reply = response
-    generation.response = None  # the function may have changed it, and returned it again
+    # Always afresh: the function may have changed the response, and returned it again.
+    reply = _read(call, response)
+    generation.response, generation.reply = response, reply
     generation.is_passed_on = response is counted
-    if (reply := reply_of(call, response)) is not None and not generation.is_passed_on:
+    if reply is not None and not generation.is_passed_on:
         generation.reported_prompt = reply.prompt_tokens or reply.tokens.input
         count_reply(call, reply)
     return reply

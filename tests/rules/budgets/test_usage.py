@@ -15,6 +15,8 @@ from helpers import raised, seen
 from pydantic import BaseModel
 
 import agentguard as ag
+from agentguard.engine.progress import Generation
+from agentguard.rules.budgets.usage import reply_of
 from agentguard.testing import Say
 
 PLAIN = {"prompt_tokens": 100, "completion_tokens": 10}
@@ -126,3 +128,29 @@ def test_the_window_learns_from_the_prompt_alone(make, scripted_model, usage, le
     with guard.run("s") as run:
         list(think(ASKED)), list(think(ASKED))
     assert bool(seen(run)) == learns
+
+
+def test_a_value_that_is_no_reply_does_not_erase_the_reply():
+    kept = []
+
+    async def look(call, proceed):
+        result = await proceed(call)
+        assert reply_of(call, object()) is None
+        kept.append(call.state_of(Generation).reply)
+        return result
+
+    think = ag.Guard(middleware=[look]).decision(lambda: (yield "Hello."))
+    assert list(think()) == ["Hello."]
+    assert kept[0].text == "Hello."
+
+
+def test_a_fallbacks_own_value_is_not_judged_by_the_reply_that_failed(guard, run):
+    calls = []
+
+    def last_resort():
+        calls.append(ag.current_call())
+        return {"a": 1}
+
+    think = guard.decision(dict[str, int], reasks=0, fallback=last_resort)(lambda: "no JSON")
+    assert think() == {"a": 1}
+    assert calls[0].state_of(Generation).reply is None
