@@ -256,7 +256,12 @@ def _context(old: Results, new: Results) -> list[str]:
     notes = []
     if stages := [stage for stage in new.failed_stages if stage not in old.failed_stages]:
         notes.append(f"The new report failed stages that the old one did not: {', '.join(stages)}.")
-    if old.suite != new.suite:
+    notes += [
+        f"The {which} report covers only part of its suite, so this is no verdict on a release."
+        for which, results in (("old", old), ("new", new))
+        if results.is_partial
+    ]
+    if old.suite.partition(" [partial: ")[0] != new.suite.partition(" [partial: ")[0]:
         notes.append("The two reports are of suites with different names.")
     return notes
 

@@ -65,6 +65,7 @@ class _Stage(BaseModel):
     name: Annotated[str, Field(pattern=r"^[a-z_]{1,30}$")]
     failures: list[_Finding] = []
     cases: Any = None
+    partial: Any = None
 
 
 class _Report(BaseModel):
@@ -92,6 +93,8 @@ class Results:
     started_at: str
     cases: dict[str, CaseResult]
     failed_stages: list[str]
+    is_partial: bool
+    """Whether ``--case``, ``--tag`` or ``--failed`` left out some of the suite."""
 
 
 def read_report(path: Path) -> Results:
@@ -123,7 +126,10 @@ def results_of(data: Any, path: Path) -> Results:
             f"{path}: no case ran, as the environment was wrong: {failed['environment']}"
         )
     cases = {row.name: _result(row, repeats.get(row.name)) for row in firsts}
-    return Results(str(path), report.suite, report.profile, report.started_at, cases, [*failed])
+    is_partial = any(stage.partial for stage in report.stages)
+    return Results(
+        str(path), report.suite, report.profile, report.started_at, cases, [*failed], is_partial
+    )
 
 
 def _result(first: CaseRun, repeats: _DriftRow | None) -> CaseResult:

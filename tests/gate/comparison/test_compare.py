@@ -113,6 +113,16 @@ def test_added_and_removed_cases_are_listed_and_left_out_of_the_totals(command):
     assert all("gone" in Path(name).read_text("utf-8") for name in ("a/c.html", "c.md"))
 
 
+def test_a_report_of_some_of_the_cases_is_pointed_out(command):
+    old, new = report(case(), case("other")), report(case(), suite="shop [partial: only 1 of 2]")
+    new["stages"][0]["partial"] = {"chosen": 1, "of": 2}
+    output = command(old, new)[1]
+    assert "The new report covers only part of its suite" in output
+    assert "The old report" not in output
+    assert "different names" not in output
+    assert "The old report covers only part" in command(new, old)[1]
+
+
 def test_mending_a_case_that_failed_early_is_no_regression(command):
     cheap = case(passes=0, ms=1, tokens=5, cost=0.0001)
     code, output = command(report(cheap, case("b")), report(case(), case("b")))
