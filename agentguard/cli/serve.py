@@ -12,6 +12,7 @@ from agentguard.errors import ConfigError
 from agentguard.gate.importing import import_object
 from agentguard.guard import Guard
 from agentguard.options import needing_extra
+from agentguard.values.hosts import is_loopback
 
 _SETTINGS = "AGENTGUARD_SERVE"  # how they reach the workers
 
@@ -36,8 +37,6 @@ def serve(
     with exit_on_bad_input():
         with needing_extra("cli", "agentguard serve"):
             import uvicorn
-
-            from agentguard.service.app import is_loopback
         if not (token or is_loopback(host)):
             raise ConfigError(f"Serving on {host} needs a token. Set AGENTGUARD_TOKEN.")
         if workers > 1 and not load_guard(guard)._config.store.shared:

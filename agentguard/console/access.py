@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import ipaddress
 import json
 import os
 import re
@@ -16,6 +15,7 @@ from starlette.requests import Request
 
 from agentguard.clock import Clock
 from agentguard.errors import ConfigError
+from agentguard.values.hosts import address_of, is_loopback
 
 TOKEN_VARIABLE = "AGENTGUARD_CONSOLE_TOKEN"
 READ_TOKEN_VARIABLE = "AGENTGUARD_CONSOLE_READ_TOKEN"
@@ -69,14 +69,10 @@ class Access:
         self._secret = next(iter(self._tokens.values()), None) or os.urandom(32)
         self._clock = clock or Clock()
 
-    @property
-    def needs_token(self) -> bool:
-        return bool(self._tokens)
-
     def require_known_host(self, request: Request) -> None:
         """DNS rebinding needs a name that a stranger controls, so a bare address is safe."""
         name = _name_in(request.headers.get("host", ""))
-        if name is None or not (name in self._names or _address(name)):
+        if name is None or not (name in self._names or address_of(name)):
             raise HTTPException(
                 421,
                 "The console does not answer to this name. "
@@ -130,24 +126,10 @@ def same(offered: str, secret: str) -> bool:
     return hmac.compare_digest(offered.encode("utf-8", "replace"), secret.encode())
 
 
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    if address is None:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
 def local_path(wanted: str | None) -> str:
     """Where to send someone next: a page of this console, whatever was asked for."""
     is_local = wanted and re.fullmatch(r"/(?![/\\])[!-\[\]-~]{0,2000}", wanted)
     return wanted if wanted and is_local and not urlsplit(wanted).netloc else "/"
-
-
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(name)
-    except ValueError:
-        return None
 
 
 def _name_in(header: str) -> str | None:

@@ -14,7 +14,7 @@ from agentguard.rules.actions.unknown import UnknownAttempt, resolve_by_person, 
 from agentguard.rules.resilience.circuits import LATEST_PROBE, PAUSED
 from agentguard.stores.base import Store
 from agentguard.stores.client import StoreClient
-from agentguard.stores.events import EventAction, RecordEvents, deliver, undelivered
+from agentguard.stores.events import EventAction, RecordEvents
 
 
 class Controls:
@@ -34,7 +34,7 @@ class Controls:
         record: RecordEvents | None = None,
     ) -> None:
         self.client = StoreClient(store, clock)
-        self._store, self._clock, self._guard = store, clock, guard
+        self._clock, self._guard = clock, guard
         self._outbox = Outbox(self.client, clock, record)
 
     def waiting(self) -> list[FiledRequest]:
@@ -81,20 +81,6 @@ class Controls:
     def reset_budget(self, id: str, *, by: str, reason: str | None = None) -> None:
         """Forget what has been spent and reserved, for every worker."""
         reset(self._outbox, "budget", id, by, reason, self._guard)
-
-    def deliver_events(self) -> int:
-        """Move the events that wait in the store to the log, and return how many there were.
-
-        Raises what ``record`` raises, and the events then stay.
-        """
-        if (record := self._outbox.record) is None:
-            return 0
-        events = [each for each in undelivered(self.client) if self._is_ours(each.guard)]
-        deliver(self.client, events, record)
-        return len(events)
-
-    def _is_ours(self, guard: str | None) -> bool:
-        return self._guard is None or guard in (None, self._guard)
 
     def _answer(self, id: str, state: EventAction, by: str, reason: str | None) -> None:
         if repeats := self.answer_all([id], state, by=by, reason=reason):

@@ -25,7 +25,6 @@ class Spellings(Generic[T]):
     """Looks up things by a name that may be written differently."""
 
     def __init__(self, things: Mapping[str, T]) -> None:
-        self._things = things
         self._folded: dict[str, list[T]] = {}
         for name, thing in things.items():
             if thing not in (same := self._folded.setdefault(fold(name), [])):

@@ -1,7 +1,6 @@
 """The ASGI application: who may ask, how much they may send, and the routes."""
 
 import hmac
-import ipaddress
 import json
 from importlib import metadata
 from typing import Any
@@ -22,6 +21,7 @@ from agentguard.service.judge import Judge
 from agentguard.service.protocol import QUESTIONS, Problem, Question, Verdict
 from agentguard.stores.base import Get
 from agentguard.text import clip, suggest
+from agentguard.values.hosts import is_loopback
 
 MAX_BODY_BYTES = 1_000_000
 SHORTEST_TOKEN = 8
@@ -76,14 +76,6 @@ def create_app(
     routes = [Route(f"/v1/{name}", ask, methods=["POST"]) for name in QUESTIONS]
     routes += [Route("/health", health), Route("/openapi.json", JSONResponse(_document()))]
     return Starlette(routes=routes, exception_handlers={HTTPException: problem})
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _require_permission(request: Request, token: str | None) -> None:

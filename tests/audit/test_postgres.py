@@ -6,13 +6,12 @@ import random
 import sqlite3
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
-from helpers import free_port, run_python, seen
+from helpers import eventually, free_port, run_python, seen
 from postgres import PASSWORD, execute
 from typer.testing import CliRunner
 
@@ -34,14 +33,6 @@ def impatient(monkeypatch):
 
 def column(url, name, table):
     return [value for (value,) in execute(url, f"SELECT {name} FROM agentguard.{table}")]
-
-
-def until(condition):
-    for _ in range(3000):
-        if condition():
-            return
-        time.sleep(0.01)
-    raise AssertionError("it never happened")
 
 
 def failures(caplog):
@@ -70,7 +61,7 @@ def test_an_outage_fails_only_the_call_that_needs_approval(
         caplog.clear()
         with locked(postgres_url) if outage == "locked" else getattr(shared_postgres, outage)():
             look(0)
-            until(lambda: failures(caplog))
+            eventually(lambda: failures(caplog))
             assert [look(number) for number in range(1, 30)] == list(range(1, 30))
             with pytest.raises(ag.PolicyError, match="must be recorded first"):
                 pay()
@@ -114,7 +105,7 @@ def test_a_batch_whose_answer_was_lost_is_there_once(postgres_url, request, capl
     )
     with locked(postgres_url), guard.run():
         look(0)
-        until(lambda: failures(caplog))
+        eventually(lambda: failures(caplog))
         for number in range(1, 5):
             look(number)
     assert [guard.flush(), guard.flush()] == [False, True]

@@ -5,11 +5,11 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from helpers import eventually
 
 TOKEN = "operators-made-up-token"
 
@@ -43,12 +43,6 @@ def ask(worker, tool="get_order", session="chat-1", question="订单到哪了？
     request = [session, question, tool, {"order_id": 7} | arguments]
     print(json.dumps(request), file=worker.stdin, flush=True)
     return worker.stdout.readline().strip()
-
-
-def until(holds):
-    """The test's own time-out ends a wait that is in vain."""
-    while not holds():
-        time.sleep(0.05)
 
 
 def test_a_lead_runs_two_workers_on_redis_and_postgresql(
@@ -90,10 +84,14 @@ def test_a_lead_runs_two_workers_on_redis_and_postgresql(
     assert not refunds.exists()
     page.get_by_role("button", name="Approve").click()
     expect(notice).to_contain_text("You approved refund")
-    until(refunds.exists)
-    until(lambda: ask(workers[1], **refund) == "refunded")  # the agent's repeat gets the result
+    eventually(refunds.exists)
+    eventually(
+        lambda: ask(workers[1], **refund) == "refunded"
+    )  # the agent's repeat gets the result
     page.get_by_role("link", name="See its runs").click()
-    until(lambda: page.reload() and page.get_by_role("link", name="A call was approved").count())
+    eventually(
+        lambda: page.reload() and page.get_by_role("link", name="A call was approved").count()
+    )
     page.get_by_role("link", name="A call was approved").click()
     expect(main).to_contain_text("Approved by support-lead")
 
@@ -101,14 +99,14 @@ def test_a_lead_runs_two_workers_on_redis_and_postgresql(
     page.get_by_role("button", name="Disable: get_order").click()
     page.get_by_role("dialog").get_by_role("button", name="Disable").click()
     expect(notice).to_contain_text("You disabled get_order")
-    until(lambda: [ask(worker) for worker in workers] == ["tool.disabled"] * 2)
-    until(lambda: page.reload() and "2 workers running, all up to date" in main.inner_text())
+    eventually(lambda: [ask(worker) for worker in workers] == ["tool.disabled"] * 2)
+    eventually(lambda: page.reload() and "2 workers running, all up to date" in main.inner_text())
 
     page.get_by_role("button", name="Roll back to this").click()
     expect(page.get_by_role("dialog")).to_contain_text("This enables get_order")
     page.get_by_role("dialog").get_by_role("button", name="Roll back").click()
     expect(notice).to_contain_text("Rolled back")
-    until(lambda: [ask(worker) for worker in workers] == ["shipped"] * 2)
+    eventually(lambda: [ask(worker) for worker in workers] == ["shipped"] * 2)
     expect(main).to_contain_text("support-lead rolled the policy back")
     assert refunds.read_text() == "7 59.0\n"
 

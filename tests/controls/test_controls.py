@@ -12,6 +12,7 @@ import agentguard as ag
 from agentguard.controls.controls import Controls
 from agentguard.errors import AlreadyDone
 from agentguard.stores.base import Delete
+from agentguard.stores.events import undelivered
 
 pytestmark = pytest.mark.filterwarnings("ignore:The tool t was called outside a run")
 
@@ -114,9 +115,7 @@ def test_an_old_answer_does_not_resolve_a_later_attempt(fleet):
 
 def test_events_wait_in_the_store_for_whoever_has_the_log(shared):
     Controls(shared.guard._store, shared.clock).approve(shared.request(), by="lee")
-    assert shared.controls_of("other").deliver_events() == 0
-    assert [shared.controls.deliver_events() for _ in range(2)] == [1, 0]
-    assert [event.action for event in shared.events] == ["approved"]
+    assert [event.action for event in undelivered(shared.controls.client)] == ["approved"]
 
 
 @pytest.mark.parametrize("wrong", ["", "nothing", "abc-0", "abc-123", "a:b-0"])

@@ -9,6 +9,7 @@ from helpers import run_python, within
 
 import agentguard as ag
 from agentguard.controls.controls import Controls
+from agentguard.stores.events import undelivered
 from agentguard.testing import FakeClock
 
 pytestmark = pytest.mark.heavy
@@ -78,8 +79,7 @@ def pay(guard):
 def test_each_action_and_each_call_happens_once(shared_store, guard, pay, clock, tmp_path):
     requests = [within(guard, pay, n)[0].request.id for n in range(20)]
     within(guard, guard.tool(lambda: 1, name="t", budget=ag.Budget(tool_calls=1, per="day")))
-    events = []
-    controls = Controls(guard._store, clock, record=events.extend)
+    controls = Controls(guard._store, clock)
     (budget,) = controls.budgets()
     (tmp_path / "workers.py").write_text(WORKERS)
     said = run_python(tmp_path / "workers.py", shared_store).splitlines()
@@ -90,7 +90,7 @@ def test_each_action_and_each_call_happens_once(shared_store, guard, pay, clock,
             ["reset_budget", budget.id],
         ]
     )
-    assert controls.deliver_events() == 21
+    assert len(undelivered(controls.client)) == 21
     assert [within(guard, pay, n)[0] for n in range(20)] == [*range(20)]
 
 

@@ -21,7 +21,6 @@ _FAILED_FIELD = LazyPattern(
     r"""|(?:success|ok)["']\s?:\s?false|is_?error["']\s?:\s?true"""
     r"""|status["']\s?:\s?["'](?:error|fail(?:ed|ure)?|失败)["'])"""
 )
-_NESTED = LazyPattern(r"[\[{]")
 _NOT_FOUND = LazyPattern(
     r"not (?:be |been )?(?:found|located)|no such|(?:not|n['’]t) (?:seem to |appear to )?exist"
     r"|(?:not|n['’]t|unable to|failed to) (?:able to |seem to )?(?:find|locate)|not_?found"

@@ -32,7 +32,6 @@ _EXAMPLE = LazyPattern(
     r"|例如|比如|譬如|例：|示例|样例|举例|形如|格式|类似|[如像](?![果有需下何您你未已无])|假设)"
     r"(?:(?![.!?] )[^\n。！？)）])*(?:[:：]\s*(?:\n[-*\d][^\n]*)*\n?[^\n]*)?\Z"
 )
-_EXAMPLE_CUES = LazyPattern(r"e\.g|eg[.:]|such as|ample|instance|\bformat|suggest|like|[tgns] with")
 _EXAMPLE_AFTER = LazyPattern(
     r"[\s\"'`*”’),，]*(?:for example|is (?:just |only )?an example|这样|这种|之类)"
 )

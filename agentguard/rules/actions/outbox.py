@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from agentguard.clock import Clock
 from agentguard.options import require_type
-from agentguard.stores.base import Get, Operation
+from agentguard.stores.base import Operation
 from agentguard.stores.client import StoreClient
 from agentguard.stores.events import Event, RecordEvents, deliver, undelivered
 
@@ -57,7 +57,3 @@ def read_each(client: StoreClient, operations: Sequence[Operation]) -> list[str 
     for start in range(0, len(operations), _KEYS_PER_READ):
         found += client.transact([operations[start : start + _KEYS_PER_READ]])[0].found
     return found
-
-
-def read_one(client: StoreClient, key: str) -> str | None:
-    return read_each(client, [Get(key)])[0]
