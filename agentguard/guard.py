@@ -408,7 +408,7 @@ class Guard(Approvals):
         return cast("T", wrap_client(self._config, client, options))
 
     def toolset(self, functions: Iterable[Callable[..., Any]]) -> Toolset:
-        """Gather functions and bound methods, decorated or not, for a model to call."""
+        """Gather functions and bound methods, decorated or not, in a ``Toolset`` for a model."""
         return Toolset(self._config, functions)
 
     def tool_policy(self, pattern: str, **options: Unpack[ToolOptions]) -> None:
@@ -450,11 +450,16 @@ class Guard(Approvals):
         *,
         checks: bool = False,
     ) -> Run:
-        """Record what the rules would have done to a transcript in any provider's format.
+        """Return a run whose violations say what the rules would have done to a conversation.
 
-        No tool is run, and nothing is enforced or reported elsewhere. With ``tools``, a toolset or
-        a list of definitions, the calls' names and arguments are checked too. With ``checks``, the
-        tools' ``before`` checks run, and their history has the recorded JSON results as data.
+        No tool is run, and nothing is enforced or reported elsewhere.
+
+        Args:
+            messages: The conversation, in any provider's format.
+            tools: A toolset or a list of definitions. With them, the calls' names and arguments are
+                checked too.
+            checks: Run the tools' ``before`` checks too. Their history has the recorded JSON
+                results as data.
         """
         return replay(self._config, messages, tools, checks=checks)
 

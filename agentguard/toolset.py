@@ -136,10 +136,15 @@ class Toolset:
     def dispatch(
         self, name: str, arguments: Any = None, *, inject: Mapping[str, Any] | None = None
     ) -> ToolResult:
-        """Run a call that a model wrote, from its JSON text or a dict.
+        """Run a tool call that a model wrote. A failure comes back as ``ok=False``.
 
-        A failure comes back as ``ok=False``. Only what ends the run is raised. ``inject`` supplies
-        parameters that the model does not see.
+        Args:
+            name: The tool's name, as the model wrote it.
+            arguments: The model's JSON text, or a dict.
+            inject: Values for the parameters that the model does not see.
+
+        Raises:
+            GuardError: A rule has ended the run, as a loop or a spent budget does.
         """
         try:
             return drive(self._dispatch(name, arguments, inject, is_async=False))

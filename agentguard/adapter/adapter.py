@@ -110,7 +110,7 @@ class Adapter:
 
     @property
     def reads_history(self) -> bool:
-        """If not, ``ask`` may be given no history, and ``send`` gets only what is added to it.
+        """Whether ``ask`` needs the history. If not, pass none, and ``send`` gets only additions.
 
         A live policy can change this, so read it once for each ``ask``.
         """
@@ -155,23 +155,23 @@ class Adapter:
             outside_run(self._config, tool_name)
 
     def report_unused(self, options: Mapping[str, Any], reason: str, fix: str) -> None:
-        """A ``setup.unused`` finding, for those of the user's ``options`` that have a value."""
+        """Record a ``setup.unused`` finding for those of the user's ``options`` that are set."""
         if unused := " and ".join(name for name, value in options.items() if value):
             message = f"The adapter's {unused} cannot apply, because {reason}."
             report(self._config, Finding("setup.unused", "adapter", message, fix), "input")
 
     def report_budget_restart(self, reason: str, fix: str) -> None:
-        """A ``setup.budget`` finding, if the guard has a budget for each run."""
+        """Record a ``setup.budget`` finding, if the guard has a budget for each run."""
         restarted_budget(self._config, "adapter", reason, fix)
 
     def report_unguarded_tool(self, name: str, fix: str) -> None:
-        """A ``setup.unguarded`` finding, unless a decorator guards a tool of that name."""
+        """Record a ``setup.unguarded`` finding, unless a decorator guards a tool of that name."""
         if not any(t.name == name and t.wrapper for t in self._config.shared(Functions).of("tool")):
             message = f"The tool {name} ran with no guard."
             report(self._config, Finding("setup.unguarded", name, message, fix), "tool")
 
     def note_limit(self, text: str) -> None:
-        """What the adapter cannot do and how to get it, for ``guard.coverage()`` to say."""
+        """Tell ``guard.coverage()`` of something that the adapter cannot do, and how to get it."""
         self._config.shared(Findings).limits[text] = None
 
     def raise_if_ended(self) -> None:
@@ -199,7 +199,10 @@ class Adapter:
         return await self._through(self._output, {"value": value}, is_async)
 
     async def screen(self, value: Any, *, is_async: bool = True) -> Any:
-        """For what a user may see but is not the answer: only checks that find spans apply."""
+        """Check text that a user may see but that is not the answer.
+
+        Only the output checks that find spans of text, such as ``pii`` and ``secrets``, apply.
+        """
         if not self._span_checks:
             return value
         return await run_checks(self._call(self._output, {}, is_async), self._span_checks, value)
@@ -216,14 +219,20 @@ class Adapter:
         answers: bool | Callable[[FrameworkReply], bool] = True,
         is_async: bool = True,
     ) -> FrameworkReply:
-        """The decision layer, then the output layer if the reply calls no tool.
+        """Make a model call through the decision layer, and the output layer if it calls no tool.
 
-        Without ``answers``, text is never taken for the agent's answer, and is only screened. It
-        may be a function of the accepted reply, where only that tells.
-        ``tools()`` gives the definitions that the request offers, in any provider's format. It is
-        called only if the reply's text may hold a call or a false claim; without it, the guard's
-        own tools count. ``context`` is what the model is sent before ``history``, as text or as any
-        provider's messages. ``sees_all=False`` says that the provider holds more of the prompt.
+        Args:
+            send: Asks the model once, with messages for ``FrameworkMessage.to_native``.
+            history: The conversation so far.
+            model: The model's name, in case the reply does not give it.
+            tools: Returns the definitions that the request offers, in any provider's format. It is
+                called only if the reply's text may hold a call or a false claim. Without it, the
+                guard's own tools count.
+            context: What the model is sent before ``history``, as text or any provider's messages.
+            sees_all: False if the provider holds more of the prompt than is given here.
+            answers: False if the text is not the agent's answer, so that it is only screened. It
+                may be a function of the accepted reply.
+            is_async: False in a sync hook.
         """
 
         async def attempt(messages: list[Any], model: str | None = None) -> FrameworkReply:
@@ -298,11 +307,17 @@ class Adapter:
         pause: Approver | None = None,
         is_async: bool = True,
     ) -> ToolResult:
-        """The tool layer. Raises only what ends the run, and control flow.
+        """Run a tool call through the tool layer. Raises only what ends the run, and control flow.
 
-        ``pause(request)`` is the framework's way to wait for approval: it raises the framework's
-        signal, or once resumed returns a name or ``True`` to approve. The guard's own ``approver``
-        comes first; with neither, the request is filed in the store and the model is told.
+        Args:
+            tool: What ``Adapter.tool`` gave.
+            written: The arguments as the model wrote them.
+            invoke: Makes one attempt, given the arguments and a ``ToolAttempt``.
+            pause: The framework's way to wait for approval. Given the request, it raises the
+                framework's signal, or once resumed returns a name or ``True`` to approve. The
+                guard's own ``approver`` comes first. With neither, the request waits in the store
+                and the model is told.
+            is_async: False in a sync hook.
         """
         call = self._call(tool, {}, is_async)
         call.origin.pause = pause
@@ -342,7 +357,7 @@ class Adapter:
 
     @staticmethod
     def describe(request: ApprovalRequest) -> str:
-        """The call that waits, as text for the person who is asked."""
+        """Describe the call that waits, as text for the person who is asked to approve it."""
         return "\n".join(describe_request(request))
 
     @staticmethod

@@ -85,10 +85,15 @@ class Approvals:
         by: str | None = None,
         reason: str | None = None,
     ) -> None:
-        """Say what became of an unknown write. If it did not happen, it may be tried again.
+        """Say what became of a write whose outcome is unknown.
 
-        If it did, a repeat gets ``result``; with none given, it is told that it is already done.
-        ``by``, by default the user who is logged in, and ``reason`` go into the audit log.
+        Args:
+            id: The write's id, from ``unknown_writes``.
+            happened: If false, the write may be tried again.
+            result: What a repeat of a write that happened gets. With none, the repeat is told that
+                it is already done.
+            by: Who says so, for the audit log; by default, the user who is logged in.
+            reason: Why, for the audit log.
         """
         by = current_user() if by is None else by
         resolve_by_person(self._outbox, id, happened, result, by, reason)

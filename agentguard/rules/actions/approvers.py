@@ -95,7 +95,8 @@ def describe_request(request: ApprovalRequest, lead: str | None = None) -> list[
 class TerminalApprover:
     """An approver that asks on the terminal, one request at a time. Only y or yes approves.
 
-    ``name`` is recorded as who approved; by default, the user who is logged in.
+    Pass it as ``Guard(approver=TerminalApprover())``. ``name`` is recorded as who approved; by
+    default, the user who is logged in.
     """
 
     def __init__(self, name: str | None = None) -> None:
