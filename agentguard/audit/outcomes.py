@@ -18,6 +18,10 @@ _IS_FAULT = f"""fault.outcome <> 'ok' AND CASE fault.outcome
     WHEN 'refused' THEN fault.error IN ({_OUTAGES}, {_BAD_CALLS})
     ELSE fault.outcome IN ('failed', 'unknown', 'degraded') END"""
 
+IS_TOOL_FAILURE = """fault.outcome <> 'ok' AND fault.layer = 'tool'
+    AND (fault.outcome IN ('failed', 'unknown', 'degraded') OR fault.error = 'breaker.open')"""
+"""A condition on ``fault``: a tool's call failed, needed a fallback or met an open breaker."""
+
 # Either the model corrected its call, or the step around this one was retried and passed.
 # Outside the sample a corrected call is not kept, so there a bad call is taken for corrected.
 _IS_HEALED = f"""CASE

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from agentguard.audit.figures import percentile
 from agentguard.audit.filters import Filter, faults_since
-from agentguard.audit.outcomes import with_faults
+from agentguard.audit.outcomes import IS_TOOL_FAILURE, with_faults
 from agentguard.audit.reader import AuditLog
 from agentguard.options import require_count
 
@@ -146,8 +146,7 @@ def _failing_tools(log: AuditLog, wanted: Filter) -> list[Ranked]:
     runs, later = log.matching(wanted), faults_since(wanted)
     name = log.database.unindexed("fault.name")
     query = f"""SELECT {name}, count(*) FROM steps AS fault CROSS JOIN runs
-        WHERE runs.id = fault.run AND fault.outcome <> 'ok' AND fault.layer = 'tool'
-        AND (fault.outcome IN ('failed', 'unknown', 'degraded') OR fault.error = 'breaker.open')
+        WHERE runs.id = fault.run AND {IS_TOOL_FAILURE}
         AND {later.text} AND {runs.text} GROUP BY 1"""
     return _ranked(Counter(dict(log.database.rows(query, [*later.parameters, *runs.parameters]))))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from agentguard.audit.figures import percentile
 from agentguard.audit.filters import Sql, faults_since
-from agentguard.audit.outcomes import RUN_OUTCOMES, shown_outcome
+from agentguard.audit.outcomes import IS_TOOL_FAILURE, RUN_OUTCOMES, shown_outcome
 from agentguard.audit.reader import AuditLog, Filter, Record
 
 _FORMAT_RULES = (
@@ -39,6 +39,7 @@ def stats(log: AuditLog, wanted: Filter) -> Record:
     return {
         "runs": len(runs),
         "outcomes": {each: outcomes[each] for each in RUN_OUTCOMES if each in outcomes},
+        "failing_tools": _failing_tools(log, of_runs),
         "violations": _violations(log, of_runs),
         "drift": _drift(log, of_runs),
         "latency_ms": [
@@ -52,6 +53,23 @@ def stats(log: AuditLog, wanted: Filter) -> Record:
             "per_run": _spread([run["input_tokens"] + run["output_tokens"] for run in runs]),
         },
     }
+
+
+def _failing_tools(log: AuditLog, of_runs: Sql) -> list[Record]:
+    """Counts and no rates, since a sampled log keeps every failure but only some successes."""
+    name = log.database.unindexed("fault.name")
+    why = """CASE fault.outcome WHEN 'degraded' THEN 'fallback'
+        ELSE coalesce(fault.error, fault.outcome) END"""
+    query = f"""SELECT {name}, {why}, count(*) FROM steps AS fault
+        WHERE {IS_TOOL_FAILURE} AND {of_runs.text} GROUP BY 1, 2 ORDER BY 3 DESC, 2"""
+    causes: dict[str, dict[str, int]] = defaultdict(dict)
+    for tool, cause, count in log.database.rows(query, of_runs.parameters):
+        causes[tool][cause] = count
+    rows: list[Record] = [
+        {"tool": tool, "failures": sum(counts.values()), "causes": counts}
+        for tool, counts in causes.items()
+    ]
+    return sorted(rows, key=lambda row: (-row["failures"], row["tool"]))
 
 
 def _violations(log: AuditLog, of_runs: Sql) -> list[Record]:

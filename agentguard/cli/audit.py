@@ -12,6 +12,7 @@ from typing import IO, Annotated, Any
 
 import typer
 
+from agentguard.audit.filters import Filter
 from agentguard.audit.incidents import case_of
 from agentguard.audit.stats import stats as add_up
 from agentguard.audit.tuning import FEWEST_SAMPLES, propose
@@ -128,14 +129,25 @@ def events(
 @audit.command()
 def show(
     identifier: Annotated[
-        str,
+        str | None,
         typer.Argument(metavar="ID", help="A trace's id or its first characters, or a step's id."),
-    ],
+    ] = None,
     db: Db = None,
+    session: Session = None,
+    rule: Rule = None,
+    tool: Tool = None,
+    outcome: Outcome = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a trace as a tree, or one step in full."""
+    """Show a trace as a tree, or one step in full. With no id, the latest trace that matches."""
     with opened(db) as log:
+        wanted = Filter(session=session, rule=rule, tool=tool, outcome=outcome)
+        if identifier is None:
+            if not (latest := log.runs(wanted, 1)):
+                raise ConfigError(f"{log.name} has no run{' that matches' * (wanted != Filter())}")
+            identifier = latest[0]["trace_id"]
+        elif wanted != Filter():
+            raise ConfigError("Give an id or options that choose a run, but not both.")
         kind, found = log.find(identifier)
     (print_json if as_json else print_trace if kind == "trace" else print_record)(found)
 
@@ -151,7 +163,7 @@ def stats(
     outcome: Outcome = None,
     as_json: AsJson = False,
 ) -> None:
-    """Violations by rule, drift by field, latency and tokens. Test traffic is left out."""
+    """Failures by tool, violations by rule, drift, latency and tokens. Test traffic is left out."""
     with opened(db) as log:
         found = add_up(
             log,
@@ -170,9 +182,12 @@ def stats(
         return print_json(found)
     outcomes, tokens = ", ".join(f"{n} {k}" for k, n in found["outcomes"].items()), found["tokens"]
     print_line(f"Runs: {found['runs']} ({outcomes or 'none'})")
+    for row in found["failing_tools"]:
+        row["causes"] = ", ".join(f"{n} {cause}" for cause, n in row["causes"].items())
     for row in found["violations"]:
         row["false_alarm_rate"] = f"{row['false_alarm_rate']:.1%}"
-    for rows in filter(None, (found["violations"], found["drift"], found["latency_ms"])):
+    tables = ("failing_tools", "violations", "drift", "latency_ms")
+    for rows in filter(None, (found[name] for name in tables)):
         unit = " ms" * (rows is found["latency_ms"])
         headings = [key.replace("_", " ") + unit * (key[0] in "pm") for key in rows[0]]
         print_table(headings, ([("" if v is None else v) for v in row.values()] for row in rows))

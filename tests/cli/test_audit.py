@@ -117,6 +117,45 @@ def test_a_trace_is_a_tree_and_a_step_is_shown_in_full(log):
     assert ("[bold]" in shown, "你好" in shown, "\x1b" in shown) == (True, True, False)
 
 
+@pytest.mark.parametrize(
+    ("options", "session"),
+    [("", "_test_1"), ("--session s7", "s7"), ("--rule tool.* --session s99", "s99")],
+)
+def test_with_no_id_the_latest_trace_that_matches_is_shown(log, options, session):
+    assert [run["session_id"] for run in log("audit", "show", *options.split())["runs"]] == [
+        session
+    ]
+
+
+def test_stats_say_which_tools_fail_and_why(tmp_path):
+    guard = ag.Guard(audit=tmp_path / "audit.db", store="memory", clock=FakeClock())
+
+    def broken():
+        raise ConnectionError
+
+    tools = [
+        guard.tool(broken, name="天气", effect="read", breaker=True),
+        guard.tool(broken, name="charge"),
+        guard.tool(broken, name="stock", effect="read", fallback=lambda: 0),
+        guard.tool(lambda: 1, name="healthy"),
+        guard.tool(lambda: 1, name="forbidden", before=lambda call: "not today"),
+    ]
+    for tool in tools + tools[:1] * 6:
+        with suppress(ConnectionError, ag.GuardError), guard.run():
+            tool()
+    with Trial(), suppress(ConnectionError, ag.GuardError), guard.run():
+        tools[0]()
+    guard.flush()
+    stats = json.loads(agentguard("audit", "stats", "--json", cwd=tmp_path).stdout)
+    assert stats["failing_tools"] == [
+        {"tool": "天气", "failures": 7, "causes": {"ConnectionError": 5, "breaker.open": 2}},
+        {"tool": "charge", "failures": 1, "causes": {"ConnectionError": 1}},
+        {"tool": "stock", "failures": 1, "causes": {"fallback": 1}},
+    ]
+    printed = " ".join(agentguard("audit", "stats", cwd=tmp_path).stdout.split())
+    assert "天气 7 5 ConnectionError, 2 breaker.open" in printed
+
+
 def test_stats_and_false_alarms(log):
     violation = log("audit", "show", log.traces[99])["violations"][0]["id"]
     log("audit", "false-alarm", violation, as_json=False)
@@ -221,6 +260,9 @@ def test_without_content_a_replay_sees_no_loop_and_a_case_cannot_be_made(tmp_pat
         ("audit list --db policy.py", "not an audit log"),
         ("audit list --since yesterday", "is no time"),
         ("audit show '--", "has no trace or step"),
+        ("audit show --tool refund", "has no run that matches"),
+        ("audit show --outcome failed", "has no run that matches"),
+        ("audit show abcdef --session s7", "not both"),
         ("replay audit.db --guard policy:ag", "should be a Guard"),
     ],
 )

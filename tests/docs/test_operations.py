@@ -106,9 +106,7 @@ def shop(tmp_path, monkeypatch):
 
 @pytest.mark.heavy
 def test_the_runbooks_commands_print_what_it_shows(shop):
-    (tripped,) = json.loads(command("audit", "list", "--rule", "breaker.opened", "--json"))
     real_ids = {
-        "cb343755": tripped["trace_id"][:8],
         "58ebc2553e8ddfca12f398cca6b8afa4-e63d9d91": shop.guard.pending_approvals()[0].id,
         "336b8405fefea1649d53de884b45796f": shop.guard.unknown_writes()[0].id,
     }
