@@ -202,7 +202,8 @@ def _as_it_was(item: Item) -> str:
         name, guard, state, failures, _ = _breaker_row(item)
         return f"{name} of {guard} was {state}, with {failures} failures."
     name, guard, whose, spent, limit = _budget_row(item)
-    return f"{name} of {guard}, for {whose}, had spent {spent} of {limit}."
+    owner = guard if item.tool is None else f"{name} of {guard}"
+    return f"{owner}, for {whose}, had spent {spent} of {limit}."
 
 
 def _breaker_row(breaker: BreakerState) -> Sequence[object]:

@@ -80,6 +80,15 @@ def test_a_budget_is_reset_for_one_tenant(shop):
     assert "Reset: 2" in shop.command("budgets", "reset", "--all", "--guard", "shop")
 
 
+def test_a_reset_names_a_tools_budget_with_its_guard_and_a_guards_once(shop):
+    daily = ag.Budget(tool_calls=5, per="day")
+    desk = ag.Guard("desk", store=f"sqlite:///{shop.path}", budget=daily)
+    within(desk, desk.tool(lambda: 1))
+    shop.call(shop.search)
+    assert shop.command("budgets", "reset", "desk").startswith("desk, for everyone, had spent 1 ")
+    assert shop.command("budgets", "reset", "search").startswith("search of shop, for tenant acme,")
+
+
 def test_what_has_no_label_is_shown_and_reset_by_id(shop):
     shop.call(shop.search), shop.call(shop.refund)
     with closing(sqlite3.connect(shop.path)) as store, store:

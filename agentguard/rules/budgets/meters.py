@@ -28,7 +28,7 @@ _UNITS = {"tokens": 1, "cost": 10**8, "seconds": 10**3, "model_calls": 10**6, "t
 _UNITS_OF_WEIGHT = 10**5
 _LARGEST = 2**52
 _SLICES = 60
-_PERIODS: dict[str | float, str] = {60: "minute", 3600: "hour", 86_400: "day", "session": "session"}
+_PERIODS: dict[float, str] = {60: "minute", 3600: "hour", 86_400: "day"}
 _GUESSED_OUTPUT_TOKENS = 500
 _GUESSED_COST_PER_TOKEN = 5e-6
 
@@ -58,8 +58,12 @@ class Meter:
             raise ConfigError(f"a budget can count up to {most:,}, so use a larger unit")
 
     def __str__(self) -> str:
-        per = self._window if isinstance(self._window, str) else f"{self._window:g} s"
-        return f"{self.measure}={self._limit:g} per {per}"
+        return f"{self.measure}={self._limit:g} per {self._period}"
+
+    @property
+    def _period(self) -> str:
+        window = self._window
+        return window if isinstance(window, str) else _PERIODS.get(window, f"{window:g} s")
 
     def applies_to(self, call: Call) -> bool:
         if self.measure == "seconds" or self._on_tool:
@@ -183,7 +187,7 @@ class Meter:
             "session_id": run.session_id if scope in ("session", "test") else None,
             "limit": self._limit,
             "unit": self._unit,
-            "period": _PERIODS.get(self._window) or f"{self._window:g} s",
+            "period": self._period,
         }
 
     def _run(self, config: GuardConfig, call: Call) -> Run:
@@ -227,16 +231,27 @@ class Meter:
         return 0
 
     def _refuse(self, config: GuardConfig, call: Call, rule: str) -> None:
-        per = self._window if isinstance(self._window, str) else f"{self._window:g} s"
         whose = call.name if self._on_tool else config.name
         what = (
             "in weight"
             if self._weight
             else self.measure.replace("_", " ").replace("cost", "in cost")
         )
-        message = f"this would go over {whose}'s budget of {self._limit:,} {what} per {per}"
-        error = call.make_error(BudgetError, rule, message, f"{call.name} was not run: {message}.")
+        over = f"this would go over {whose}'s budget of {self._limit:,} {what} per {self._period}"
+        # The model is not told who the tenant is, as it could pass that on to the user.
+        message = over + self._for_whom(config, call)
+        error = call.make_error(BudgetError, rule, message, f"{call.name} was not run: {over}.")
         call.refuse(error, ends=None if self._on_tool else self._run(config, call))
+
+    def _for_whom(self, config: GuardConfig, call: Call) -> str:
+        """A principal's id may be personal, and a message is logged, so only a tenant is named."""
+        if isinstance(self._window, str):
+            return ""
+        label = self._describe(config, call)
+        if label["scope"] == "tenant":
+            tenant = label["tenant"]
+            return " for calls with no tenant" if tenant is None else f" for tenant {tenant}"
+        return " for each principal" if label["scope"] == "principal" else ""
 
 
 def meters_around(call: Call) -> list[tuple[GuardConfig, Meter]]:

@@ -90,9 +90,10 @@ def test_the_tightest_of_several_limits_holds(make):
 @pytest.mark.parametrize(
     ("budget", "rule", "what"),
     [
-        (ag.Budget(model_calls=1, per="minute"), "model_calls", "1 model calls per 60 s"),
-        (ag.Budget(tokens=60, per="hour"), "tokens", "60 tokens per 3600 s"),
-        (ag.Budget(cost=0.08, per="day"), "cost", "0.08 in cost per 86400 s"),
+        (ag.Budget(model_calls=1, per="minute"), "model_calls", "1 model calls per minute"),
+        (ag.Budget(tokens=60, per="hour"), "tokens", "60 tokens per hour"),
+        (ag.Budget(tokens=60, per=90), "tokens", "60 tokens per 90 s"),
+        (ag.Budget(cost=0.08, per="day"), "cost", "0.08 in cost per day"),
         (ag.Budget(cost=0.08), "cost", "0.08 in cost per run"),
         (ag.Budget(seconds=2, per="session"), "seconds", "2 seconds per session"),
         (ag.Budget(model_calls=3, weight=lambda call: 2), "model_calls", "3 in weight per run"),
@@ -116,7 +117,7 @@ def test_a_tools_budget_counts_only_that_tool_and_each_limit_apart(make):
     budget = [ag.Budget(tool_calls=3, per="day"), ag.Budget(tool_calls=2, per="day")]
     mail, pay = (guard.tool(lambda: 1, name=name, budget=budget) for name in ("mail", "pay"))
     assert [admitted(guard, tool) for tool in (mail, pay, mail, pay)] == [True] * 4
-    assert told(within(guard, mail)[0])[::2] == ("budget.tool_calls", wording("mail", 2, 86400))
+    assert told(within(guard, mail)[0])[::2] == ("budget.tool_calls", wording("mail", 2, "day"))
 
 
 @pytest.mark.parametrize(
@@ -349,3 +350,23 @@ def test_a_budget_that_was_told_of_no_tokens_says_so(make, budget, warns):
     found = [(v.layer, v.target, v.rule, v.message) for v in run.violations]
     assert found == [("decision", "shop", "budget.unmetered", wording("add_usage"))] * warns
     assert seen(within(guard, guard.tool(lambda: 1))[1]) == []
+
+
+@pytest.mark.parametrize(
+    ("scope", "tenant", "ending"),
+    [
+        ("tenant", "北方", "per day for tenant 北方"),
+        ("tenant", None, "per day for calls with no tenant"),
+        ("principal", "北方", "per day for each principal"),
+        ("global", "北方", "per day"),
+    ],
+)
+def test_a_refusal_names_the_tenant_but_not_to_the_model(make, scope, tenant, ending):
+    guard = make()
+    mail = guard.tool(
+        lambda: 1, name="mail", budget=ag.Budget(tool_calls=0, per="day", scope=scope)
+    )
+    with guard.run(principal=ag.Principal("ann", tenant=tenant)):
+        result = guard.toolset([mail]).dispatch("mail", {})
+    assert result.violation.message.endswith(ending)
+    assert result.content.endswith("per day.")
