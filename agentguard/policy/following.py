@@ -20,7 +20,7 @@ from agentguard.policy.delivery import Delivery
 from agentguard.policy.document import Policy
 from agentguard.policy.in_force import PolicyInForce, Source
 from agentguard.policy.revisions import Revision, head_key, number_in, revision_key
-from agentguard.policy.workers import HEARTBEAT_SECONDS, KnownTool, Worker
+from agentguard.policy.workers import HEARTBEAT_SECONDS, KnownTool, Worker, process_namespace
 from agentguard.rules.setup.functions import OfferedNames
 from agentguard.runtime.eventloop import on_event_loop
 from agentguard.runtime.failures import describe
@@ -163,6 +163,7 @@ class Follower(PolicyFollower):
             tools=tuple(tools[name] for name in sorted(tools)[:_MOST_TOOLS]),
             from_file=tuple(e for e in file.policy.stated() if e not in restated) if file else (),
             seen=config.clock.time(),
+            namespace=process_namespace(),
         )
 
 

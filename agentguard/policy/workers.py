@@ -1,7 +1,9 @@
 """What running workers say of themselves in the store, for the people who change their policy."""
 
 import json
+import os
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from agentguard.stores.base import Get, Operation, Put, digest
@@ -35,6 +37,8 @@ class Worker:
     from_file: tuple[str, ...]
     """The settings that its policy file makes, and the published policy does not."""
     seen: float = field(compare=False)
+    namespace: str | None = None
+    """Where ``process`` names this worker: see ``process_namespace``."""
 
     @classmethod
     def read(cls, entry: str) -> "Worker":
@@ -47,6 +51,17 @@ class Worker:
     def key(self) -> str:
         return f"worker:{digest(self.guard)}:{digest(self.host, self.process)}"
 
+    @property
+    def has_ended(self) -> bool:
+        """Known only to a reader beside it. A worker says nothing at exit, which could delay it."""
+        if self.namespace is None or self.namespace != process_namespace():
+            return False
+        try:
+            os.kill(self.process, 0)  # sends no signal
+        except OSError as error:
+            return isinstance(error, ProcessLookupError)
+        return False
+
     def operations(self) -> list[Operation]:
         """The second entry outlasts the worker, so that an idle guard is still known."""
         entry = json.dumps(asdict(self))
@@ -56,16 +71,30 @@ class Worker:
         ]
 
 
+def process_namespace() -> str | None:
+    """The same for processes that see each other's ids, or ``None`` on any system but Linux.
+
+    A host's name would not do, since containers can share one.
+    """
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+        return digest(boot, os.readlink("/proc/self/ns/pid"))
+    except OSError:
+        return None
+
+
 def workers(client: StoreClient, guard: str | None = None) -> list[Worker]:
     prefix = "worker:" if guard is None else f"worker:{digest(guard)}:"
     found = (Worker.read(entry) for _, entry in client.find(prefix, ("{",)))
-    return sorted(found, key=lambda worker: (worker.guard, worker.host, worker.process))
+    running = (worker for worker in found if not worker.has_ended)
+    return sorted(running, key=lambda worker: (worker.guard, worker.host, worker.process))
 
 
 def now_of(client: StoreClient, running: list[Worker]) -> list[Worker]:
     """The same workers, read again without a search of the store."""
     entries = client.transact([[Get(each.key) for each in running]])[0].found
-    return [Worker.read(entry) for entry in entries if entry]
+    found = (Worker.read(entry) for entry in entries if entry)
+    return [worker for worker in found if not worker.has_ended]
 
 
 def known_guards(client: StoreClient) -> list[str]:

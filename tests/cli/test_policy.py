@@ -1,6 +1,9 @@
 """``agentguard policy``, ``agentguard tools`` and ``replay --policy``, against a running worker."""
 
 import json
+import subprocess
+import sys
+from dataclasses import replace
 
 import pytest
 from helpers import agentguard, eventually, within
@@ -123,3 +126,16 @@ def test_enable_says_if_something_else_keeps_the_tool_off(worker, tmp_path, othe
     cli(*other)
     assert says in cli("tools", "enable", "refund").partition("stays off")[2]
     assert within(guard, guard.refund)[0].violation.rule == "tool.disabled"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says whose process ids are shared")
+def test_a_worker_that_has_ended_is_not_waited_for_unless_it_was_out_of_sight(worker):
+    client = (guard := worker())._client
+    (running,) = workers(client)
+    with subprocess.Popen([sys.executable, "-S", "-c", ""]) as ended:
+        pass
+    client.transact([replace(running, process=ended.pid).operations()])
+    assert "1 of 1" in cli("tools", "disable", "refund")
+    for namespace in ("another container's", None):
+        client.transact([replace(running, process=ended.pid, namespace=namespace).operations()])
+        assert {each.process for each in workers(guard._client)} == {running.process, ended.pid}
