@@ -118,7 +118,8 @@ def _guard_settings(config: GuardConfig) -> Iterator[Setting]:
     loops = config.setting(Loops)
     source = in_force.source_of("loops") or (_DEFAULT if loops == Loops() else "Guard")
     yield Setting("loops", _shown(loops or "off"), source)
-    yield Setting("store", "shared" if config.store.shared else "in this process", "Guard")
+    source = "Guard" if config.store.chosen else _DEFAULT
+    yield Setting("store", "shared" if config.store.shared else "in this process", source)
     others = {
         "window": config.setting(Window) and "on",
         "audit": config.audit and "on",

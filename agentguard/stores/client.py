@@ -57,6 +57,8 @@ class _Owed(NamedTuple):
 class StoreClient:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.shared = store.shared
+        self.chosen: bool = getattr(store, "chosen", True)
+        """False for the store of a guard that was given none."""
         self.in_use = store.shared
         """False while it is certain to hold nothing that an ordinary tool call must look at."""
         self.note_lasting_use = store.note_lasting_use

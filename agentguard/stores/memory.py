@@ -20,7 +20,7 @@ class MemoryStore(Store):
     def __init__(self, *, chosen: bool = True) -> None:
         self._entries: OrderedDict[str, tuple[str, float]] = OrderedDict()
         self._lock = StoreLock("the memory store")
-        self._should_warn = not chosen
+        self.chosen, self._should_warn = chosen, not chosen
         self._has_overflowed = False
         self._now = 0.0
 

@@ -160,6 +160,12 @@ def test_coverage_says_where_each_setting_came_from(make):
     assert "output: nothing is guarded" in str(guard.coverage())
 
 
+@pytest.mark.parametrize(("store", "source"), [(None, "default"), ("memory", "Guard")])
+def test_coverage_says_who_chose_the_store(store, source):
+    settings = ag.Guard(store=store).coverage().settings
+    assert [each.source for each in settings if each.name == "store"] == [source]
+
+
 def test_after_some_traffic_coverage_says_what_was_never_used(make):
     guard = make(budget=ag.Budget(tokens=100))
     guard.tool_policy("send_*", risk="critical")
