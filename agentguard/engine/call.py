@@ -182,6 +182,11 @@ class Call:
             ends.end(error)
         raise error
 
+    def would_refuse(self, error: GuardError) -> None:
+        """Record a refusal as shadowed, although its own rule is enforced."""
+        self._record(replace(error.violation, action="blocked", enforced=False), error.private)
+        self.progress.shadowed_error = error
+
     def fault(self, error: GuardError) -> None:
         """Raise what another rule may heal, and leave the recording to that rule.
 

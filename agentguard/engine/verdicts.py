@@ -205,4 +205,7 @@ def _crashed(
     feedback = f"A required check could not be completed{why}, so this was refused."
     error = call.make_error(PolicyError, "check.crashed", message, feedback)
     error.__cause__ = cause
-    call.refuse(error)
+    if call.config.enforces(rule_of(check)):
+        call.refuse(error)
+    else:  # no verdict of this check could have refused the call, so the lack of one does not
+        call.would_refuse(error)

@@ -39,6 +39,16 @@ def test_the_rules_about_checks_themselves_can_be_shadowed(rule):
     assert (result == "ran") == (rule == "check.crashed")
 
 
+@pytest.mark.parametrize("verdict", [KeyError("ann"), 7])
+def test_a_shadowed_check_that_crashes_refuses_nothing_and_another_still_does(verdict):
+    trying, other = ag.Guard(shadow=["check.mine"]), ag.Guard(shadow=["check.lambda"])
+    result, run = within(trying, checked(trying, verdict, option="before"))
+    recorded = [(each.rule, each.action, each.enforced) for each in run.violations]
+    assert (result, recorded) == (1, [("check.crashed", "blocked", False)])
+    error, _ = within(other, checked(other, verdict, option="before"))
+    assert error.violation.rule == "check.crashed"
+
+
 def checked(guard, *verdicts, option="checks"):
     def mine(value):
         return script(value)
