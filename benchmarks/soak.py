@@ -141,18 +141,20 @@ async def soak(kind, seed, seconds):
         await listening(port)
         try:
             first = await at_rest(port, None)
+            # From its first call on, a guard on a shared store follows the published policy.
+            lasting = sorted(first["threads"] + ["agentguard-policy"] * (kind != "memory"))
             # Memory is compared after a first part, which loads modules and grows the heap.
             await strain(port, store, f"{seed} warm", seconds / 4)
             warm = await at_rest(port, None)
             await strain(port, store, seed, seconds * 3 / 4)
-            last = await at_rest(port, first["threads"])
+            last = await at_rest(port, lasting)
         except (TimeoutError, httpx.TimeoutException):
             return {f"{kind}: every request is answered within {LONGEST_ANSWER} s": False}
         events = [json.loads(line) for line in (folder / "events").read_text().splitlines()]
-    return judge(kind, events, first, warm, last)
+    return judge(kind, events, lasting, warm, last)
 
 
-def judge(kind, events, first, warm, last):
+def judge(kind, events, lasting, warm, last):
     def counted(wanted):
         return Counter(tuple(facts) for each, *facts in events if each == wanted)
 
@@ -164,9 +166,9 @@ def judge(kind, events, first, warm, last):
         f"{kind}: {len(late):,} requests, {sum(s > 0 for _, s in late):,} cut short, "
         f"{counted('unavailable').total():,} times without the store. At worst {latest:.2f} s "
         f"late, and {latest_sync:.2f} s in a sync stream. {len(paid):,} payments. Of "
-        f"{held.total():,} holds, {undone.total():,} undone and {named.total():,} named. Threads "
-        f"{first['threads']} to {last['threads']}, memory {warm['megabytes']:.0f} to "
-        f"{last['megabytes']:.0f} MB, {last['objects']} runs and calls left."
+        f"{held.total():,} holds, {undone.total():,} undone and {named.total():,} named. Memory "
+        f"{warm['megabytes']:.0f} to {last['megabytes']:.0f} MB, {last['objects']} runs and calls "
+        f"left. Threads left: {', '.join(last['threads'])}."
     )
     claims = {
         "no call outlasts its deadline by over a second": latest <= 1,
@@ -176,7 +178,7 @@ def judge(kind, events, first, warm, last):
         and not held - undone - named,
         "no finaliser raises": not counted("unraisable"),
         "nothing is left unsent or dropped": last["flushed"],
-        "the threads end": last["threads"] == first["threads"],
+        "the threads end, but for the policy's": last["threads"] == lasting,
         "no run is kept, and memory grows by under 15%": not last["objects"] and grown < 1.15,
     }
     return {f"{kind}: {claim}": holds for claim, holds in claims.items()}

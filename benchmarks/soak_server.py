@@ -165,7 +165,7 @@ async def state(request):
     return JSONResponse(
         {
             "flushed": is_flushed,
-            "threads": sum(not name.startswith(("AnyIO", "asyncio")) for name in names),
+            "threads": sorted(name for name in names if not name.startswith(("AnyIO", "asyncio"))),
             "objects": sum(isinstance(each, ag.Run | ag.Call) for each in gc.get_objects()),
             "megabytes": psutil.Process().memory_info().rss / 1e6,
         }
