@@ -19,7 +19,7 @@ def test_each_command_has_help(words):
     assert (done.exit_code, "Usage:" in done.output) == (0, True)
 
 
-@pytest.mark.parametrize("words", ["audit show", "serve", "replay", "approvals list"])
+@pytest.mark.parametrize("words", ["audit case", "serve", "replay", "approvals list"])
 def test_what_is_required_and_left_out_is_asked_for(words):
     done = CliRunner().invoke(app, words.split(), catch_exceptions=False)
     assert (done.exit_code, "Missing" in done.output) == (2, True)

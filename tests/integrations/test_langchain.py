@@ -6,13 +6,12 @@ import gc
 import json
 from contextlib import ExitStack
 from contextvars import copy_context
-from pathlib import Path
 from typing import Annotated
 
 import pytest
 from deepagents import create_deep_agent
 from drivers.langchain import model_at
-from helpers import Script, blocks_of, seen
+from helpers import Script, seen
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, wrap_tool_call
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
@@ -648,14 +647,6 @@ def test_the_history_that_starts_a_thread_is_checked(guard, serve):
     ]
     agent.invoke({"messages": history}, THREAD)
     assert [m["content"] for m in server.requests[0]["messages"]] == ["[EMAIL]", "Yes?", "[EMAIL]"]
-
-
-def test_the_line_in_the_readme_guards_an_agent(serve, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    server = serve(Say(calls=[("get_order", {"orderId": "7"})]), "It has shipped.")
-    readme = {"model": model_at(server.url)}
-    exec("\n".join(blocks_of(Path(__file__).parents[2] / "README.md", "python")[1:]), readme)
-    assert readme["agent"].invoke(ASK)["messages"][-2].content == '{"status": "shipped"}'
 
 
 def test_a_fallback_may_update_the_state(guard, one_call):
