@@ -38,8 +38,8 @@ ifndef ALL
 ON_ANOTHER_PYTHON := engine layers parsing runtime telemetry testing values rules/contracts \
 	rules/resilience service/test_conversions.py stores/test_fork.py test_project.py \
 	audit/test_postgres.py
-ON_LOWEST := cli layers parsing telemetry rules/contracts rules/resilience gate/test_findings.py \
-	gate/test_services.py gate/test_spreadsheets.py providers/test_streams.py service \
+ON_LOWEST := cli console layers parsing telemetry rules/contracts rules/resilience service \
+	gate/test_findings.py gate/test_services.py gate/test_spreadsheets.py providers/test_streams.py \
 	stores/test_store_conformance.py stores/test_store_recovery.py audit/test_postgres.py
 endif
 
