@@ -34,14 +34,18 @@ class Baseline(_Header):
             return None
         text = read_text(path, MAX_CHARS)
         try:
-            if _Header.model_validate_json(text).version > VERSION:
+            data = json.loads(text)  # pydantic's parser refuses half an emoji, which write() keeps
+            if _Header.model_validate(data).version > VERSION:
                 raise ConfigError(f"{path} was written by a later version of agentguard")
-            return cls.model_validate_json(text)
+            return cls.model_validate(data)
         except ValidationError as error:
             first = error.errors()[0]
             why = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
-            why = why if text.strip() else "the file is empty"
-            raise ConfigError(f"{path} is not a baseline ({why}). Restore or delete it.") from None
+        except ConfigError:
+            raise
+        except (ValueError, RecursionError) as error:
+            why = f"not valid JSON: {error}" if text.strip() else "the file is empty"
+        raise ConfigError(f"{path} is not a baseline ({why}). Restore or delete it.")
 
     def over(self, stored: "Baseline") -> "Baseline":
         """With the stored entries, in their places, of the cases that were not run."""

@@ -217,3 +217,16 @@ def test_a_later_version_is_named_whatever_its_shape(tmp_path):
     (path := tmp_path / "b.json").write_text('{"version": 3, "cases": []}')
     with pytest.raises(ag.ConfigError, match="later version"):
         Baseline.read(path)
+
+
+def test_a_baseline_with_half_an_emoji_can_be_read_again(tmp_path):
+    written = Baseline(version=2, models=["m\ud83d"], cases={"a\ud83d": [["pay\ud83d()", "done"]]})
+    written.write(tmp_path / "b.json")
+    assert Baseline.read(tmp_path / "b.json") == written
+
+
+@pytest.mark.parametrize("text", ["<<<<<<< HEAD", "[]", "[" * 100_000], ids=range(3))
+def test_a_file_that_is_no_baseline_says_so(tmp_path, text):
+    (path := tmp_path / "b.json").write_text(text)
+    with pytest.raises(ag.ConfigError, match="is not a baseline"):
+        Baseline.read(path)
