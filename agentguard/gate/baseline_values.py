@@ -59,6 +59,11 @@ _QUANTITY = _names(
     "amount total price cost fee cents count quantity qty balance limit length days hours minutes",
     "金额 数量 价格 总额 天数",
 )
+_AFTER_QUANTITY = re.compile(r"(?: (?:due|per \w+|(?:in )?(?:usd|eur|gbp|cny|rmb)))+$")
+"""As in amount_due and price_per_month, which are no times."""
+_AMOUNT = re.compile(
+    r"-?(?:[$€£¥￥] ?|[A-Z]{3} )?-?\d+(?:,\d{3})*(?:[.,]\d+)?(?: ?[%€元块]| [A-Z]{3})?"
+)
 _ID = _names("ids? sku", "编号 单号")
 _CHOICE = _names(
     "status state type kind action mode level priority currency category decision method tier "
@@ -146,7 +151,8 @@ def _may_hold(path: tuple[str, ...], value: Value) -> bool:
     last_word = name.rpartition(" ")[2]
     if isinstance(value, float) and not math.isfinite(value):
         return False
-    if _QUANTITY.search(last_word) and re.fullmatch(r"-?\d+(?:\.\d+)?", text):
+    measured = _AFTER_QUANTITY.sub("", name).rpartition(" ")[2]
+    if _QUANTITY.search(measured) and _AMOUNT.fullmatch(text):
         return True  # 1,700,000,000 is no timestamp if it is an amount
     is_id, is_choice = bool(_ID.search(last_word)), bool(_CHOICE.search(last_word))
     if _SECRET.search(whole) or _IDENTITY.search(whole) or _is_private(name, text):
@@ -157,6 +163,8 @@ def _may_hold(path: tuple[str, ...], value: Value) -> bool:
         return isinstance(value, float) or not _DATE.search(text)
     if _DATE.search(text) or (_TEXT.search(name) and not (is_id or is_choice)):
         return False
+    if re.search("[$€£¥￥%元块]", text) and _AMOUNT.fullmatch(text):
+        return True
     # "Alice" and "张三" have the form of "Approved" and "已发货". Only the name tells them apart.
     if not text.isascii():
         return is_choice and bool(_SHORT_WORD.fullmatch(text))
