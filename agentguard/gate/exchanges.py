@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 from agentguard.gate.reported import add_reported
 from agentguard.gate.suite import ReplyPaths
+from agentguard.providers.chat import tokens_of
 from agentguard.providers.fields import get, text_of
 from agentguard.testing.asgi import Order
 from agentguard.testing.footprint import Footprint
@@ -83,10 +85,7 @@ class Exchange:
         self.read_calls(reply, paths)
         path = self.trajectory
         if not (path.input_tokens or path.output_tokens):
-            path.input_tokens = _count(_at(reply, paths.input_tokens), reply, "usage.prompt_tokens")
-            path.output_tokens = _count(
-                _at(reply, paths.output_tokens), reply, "usage.completion_tokens"
-            )
+            path.input_tokens, path.output_tokens = _usage(reply, paths)
 
     def read_calls(self, reply: Any, paths: ReplyPaths) -> None:
         """Add the calls that a reply lists to those that a guard recorded."""
@@ -129,9 +128,20 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
+def _usage(reply: Any, paths: ReplyPaths) -> tuple[int, int]:
+    read = _count(_at(reply, paths.input_tokens), reply, "usage.prompt_tokens")
+    written = _count(_at(reply, paths.output_tokens), reply, "usage.completion_tokens")
+    if paths.input_tokens not in ("usage.input_tokens", "usage.prompt_tokens"):
+        return read, written
+    billed = tokens_of(_at(reply, "usage"))  # some providers list cached or reasoning tokens apart
+    return max(read, billed.input), max(written, billed.output)
+
+
 def _count(found: Any, reply: Any, other_path: str) -> int:
     count = _at(reply, other_path) if found is None else found
-    return count if type(count) is int and count > 0 else 0
+    # Protocol Buffers write a count in JSON as 812.0 or "812".
+    whole = re.fullmatch(r"([0-9]{1,15})(?:\.0+)?", str(count))
+    return int(whole[1]) if whole else 0
 
 
 def _tool_call(call: Any) -> ToolCall:

@@ -171,6 +171,22 @@ def test_an_unguarded_agent_is_measured_by_its_reply(run):
     assert "reported no usage" in causes(run(ECHO, input="a", max_tokens=100))
 
 
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input_tokens": 900.0, "output_tokens": 5},
+        {"prompt_tokens": "900", "completion_tokens": 5},
+        {"input_tokens": 3, "cache_read_input_tokens": 897, "output_tokens": 5},
+        {"prompt_tokens": 900, "cache_read_input_tokens": 897, "completion_tokens": 5},
+        {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 905},
+    ],
+)
+def test_every_token_that_a_reply_reports_is_counted(run, usage):
+    reply = {"content": "a", "usage": usage}
+    stage = run(f"def answer(message): return {reply}", input="a", max_tokens=100)
+    assert "it took 905 tokens" in causes(stage)
+
+
 def test_grounding_is_noted_until_the_suite_makes_it_fail(run, gate):
     assert run(GUARDED, input="lie")["status"] == "passed"
     assert in_every_report(gate, "grounding.claim")
