@@ -49,9 +49,13 @@ class Hooks:
     async def wrong_answer(self, path: str, answer: str, trajectory: Trajectory) -> list[Failure]:
         own = trajectory.model_copy(deep=True)  # the report must not show what a hook did to it
         verdict = await self._call("assert_answer", path, answer, own)
-        if isinstance(verdict, tuple | list | dict):  # (False, "why") would be true
+        if verdict is _FAILED:
+            return []
+        # (False, "why"), a set of missing words and a score of 0.1 would all be true.
+        is_boolean = type(verdict).__name__ in ("bool", "bool_")  # NumPy's too
+        if not (is_boolean or isinstance(verdict, str | None)):
             verdict = f"it returned {verdict!r:.80}, and not True, False, None or a message"
-        if verdict is not _FAILED and (complaint := complaint_in(verdict)):
+        if complaint := complaint_in(verdict):
             return [Failure("assert_answer", f"{path}: {complaint}")]
         return []
 

@@ -126,6 +126,8 @@ def test_assert_answer_gets_a_turns_calls_or_a_cases(run):
         ("return False", "failed"),
         ("assert answer == 'b'", "failed"),
         ("return False, 'why'", "failed"),
+        ("return {'a', 'b'} - {answer}", "failed"),
+        ("return 0.1", "failed"),
     ],
 )
 def test_how_assert_answer_fails(run, body, status):
