@@ -12,7 +12,7 @@ from agentguard.errors import ConfigError
 from agentguard.gate.cases import Case
 from agentguard.gate.results import Finding
 from agentguard.gate.suite import Suite
-from agentguard.text import suggest
+from agentguard.text import clip, suggest
 from agentguard.values.files import read_json_values
 
 STAGES = ("environment", "cases", "drift", "load", "chaos", "long_session")
@@ -80,15 +80,15 @@ class Selection:
 
 def select(suite: Suite, profile: str, choice: Choice, *, update_baseline: bool) -> Selection:
     chosen = _by_name_and_tag(suite.cases, choice)
-    in_profile = suite.cases
+    in_profile, selection = suite.cases, Selection(len(suite.cases))
     if profile == "smoke":
         if update_baseline:
             raise ConfigError("--update-baseline needs the drift stage: use --profile regression")
         in_profile = [case for case in in_profile if case.priority == "P0"]
+        selection.notes += _left_out_by_smoke(chosen, choice)
         if not (chosen := [case for case in chosen if case.priority == "P0"]):
             among = " among those chosen" * bool(in_profile)
             raise ConfigError(f"smoke runs the cases with priority: P0, and there are none{among}")
-    selection = Selection(len(suite.cases))
     wanted = dict.fromkeys(PROFILES[profile], chosen)
     if choice.failed is not None:
         wanted = _failures(choice.failed, suite, wanted, selection.notes)
@@ -107,6 +107,19 @@ def select(suite: Suite, profile: str, choice: Choice, *, update_baseline: bool)
             selection.cases[name] = wanted[name]
         selection.is_partial |= len(selection.cases.get(name, ())) < len(in_profile)
     return selection
+
+
+def _left_out_by_smoke(chosen: list[Case], choice: Choice) -> list[str]:
+    """A note, since whoever asked for a case would take a pass to cover it."""
+    if choice.failed is not None:
+        failed = {found.case for stage in choice.failed.stages for found in stage.failures}
+        chosen = [case for case in chosen if case.title in failed]
+    elif not (choice.names or choice.tags):
+        return []
+    if not (titles := [case.title for case in chosen if case.priority != "P0"]):
+        return []
+    names = clip(", ".join(titles), 300)
+    return [f"smoke runs only the P0 cases, so it left out {len(titles)} of those chosen: {names}"]
 
 
 def _by_name_and_tag(cases: list[Case], choice: Choice) -> list[Case]:

@@ -100,6 +100,22 @@ def test_a_choice_that_matches_nothing_is_an_error(select, choice, complaint):
         select(**choice)
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"names": ["order", "chat 2"]},
+        {"tags": ["shop"]},
+        {"failed": earlier(cases=["7", "chat 2"])},
+    ],
+)
+def test_smoke_names_the_chosen_cases_that_it_leaves_out(select, choice):
+    assert select("smoke", **choice)["cases"] == ["order"]
+    (note,) = select.selection.notes
+    assert note.endswith("left out 1 of those chosen: chat 2")
+    select("smoke")
+    assert not select.selection.notes
+
+
 def test_each_stage_runs_its_own_failures_again(select):
     chosen = select(failed=earlier(drift=["chat 2", "old"], load=[], chaos=["7"]))
     both = ["order", "chat 2"]
