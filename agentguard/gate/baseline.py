@@ -41,8 +41,6 @@ class Baseline(_Header):
         except ValidationError as error:
             first = error.errors()[0]
             why = ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
-        except ConfigError:
-            raise
         except (ValueError, RecursionError) as error:
             why = f"not valid JSON: {error}" if text.strip() else "the file is empty"
         raise ConfigError(f"{path} is not a baseline ({why}). Restore or delete it.")
