@@ -117,6 +117,33 @@ def test_a_file_with_one_column_is_not_split(read):
         ("expected_words", '["a; b", "007"]', ["a; b", "007"]),
         ("expected_words", '"a; b", "c"', ["a; b", "c"]),
         ("expected_words", "- one\n- two", ["one", "two"]),
+        *[
+            ("forbidden_keywords", cell, ["pin", "30天"])
+            for cell in (
+                "1. pin\n2. 30天",
+                "1.pin\n2.30天",
+                "1、pin；\n2、30天。",
+                "（1）pin\n（2）30天",
+                "①pin\n②30天",
+                "•pin\n•30天",
+                "pin,\n30天",
+                "“pin”、“30天”",
+                "'pin', '30天'",
+                '1. "pin";\n2. "30天"',
+            )
+        ],
+        ("forbidden_keywords", "“抱歉，不行”", ["抱歉，不行"]),
+        ("forbidden_keywords", "1、密码", ["密码"]),
+        ("expected_words", "1.5\n2.5", ["1.5", "2.5"]),
+        ("expected_words", "1、2、3", ["1", "2", "3"]),
+        ("expected_words", "-5\n-6", ["-5", "-6"]),
+        ("expected_words", "- costs 2.50", ["costs 2.50"]),
+        ("rubric", '"Hi"', ['"Hi"']),
+        ("rubric", "1. Is kind,\n2. Is short.", ["Is kind,", "Is short."]),
+        ("forbidden_tool_calls", "1.refund\n2.git/push_*", ["refund", "git/push_*"]),
+        ("forbidden_tool_calls", "`refund`", ["refund"]),
+        ("tool_order", "1.a\n2.b", [["a", "b"]]),
+        ("tool_order", "a＞b", [["a", "b"]]),
         ("expected_pattern", r"a|b;\d{1,3}", [r"a|b;\d{1,3}"]),
         ("expected_pattern", "[0-9]\n[a-z]", ["[0-9]", "[a-z]"]),
         ("forbidden_pattern", r'["a\\d", "b"]', [r"a\d", "b"]),
@@ -159,6 +186,10 @@ def test_a_cell_is_read_by_the_type_of_its_key(read, key, cell, meant):
         ("expected_pattern", r'["a\d", "b"]', "not valid JSON"),
         ("forbidden_keywords", '["a", "b"', "a list or text"),
         ("forbidden_tool_calls", "refund mail", "no spaces"),
+        ("forbidden_tool_calls", "refund()", "brackets"),
+        ("never_ran", "refund、mail。", "punctuation"),
+        ("tool_order", "a() > b()", "first > second"),
+        ("forbidden_keywords", "1、密码 2、密钥", "numbered list"),
         ("expected_words", "#NAME?", "the error #NAME?"),
         ("id", "1.23457E+17", "shortened"),
         ("max_latency_ms", "5,000", "two ways"),
@@ -176,6 +207,15 @@ def test_a_doubtful_cell_is_refused_with_its_place(read, key, cell, complaint):
         read(table(["Title"], [], ["input", key], ["hi", cell]))
     assert f"c.csv, row 4, column B ({key}): " in str(refused.value)
     assert complaint in str(refused.value)
+
+
+@pytest.mark.parametrize(
+    ("cell", "note"),
+    [("a, b\nc", "each line is one item"), ("a，b、c", "part of its item"), ('"a"', "quotation")],
+)
+def test_a_list_that_could_be_meant_otherwise_gets_a_note(read, cell, note):
+    read(table(["input", "forbidden_keywords"], ["hi", cell]))
+    assert note in read.notes
 
 
 def test_ids_lose_a_point_only_if_all_were_whole_numbers(read):

@@ -38,9 +38,13 @@ _PLAIN_FORMAT = re.compile(r"(#,##)?(0+)(?:\.(0+))?(%?)(?:_.)?")
 _NAME_KEYS = re.compile("tool|tags|violations|never_ran")
 _WHOLE_LINE_KEYS = re.compile("pattern|rubric|turns|messages")
 _COMMA = re.compile(r"(?<!\d)[,，]|[,，](?!\d{3}(?!\d))|\|")  # but not that of 1,000
-_ARROW = re.compile(r"\s*(?:-+>|=>|[→>,;，；、])\s*")
+_ARROW = re.compile(r"\s*(?:-+>|=>|[→>＞,;|，；、])\s*")
+_SEPARATORS = ",;，；、"
+_BULLET = re.compile(r"[-*]\s+|[•·●]\s*")
+_NOT_IN_A_NAME = re.compile(r"""[\s()（）<>＞→"'“”‘’`。]|\.$|\A\d+\.""")
 _QUOTED_LIST = re.compile(r"\[\s*([\"'“‘{].*[\"'”’}]\s*,?\s*)?\]", re.DOTALL)
-_QUOTED_ITEMS = re.compile(r'"[^"]*"(\s*,\s*"[^"]*")+')
+_QUOTED = re.compile(r"""(?:"[^"]+")|'[^']+'|“[^”]+”|‘[^’]+’|「[^」]+」|`[^`]+`""")
+_QUOTED_ITEMS = re.compile(rf"(?:(?:{_QUOTED.pattern})[\s|{_SEPARATORS}]*)+")
 
 
 def value_of(key: str, cell: Cell, remark: Remark) -> Any:
@@ -169,8 +173,8 @@ def _chains(text: str) -> Any:
     """Lines of ``a > b`` are a list each. Lines of one name each are one list."""
     if text.startswith(("[", "- ")):
         return _structure(text)
-    chains = [[*filter(None, _ARROW.split(line))] for line in _lines(text)]
-    if any(" " in name for chain in chains for name in chain):
+    chains = [[*filter(None, _ARROW.split(line))] for line in _unmarked(text) or _lines(text)]
+    if any(_NOT_IN_A_NAME.search(name) for chain in chains for name in chain):
         raise ValueError("write the order as first > second")
     return chains if any(len(each) > 1 for each in chains) else [[n for c in chains for n in c]]
 
@@ -180,8 +184,6 @@ def _items(key: str, text: str, remark: Remark) -> Any:
         return _patterns(text) if "pattern" in key else _structure(text)
     if "pattern" in key:
         return _lines(text)
-    if _QUOTED_ITEMS.fullmatch(text):
-        return _structure(f"[{text}]")
     if re.match(r"- \w+:\s", text):
         return _structure(text)
     is_names = bool(_NAME_KEYS.search(key))
@@ -192,17 +194,54 @@ def _items(key: str, text: str, remark: Remark) -> Any:
             f'{clip(text, 60)} may be a list or text. Put each item in quotes, as ["a", "b"], or '
             'for text in brackets ["[a]"]'
         )
-    lines = _lines(text)
-    if all(re.match(r"[-•*] ", line) for line in lines):
-        return [line[2:].strip() for line in lines]
+    marked, is_whole_line = _unmarked(text), bool(_WHOLE_LINE_KEYS.search(key))
+    text = "\n".join(lines := marked or _lines(text))
+    quoted = _QUOTED.findall(text) if _QUOTED_ITEMS.fullmatch(text) else []
+    if len(quoted) > is_whole_line:  # a lone turn or rubric keeps its quotation marks
+        remark("the quotation marks round an item are not part of it")
+        return [each[1:-1] for each in quoted]
     if is_names:
         names = _pieces(r"[\n,;|，；、]", text)
-        if key != "tags" and any(len(name.split()) > 1 for name in names):
-            raise ValueError("a name has no spaces in it. Write the names as first; second")
+        if key != "tags" and any(map(_NOT_IN_A_NAME.search, names)):
+            raise ValueError(
+                "a name has no spaces, brackets or other punctuation in it. Write the names as "
+                "first; second"
+            )
         return names
-    if len(lines) > 1 and (key == "rubric" or re.search("[;；、]", text)):
+    if is_whole_line:
+        if key == "rubric" and len(lines) > 1 and not marked:
+            remark("each line is one item, whatever is in it")
+        return lines
+    return _listed_phrases(lines, remark) if marked or len(lines) > 1 else _phrases(text, remark)
+
+
+def _unmarked(text: str) -> list[str]:
+    """The lines of a list with bullets or numbers, without those. Empty if it is no such list."""
+    lines = _lines(text)
+    marks = [_BULLET.match(line) for line in lines]
+    if not all(marks):
+        marks = [_list_number(n).match(line) for n, line in enumerate(lines, 1)]
+        if all(mark and re.match(r"\d[.、]\d", mark.string) for mark in marks):  # 1.5 and 2.5
+            return []
+    items = [mark.string[mark.end() :] for mark in marks if mark]
+    return items if len(items) == len(lines) and all(items) else []
+
+
+def _list_number(number: int) -> re.Pattern[str]:
+    circled = f"|{chr(ord('①') + number - 1)}" if number <= 20 else ""
+    return re.compile(rf"(?:[(（]?{number}[)）]|{number}[.．、]{circled})\s*")
+
+
+def _listed_phrases(lines: list[str], remark: Remark) -> list[str]:
+    """One in each line. A forbidden word that kept the list's punctuation would never be found."""
+    if len(lines) == 1 and re.search(r"[\s,;，；][(（]?2[.．、)）](?!\d)|②", lines[0]):
+        raise ValueError("it looks like a numbered list. Put each item on a line of its own")
+    if any(line.endswith((*_SEPARATORS,)) for line in lines[:-1]):
+        lines = [*lines[:-1], lines[-1].rstrip(".。")]
+    items = [item for line in lines if (item := line.rstrip(f"{_SEPARATORS} "))]
+    if any(_COMMA.search(item) or re.search("[;；、]", item) for item in items):
         remark("each line is one item, whatever is in it")
-    return lines if len(lines) > 1 or _WHOLE_LINE_KEYS.search(key) else _phrases(text, remark)
+    return items or lines
 
 
 def _patterns(text: str) -> Any:
@@ -231,6 +270,8 @@ def _phrases(line: str, remark: Remark) -> list[str]:
         )
     if by_commas:
         remark("commas or | were taken to separate the items of a list")
+    elif any(map(_COMMA.search, items)):
+        remark("a comma or | is part of its item, since the cell has other separators")
     return items
 
 
