@@ -163,7 +163,7 @@ def test_a_file_with_one_column_is_not_split(read):
         ("max_tokens", "n/a", None),
         ("no_loop", "FALSCH", False),
         ("known_failure", "是", True),
-        ("known_failure", "否", None),
+        *[("known_failure", cell, None) for cell in ("否", "×", "☐", "没有", "No.", "Ｎ")],
         ("known_failure", "0", None),
         ("known_failure", "-", None),
         ("known_failure", "bug 12", "bug 12"),
@@ -216,6 +216,13 @@ def test_a_doubtful_cell_is_refused_with_its_place(read, key, cell, complaint):
 def test_a_list_that_could_be_meant_otherwise_gets_a_note(read, cell, note):
     read(table(["input", "forbidden_keywords"], ["hi", cell]))
     assert note in read.notes
+
+
+def test_a_reason_that_excuses_a_row_gets_a_note(read):
+    read("input,expected_words,Known failure\na,a,no\nb,b,fixed\n")
+    assert read.notes.startswith(
+        "c.csv: row 3: in column C (Known failure), 'fixed' is read as yes"
+    )
 
 
 def test_ids_lose_a_point_only_if_all_were_whole_numbers(read):

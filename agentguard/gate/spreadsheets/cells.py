@@ -28,8 +28,8 @@ _PLACEHOLDERS = {"-", "--", "–", "—", "/", "n/a", "na", "nan", "null", "none
 _BOOLEANS = {
     word: meaning
     for meaning, words in (
-        (True, "true t yes y on 1 1.0 x ✓ √ 是 真 wahr ja vrai oui verdadero sí"),
-        (False, "false f no n off 0 0.0 否 不是 假 falsch nein faux non falso"),
+        (True, "true t yes y on 1 1.0 x ✓ ✔ ☑ √ 是 真 wahr ja vrai oui verdadero sí"),
+        (False, "false f no n off 0 0.0 × ✗ ✘ ☐ 否 不 没有 不是 假 falsch nein faux non falso"),
     )
     for word in words.split()
 }
@@ -61,7 +61,10 @@ def value_of(key: str, cell: Cell, remark: Remark) -> Any:
             return None
         remark(f"{cell.value!r} is read as text; for no value, leave the cell empty")
     if bool in kinds:
-        return _BOOLEANS.get(str(cell.value).casefold(), cell.value)
+        word = unicodedata.normalize("NFKC", str(cell.value)).casefold().rstrip(".。")
+        if word not in _BOOLEANS and str in kinds:
+            remark(f"{clip(str(cell.value), 40)!r} is read as yes, and as the reason")
+        return _BOOLEANS.get(word, cell.value)
     if datetime in kinds:
         return _moment(cell)
     if int in kinds or float in kinds:
