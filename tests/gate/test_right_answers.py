@@ -102,6 +102,11 @@ def in_every_report(gate, text):
     return all(text in each for each in (json.dumps(report.as_data()), html_page(report), output))
 
 
+def test_the_page_shows_control_characters_in_the_suites_name(run, gate):
+    run(ECHO, {"name": "a\u202eb"}, input="a")
+    assert html_page(gate.report).count("a\\u202eb") == 2
+
+
 def test_a_doubtful_keyword_still_passes_and_is_noted(run, gate):
     stage = run(ECHO, input="Not shipped for 300 days", expected_keywords=["shipped", 30, "days"])
     assert (stage["status"], len(stage["notes"])) == ("passed", 2)
