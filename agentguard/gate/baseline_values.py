@@ -23,6 +23,8 @@ Values = dict[str, Value | None]
 _Found = tuple[tuple[str, ...], Value | None]
 
 _MOST_VALUES, _DEEPEST = 200, 8
+_NULL = "(null)"
+"""How a null is stored. No text that may be stored has brackets."""
 _PERSONAL_DATA = cast(TextCheck, pii(ip=True))
 
 
@@ -129,6 +131,8 @@ def _walk(
         for number, item in enumerate(sorted(items, key=order)):
             for inner, held in item:
                 yield (*path, str(number), *inner[len(path) + 1 :]), held
+    elif value is None:  # a model with a strict schema passes null for what it leaves out
+        yield path, _NULL if _may_hold(path, "null") else None
     elif isinstance(value, int | float | str):
         if isinstance(value, float) and math.isfinite(value):
             value = float(f"{value:.15g}")  # 0.1 + 0.2 is 0.3

@@ -89,6 +89,7 @@ def test_numbers_booleans_and_short_ids_are_held(name, value):
         ("order_id", "ORD-20261229-1"),
         ("createdAt", 17),
         ("year", 2026),
+        ("note", None),
         ("payment_due", 17),
         ("price_date", 20261229),
         ("limit", "29.12.2026"),
@@ -129,6 +130,7 @@ def test_equal_numbers_and_another_order_are_no_change():
     [
         ([call(n=1)], [call(n=True)], "pay n true, was 1"),
         ([call(n=1)], [call()], "pay n (absent), was 1"),
+        ([call(tip=None)], [call(tip=500)], 'pay tip 500, was "(null)"'),
         ([call(a={"b": [{"n": 1}]})], [call(a={"b": [{"n": 9}]})], "pay a.b.0.n 9, was 1"),
         ([call(ids=[1])], [call(ids=[1, 2])], "pay ids.length 2, was 1"),
         ([call()], [], "pay ran 0 times, was 1"),
