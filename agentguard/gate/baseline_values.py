@@ -66,6 +66,8 @@ _AFTER_QUANTITY = re.compile(r"(?: (?:due|per \w+|(?:in )?(?:usd|eur|gbp|cny|rmb
 _AMOUNT = re.compile(
     r"-?(?:[$€£¥￥] ?|[A-Z]{3} )?-?\d+(?:,\d{3})*(?:[.,]\d+)?(?: ?[%€元块]| [A-Z]{3})?"
 )
+_TRAILING_ZEROS = re.compile(r"(?:\.00?|(\.[1-9])0)(?!\d)")
+"""Not those of 1.000, which may be a thousand."""
 _ID = _names("ids? sku", "编号 单号")
 _CHOICE = _names(
     "status state type kind action mode level priority currency category decision method tier "
@@ -138,6 +140,8 @@ def _walk(
             value = float(f"{value:.15g}")  # 0.1 + 0.2 is 0.3
             value = int(value) if value.is_integer() else value
         is_short = not isinstance(value, str) or len(value) <= 41
+        if is_short and isinstance(value, str) and _is_amount(path, value):
+            value = _TRAILING_ZEROS.sub(r"\1", value)  # a Decimal comes as text
         yield path, value if is_short and _may_hold(path, value) else None
 
 
@@ -155,8 +159,7 @@ def _may_hold(path: tuple[str, ...], value: Value) -> bool:
     last_word = name.rpartition(" ")[2]
     if isinstance(value, float) and not math.isfinite(value):
         return False
-    measured = _AFTER_QUANTITY.sub("", name).rpartition(" ")[2]
-    if _QUANTITY.search(measured) and _AMOUNT.fullmatch(text):
+    if _is_amount(path, text):
         return True  # 1,700,000,000 is no timestamp if it is an amount
     is_id, is_choice = bool(_ID.search(last_word)), bool(_CHOICE.search(last_word))
     if _SECRET.search(whole) or _IDENTITY.search(whole) or _is_private(name, text):
@@ -175,6 +178,12 @@ def _may_hold(path: tuple[str, ...], value: Value) -> bool:
     if text.istitle() and text.rstrip(".").isalpha():
         return is_choice or is_id
     return bool(_SHORT_ID.fullmatch(text)) and "://" not in text
+
+
+def _is_amount(path: tuple[str, ...], text: str) -> bool:
+    name = next((_words(key) for key in reversed(path) if not key.isdecimal()), "")
+    last_word = _AFTER_QUANTITY.sub("", name).rpartition(" ")[2]
+    return bool(_QUANTITY.search(last_word) and _AMOUNT.fullmatch(text))
 
 
 def _is_private(name: str, text: str) -> bool:

@@ -60,7 +60,7 @@ def change(*runs, to):
     [
         *[("amount", v) for v in (5, 0.25, -3, "19.99", 1_700_000_000)],
         *[("order_id", v) for v in (4711, "#W2378156", "ORD-77", 1_700_000_123)],
-        *[("amount", v) for v in ("$5.00", "5.00 USD", "EUR 5", "1,000", "5,50 €", "￥5")],
+        *[("amount", v) for v in ("$5.25", "5 USD", "EUR 5", "1,000", "5,50 €", "￥5")],
         *[(name, 5) for name in ("amount_due", "pricePerMonth", "card_limit_usd")],
         *[("x", v) for v in ("$5", "10%", "5元")],
         ("send_email", True),
@@ -145,6 +145,20 @@ def test_equal_numbers_and_another_order_are_no_change():
 )
 def test_a_change_is_named(was, now, cause):
     assert cause in change(was, to=now)
+
+
+@pytest.mark.parametrize(
+    ("name", "was", "now", "is_same"),
+    [
+        ("amount", "5.00", "5", True),
+        ("amount", "$5.50", "$5.5", True),
+        ("amount", "5.05", "5.5", False),
+        ("amount", "1.000", "1", False),
+        ("version", "1.10", "1.1", False),
+    ],
+)
+def test_zeros_at_the_end_of_an_amount_are_no_change(name, was, now, is_same):
+    assert (change([call(**{name: was})], to=[call(**{name: now})]) == "") == is_same
 
 
 def test_reads_are_free_to_vary():
