@@ -35,7 +35,7 @@ from timing import verdict
 
 ROOT = Path(__file__).resolve().parent.parent
 SLOW_TESTS = (
-    "cli/test_audit.py cli/test_check.py gate integrations parsing/test_properties.py "
+    "cli/test_audit.py cli/test_check.py console docs gate integrations parsing/test_properties.py "
     "providers/test_streams.py service/test_service.py stores/test_fork.py test_project.py "
     "test_wording.py"
 )
@@ -78,7 +78,7 @@ class Plugin:
 
 def files_in(root):
     """The largest first, so that jobs end together."""
-    paths = [path for folder in FOLDERS for path in (root / folder).glob("[!_]*.py")]
+    paths = [path for folder in FOLDERS for path in (root / folder).rglob("[!_]*.py")]
     paths.sort(key=lambda path: -path.stat().st_size)
     return [path.relative_to(root).as_posix() for path in paths]
 
@@ -92,8 +92,10 @@ def unconfirmed(results, count):
         if fate == "killed"
     ]
     # With no bytecode for these folders, an edit cannot be mistaken for the file that it replaced.
-    for folder in FOLDERS:
-        shutil.rmtree(Path("agentguard", folder, "__pycache__"), ignore_errors=True)
+    for cache in [
+        each for name in FOLDERS for each in Path("agentguard", name).rglob("__pycache__")
+    ]:
+        shutil.rmtree(cache)
     for file, name, killer in random.sample(kills, min(count, len(kills))):
         path = Path("agentguard", file)
         source = path.read_text("utf-8")

@@ -6,6 +6,7 @@ import inspect
 import os
 import pickle
 import re
+import resource
 import signal
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from mutation_edits import mutants_of, parsed, put_in
 FOLDERS = ("engine", "rules", "runtime", "values")
 QUICK_SECONDS = 0.75  # while it is traced
 CPU_SECONDS, WALL_SECONDS = 1, 2  # for one test
+MOST_BYTES = 4 << 30  # for one fork, since a mutant may lift any limit on size
 
 TESTS = {}  # by id
 SECONDS = {}  # by id, for the tests that are used
@@ -36,6 +38,7 @@ def in_fork(work, *arguments):
     with tempfile.TemporaryDirectory(dir=".", ignore_cleanup_errors=True) as folder:
         if not (child := os.fork()):
             try:
+                resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
                 os.environ["PYTEST_DEBUG_TEMPROOT"] = folder
                 for stream in range(3):
                     os.dup2(os.open(os.devnull, os.O_RDWR), stream)
@@ -102,6 +105,7 @@ def surveyed():
 
 
 def survey():
+    package = str(Path("agentguard").resolve()) + os.sep
     for test, outcome, seconds, lines, modules in surveyed():
         if outcome == "failed":
             print(f"Left out, as it fails with no mutant: {test}")
@@ -111,7 +115,7 @@ def survey():
             SECONDS[test] = seconds
             words_in(test)  # once, and not in every fork
             for path, line in lines:
-                REACHING["/".join(Path(path).parts[-2:])][line].add(test)
+                REACHING[path.removeprefix(package)][line].add(test)
         for module in modules:  # or each fork would import it
             with suppress(Exception):
                 importlib.import_module(module)
