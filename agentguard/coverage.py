@@ -157,7 +157,7 @@ def _settings(target: GuardedFunction) -> Iterator[Setting]:
 
 def _tool_settings(tool: ToolFunction) -> Iterator[Setting]:
     policies = tool.config.shared(ToolPolicies)
-    stated = policies.stated(tool.names, tool.own_options, published=not tool.misfit)
+    stated = policies.stated(tool.names, tool.own_options, tool.fitting)
     by_documents = {each.source for each in policies.overrides}
     for name, value in ({"max_result_chars": size_limit(tool)} | dict(tool.options)).items():
         source = stated[name].source if name in stated else _DEFAULT

@@ -70,11 +70,11 @@ def _calls_covered(approve_for: Any) -> float:
 
 
 def only_stricter(option: str, old: Any, new: Any) -> Any:
-    """The part of ``new`` that holds calls back and that any tool can take, or ``None``."""
+    """The part of ``new`` that lets no more actions through than ``old`` does, or ``...``."""
     if option == "budget":
-        return [limit for limit in new if _tightens(old, limit)] or None
-    is_kept = option in ("risk", "untrusted") and not weakens(option, old, new)
-    return new if is_kept or option == "disabled" else None
+        return [limit for limit in new if _tightens(old, limit)] or ...
+    old = old or ("write" if option == "effect" else None)
+    return ... if option != "disabled" and weakens(option, old, new) else new
 
 
 def _tightens(budgets: Any, limit: Limit) -> bool:

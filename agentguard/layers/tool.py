@@ -1,5 +1,6 @@
 """The tool layer: a function that a model may call."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +20,7 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
 from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.history.records import CallRecord
-from agentguard.layers.tool_options import ToolOptions, ToolPolicies, validate
+from agentguard.layers.tool_options import Fitting, ToolOptions, ToolPolicies, validate
 from agentguard.options import names, require_type
 from agentguard.parsing.claims.tools import Tool, is_named_as_read
 from agentguard.parsing.findings import Mismatch
@@ -106,7 +107,8 @@ class ToolFunction(GuardedFunction):
     arguments: Arguments
     returns: Results
     misfit: str | None = None
-    """Why it goes without the published policy's options."""
+    """Why it goes without some of the published policy's options."""
+    fitting: Fitting = None
 
     def __init__(
         self,
@@ -126,22 +128,34 @@ class ToolFunction(GuardedFunction):
         """What policies know the tool by. A framework may have renamed it."""
         config.shared(Functions).add(self)
 
-    def build(self) -> Pipeline:
+    def _build(self) -> Pipeline:
         """A published policy is tried on the tools first, but this one may have come later."""
-        self.misfit = None
+        self.misfit = self.fitting = None
         try:
-            return super().build()
+            return super()._build()
         except ConfigError as error:
             overrides = self.config.shared(ToolPolicies).overriding(self.names)
-            is_published = any(each.is_published for each in overrides)
-            if isinstance(error, UnresolvedAnnotation) or not is_published:
+            published = [(e.pattern, key) for e in overrides if e.is_published for key in e.options]
+            if isinstance(error, UnresolvedAnnotation) or not published:
                 raise
             self.misfit = str(error)
-        return super().build()
+        self.fitting = self._fitting(published)
+        return super()._build()
+
+    def _fitting(self, published: list[tuple[str, str]]) -> Fitting:
+        """Each is tried on a copy, so that no call runs under only some of those that fit."""
+        fitting: list[tuple[str, str]] = []
+        for option in published:
+            trial = copy.copy(self)
+            trial.fitting = [*fitting, option]
+            with suppress(ConfigError):
+                GuardedFunction._build(trial)
+                fitting.append(option)
+        return fitting
 
     def configure(self) -> None:
         policies = self.config.shared(ToolPolicies)
-        self.options = policies.merged(self.names, self.own_options, published=not self.misfit)
+        self.options = policies.merged(self.names, self.own_options, self.fitting)
         self.read_options(is_declared=policies.declares_effect(self.names, self.own_options))
         # A policy names parameters for many tools, and not each has them all.
         self.parameters.ignore_if_present(names("ignore", self.options.get("ignore")))

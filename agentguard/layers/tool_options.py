@@ -1,6 +1,6 @@
 """A tool's options, and how a decorator's combine with those of the policies that match it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Literal, NamedTuple, TypedDict, cast
 
@@ -152,6 +152,9 @@ class Stated(NamedTuple):
 
 _UNSTATED = Stated((), "", "")
 
+Fitting = Collection[tuple[str, str]] | None
+"""The published options that a tool can take, each as pattern and name. ``None`` is all."""
+
 
 class ToolPolicies:
     def __init__(self) -> None:
@@ -186,13 +189,15 @@ class ToolPolicies:
         return any("effect" in options or options.get("once") for options in stated)
 
     def merged(
-        self, names: Sequence[str], own: ToolOptions, *, published: bool = True
+        self, names: Sequence[str], own: ToolOptions, fitting: Fitting = None
     ) -> ToolOptions:
         """Later options replace earlier ones, but checks add up: none may be dropped unseen."""
-        stated = self.stated(names, own, published=published)
+        stated = self.stated(names, own, fitting)
         merged = {option: each.value for option, each in stated.items()}
         if merged.setdefault("effect", "write") == "write" and "retry" in stated:
-            if stated["retry"].pattern in names:
+            # A published effect: write is kept, even at the price of the code's retry.
+            is_made_a_write = any(option == "effect" for _, option in fitting or ())
+            if stated["retry"].pattern in names and not is_made_a_write:
                 _refuse_retry(merged)
             del merged["retry"]  # a glob's is a default for the tools that may be retried
         if merged.get("polls") is True:
@@ -217,7 +222,7 @@ class ToolPolicies:
         return [*policies, Override("decorator", names[0], own)]
 
     def stated(
-        self, names: Sequence[str], own: ToolOptions, *, published: bool = True
+        self, names: Sequence[str], own: ToolOptions, fitting: Fitting = None
     ) -> dict[str, Stated]:
         stated: dict[str, Stated] = {}
         for source, pattern, options, _ in self.in_code(names, own):
@@ -226,12 +231,13 @@ class ToolPolicies:
                     value = (*stated.get(option, _UNSTATED).value, *callables(option, value))
                 stated[option] = Stated(value, source, pattern)
         for source, pattern, changes, is_published in self.overriding(names):
+            is_whole = fitting is None or not is_published
             for option, value in changes.items():
                 old = stated.get(option) or _implied(option, stated)
-                # Or a slip in one option would take away the approval that another asks for.
-                if is_published and not published:
+                if not is_whole:
+                    # What is lifted may have counted on an option that does not fit.
                     value = only_stricter(option, old.value if old else None, value)
-                    if value is None:
+                    if value is ... or (pattern, option) not in (fitting or ()):
                         continue
                 # Or a default for many tools would take away one tool's approval.
                 is_glob = pattern not in names
@@ -239,7 +245,7 @@ class ToolPolicies:
                 if not (old and is_vaguer and weakens(option, old.value, value)):
                     value = overridden(option, old.value if old else None, value)
                     stated[option] = Stated(value, source, pattern)
-            if pattern in names and (published or not is_published) and "approve_for" in changes:
+            if pattern in names and is_whole and "approve_for" in changes:
                 _refuse_grant(stated)
         return stated
 

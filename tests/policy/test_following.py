@@ -323,7 +323,7 @@ def test_the_history_is_bounded(on_redis):
     assert len(on_redis.revisions.history()) == KEPT
 
 
-@pytest.mark.filterwarnings("ignore:.*runs without the published")
+@pytest.mark.filterwarnings("ignore:.*runs without")
 @pytest.mark.parametrize(
     ("in_code", "published", "second_call"),
     [
@@ -362,3 +362,57 @@ def test_a_write_that_a_middleware_held_while_the_policy_came_is_under_it(fleet,
     fleet.do("apply", f"tools: {{refund: {{{published}}}}}")
     guard = fleet.worker(middleware=[hold])
     assert outcome(guard, guard.refund) == rule
+
+
+@pytest.mark.filterwarnings("ignore:.*runs without")
+@pytest.mark.parametrize(
+    ("in_code", "published"),
+    [
+        ({}, "ship: {retry: 2, once: true}"),
+        ({}, "ship: {once: [n], budget: {cost: 5}}"),
+        ({}, "ship: {once: [order]}, 's*': {once: true}"),
+        ({"once": True}, "ship: {once: false, retry: 2}"),
+    ],
+)
+def test_a_later_tool_that_cannot_take_one_option_still_runs_once(fleet, in_code, published):
+    guard, body = fleet.worker(), Script("shipped")
+    fleet.do("apply", f"tools: {{{published}}}")
+    outcome(guard, guard.look)
+    ship = guard.tool(name="ship", **in_code)(lambda n: body())
+    for _ in range(2):
+        with guard.run("s"):
+            assert ship(1) == "shipped"
+    assert body.count == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*runs without")
+@pytest.mark.parametrize(
+    ("in_code", "published", "expected"),
+    [
+        (
+            {},
+            "retry: 2, timeout: 3, on_error: stop, remember: true",
+            {"retry": None, "timeout": 3, "on_error": "stop", "remember": True},
+        ),
+        ({}, "once: [order], effect: read, retry: 2", {"effect": "write", "retry": None}),
+        ({"effect": "read", "retry": 2}, "effect: write", {"effect": "write", "retry": None}),
+        ({"risk": "dangerous", "approve_for": 5}, "approve_for: 1, retry: 2", {"approve_for": 1}),
+        ({"risk": "dangerous"}, "approve_for: 5, retry: 2", {"approve_for": None}),
+    ],
+)
+def test_a_later_tool_leaves_out_only_what_does_not_fit_or_would_weaken_it(
+    fleet, in_code, published, expected
+):
+    guard = fleet.worker()
+    fleet.do("apply", f"tools: {{ship: {{{published}}}}}")
+    outcome(guard, guard.look)
+    tool = guard.tool(name="ship", **in_code)(lambda n: n).__agentguard_tool__
+    assert tool.misfit
+    assert {option: tool.options.get(option) for option in expected} == expected
+
+
+def test_a_mistake_in_the_code_is_not_taken_for_the_policys(fleet):
+    guard = fleet.worker()
+    fleet.do("apply", "tools: {ship: {timeout: 3}}")
+    outcome(guard, guard.look)
+    assert "never retried" in misuse(guard.tool(name="ship", retry=2), lambda: 1)

@@ -81,8 +81,8 @@ def _slips(tool: Any, named: set[str], fix: str) -> Iterator[Finding]:
 def misfit_policy(tool: Any) -> Iterator[Finding]:
     if tool.misfit:
         message = (
-            f"{tool.name} runs without the published policy's options, but for a stricter risk, "
-            f"budget or untrusted: {tool.misfit}"
+            f"{tool.name} runs without the published options that do not fit it or would weaken "
+            f"it: {tool.misfit}"
         )
         yield Finding("setup.policy_refused", tool.name, message, "Apply a corrected policy.")
 
