@@ -2,10 +2,12 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from agentguard.policy.revisions import Revision, head_key, number_in, revision_key
 from agentguard.stores.base import Get, Operation, Put, digest
 from agentguard.stores.client import StoreClient
 
@@ -103,11 +105,26 @@ def known_guards(client: StoreClient) -> list[str]:
 
 
 def known_tools(client: StoreClient, guard: str) -> list[KnownTool]:
-    (last,) = client.transact([[Get(_guard_key(guard))]])[0].found
+    last, head = client.transact([[Get(_guard_key(guard)), Get(head_key(guard))]])[0].found
     each = [*([Worker.read(last)] if last else []), *workers(client, guard)]
+    reported = (tool for worker in each for tool in _tools_at(client, worker, number_in(head)))
     # One that is called on some worker says more than one that is only offered on another.
-    tools = sorted((tool for worker in each for tool in worker.tools), key=lambda t: bool(t.effect))
+    tools = sorted(reported, key=lambda tool: bool(tool.effect))
     return sorted({tool.name: tool for tool in tools}.values(), key=lambda tool: tool.name)
+
+
+def _tools_at(client: StoreClient, worker: Worker, latest: int) -> Sequence[KnownTool]:
+    """A worker that lags, or has stopped, still calls a tool disabled after it was enabled."""
+    if worker.revision == latest or not any(tool.disabled for tool in worker.tools):
+        return worker.tools
+    reads = [Get(revision_key(worker.guard, number)) for number in (worker.revision, latest)]
+    then, now = (Revision.read(e) if e else Revision() for e in client.transact([reads])[0].found)
+    return [
+        replace(tool, disabled=now.stays_off(tool.name))
+        if tool.disabled and then.stays_off(tool.name)
+        else tool
+        for tool in worker.tools
+    ]
 
 
 def _guard_key(guard: str) -> str:

@@ -416,3 +416,25 @@ def test_a_mistake_in_the_code_is_not_taken_for_the_policys(fleet):
     fleet.do("apply", "tools: {ship: {timeout: 3}}")
     outcome(guard, guard.look)
     assert "never retried" in misuse(guard.tool(name="ship", retry=2), lambda: 1)
+
+
+@pytest.mark.parametrize(
+    ("in_file", "changes", "is_disabled"),
+    [
+        ("{}", [("disable", "refund"), ("enable", "refund")], False),
+        ("{}", [("apply", "tools: {refund: {disabled: true}}"), ("rollback",)], False),
+        ("{}", [("apply", "tools: {refund: {disabled: true}}"), ("disable", "look")], True),
+        ("tools: {refund: {disabled: true}}", [("apply", "{}"), ("disable", "look")], True),
+    ],
+)
+def test_an_old_report_does_not_keep_a_tool_listed_as_disabled(
+    fleet, tmp_path, in_file, changes, is_disabled
+):
+    (file := tmp_path / "p.yaml").write_text(in_file)
+    guard = fleet.worker(policy=file)
+    fleet.do(*changes[0])
+    guard.coverage()
+    guard._config.follower.report()  # and then it stops, as it has no thread
+    fleet.do(*changes[1])
+    listed = {each.name: each.disabled for each in known_tools(fleet.client, "shop")}
+    assert listed["refund"] is is_disabled
