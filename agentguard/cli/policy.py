@@ -1,9 +1,11 @@
 """``agentguard policy`` and ``agentguard tools``."""
 
 import json
+import re
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated
 
@@ -20,13 +22,19 @@ from agentguard.cli.fleet import (
     recorder,
     shared_store,
 )
-from agentguard.cli.printing import exit_on_bad_input, print_json, print_line, print_table
+from agentguard.cli.printing import (
+    exit_on_bad_input,
+    print_document,
+    print_json,
+    print_line,
+    print_table,
+)
 from agentguard.clock import Clock
 from agentguard.errors import AlreadyDone, ConfigError
 from agentguard.layers.tool_options import matches
 from agentguard.policy.document import json_schema, parse_policy, read_policy_file
 from agentguard.policy.revisions import Revision, Revisions
-from agentguard.policy.workers import Worker, known_guards, known_tools, now_of, workers
+from agentguard.policy.workers import KnownTool, Worker, known_guards, known_tools, now_of, workers
 from agentguard.stores.client import StoreClient
 from agentguard.text import suggest
 
@@ -38,6 +46,8 @@ ToolName = Annotated[str, typer.Argument(help="A tool's name, or a glob.")]
 Force = Annotated[bool, typer.Option("--force", help="Accept a name that no worker has reported.")]
 
 _WAIT_SECONDS = 3.0
+_NOTE = "#| "
+"""Starts the comments that ``show`` adds, which would be untrue if they were published."""
 
 
 @policy.command()
@@ -54,6 +64,7 @@ def apply(
     with exit_on_bad_input():
         text = read_policy_file(file)
         patterns = parse_policy(text, str(file)).settings.get("tools", {})
+        text = re.sub(rf"(?m)^{re.escape(_NOTE)}.*\n", "", text)
         fleet = _Fleet(store, guard, db, force=force)
         for pattern in patterns:
             if problem := fleet.unknown_tool(pattern):
@@ -99,15 +110,14 @@ def show(
         print_json({"revision": shown and asdict(shown), "workers": [*map(asdict, running)]})
         return
     if shown is None:
-        print_line(f"# No policy has been published for {fleet.guard}.")
+        print_line(f"{_NOTE}No policy has been published for {fleet.guard}.")
         return
-    print_line(f"# {fleet.guard}: {shown}. {shown.summary}.")
+    print_line(f"{_NOTE}{fleet.guard}: {shown}. {shown.summary}.")
     if shown.disabled:
-        print_line(f"# Disabled: {', '.join(shown.disabled)}")
+        print_line(f"{_NOTE}Disabled: {', '.join(shown.disabled)}")
     for line in _following(shown, running) if revision is None else ():
-        print_line(f"# {line}")
-    for line in (shown.text or "{}").splitlines():
-        print_line(line)
+        print_line(_NOTE + line)
+    print_document(shown.text or "{}")
 
 
 @policy.command()
@@ -183,7 +193,13 @@ def disable(
         fleet = _Fleet(store, guard, db, force=force)
         if not force and (problem := fleet.unknown_tool(name)):
             raise ConfigError(f"{problem} If the name is right, add --force.")
-        fleet.change(lambda each: each.disable(name, by=author(by), reason=reason))
+        if unseen := fleet.only_offered(name):
+            print_line(
+                f"warning: no call of {', '.join(unseen)} has gone through the guard yet. "
+                "A hand-off that is not a tool call cannot be disabled.",
+                stderr=True,
+            )
+        fleet.change(lambda each: each.disable(name, by=author(by), reason=reason), is_switch=True)
 
 
 @tools.command()
@@ -201,7 +217,7 @@ def enable(
         disabled = (fleet.revisions.current() or Revision()).disabled
         if name not in disabled and (problem := fleet.unknown_tool(name)):
             raise ConfigError(problem)
-        fleet.change(lambda each: each.enable(name, by=author(by), reason=reason))
+        fleet.change(lambda each: each.enable(name, by=author(by), reason=reason), is_switch=True)
 
 
 class _Fleet:
@@ -224,43 +240,52 @@ class _Fleet:
                 f"{suggest(self.guard, known)} To publish for a new guard, add --force."
             )
 
+    @cached_property
+    def _tools(self) -> list[KnownTool]:
+        return known_tools(self.client, self.guard)
+
+    def only_offered(self, pattern: str) -> list[str]:
+        return [e.name for e in self._tools if e.effect is None and matches(pattern, [e.name])]
+
     def unknown_tool(self, pattern: str) -> str | None:
-        names = [each.name for each in known_tools(self.client, self.guard)]
+        names = [each.name for each in self._tools]
         if not names or matches(pattern, names):
             return None
         return (
             f"{self.guard} has reported no tool that matches {pattern!r}. {suggest(pattern, names)}"
         )
 
-    def change(self, publish: Callable[[Revisions], Revision]) -> None:
-        """Publish, and say how the workers took it."""
+    def change(self, publish: Callable[[Revisions], Revision], *, is_switch: bool = False) -> None:
+        """Publish, and say how the workers took it. One that refuses a policy obeys a switch."""
         try:
             revision = publish(self.revisions)
         except AlreadyDone as done:
             print_line(f"Nothing was changed. {done}.")
-            return
-        print_line(f"{revision.summary}. This is revision {revision.number} of {self.guard}.")
+            revision = self.revisions.current() or Revision()  # which workers may have refused
+        else:
+            print_line(f"{revision.summary}. This is revision {revision.number} of {self.guard}.")
         running, deadline = workers(self.client, self.guard), time.monotonic() + _WAIT_SECONDS
         while any(e.revision < revision.number for e in running) and time.monotonic() < deadline:
             time.sleep(0.1)
             running = now_of(self.client, running)
-        for line in _following(revision, running):
+        for line in _following(revision, running, is_switch=is_switch):
             print_line(line)
-        if any(each.problem and each.revision == revision.number for each in running):
+        if not is_switch and any(e.problem and e.revision == revision.number for e in running):
             raise typer.Exit(1)
 
 
-def _following(revision: Revision, running: list[Worker]) -> list[str]:
+def _following(revision: Revision, running: list[Worker], *, is_switch: bool = False) -> list[str]:
     if not running:
         return ["No worker is running. Each reads the policy at its first call."]
     reached = [each for each in running if each.revision >= revision.number]
-    lines = [f"Workers that follow it: {sum(not e.problem for e in reached)} of {len(running)}."]
+    count = sum(is_switch or not each.problem for each in reached)
+    lines = [f"Workers that follow it: {count} of {len(running)}."]
     for each in running:
         who = f"Process {each.process} on {each.host}"
         if each.revision < revision.number:
             lines.append(f"{who} has not answered. It may have stopped.")
         elif each.problem:
-            lines.append(f"{who} keeps its last good policy: {each.problem}")
+            lines.append(f"{who} cannot follow the whole policy: {each.problem}")
     if revision.text and (kept := sorted({name for each in reached for name in each.from_file})):
         lines.append(f"Still set by the workers' own policy file: {', '.join(kept)}.")
     return lines

@@ -1,6 +1,7 @@
 """Printing. Whatever came from a file or a model is shown as text, never obeyed."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,10 +16,17 @@ from agentguard.errors import ConfigError, StoreError
 from agentguard.text import printable
 
 _LONGEST_UNBROKEN = 32
+_NOT_SPACING = re.compile(r"[^\t\n\xa0\u2000-\u200d\u202f\u3000]+")
 
 
 def print_line(line: str, *, stderr: bool = False, style: str = "") -> None:
     Console(stderr=stderr, soft_wrap=True).print(Text(printable(line), style))
+
+
+def print_document(text: str) -> None:
+    """Tabs, wide spaces and joiners stay, since a copy of it has to mean the same."""
+    text = text.replace("\r\n", "\n").removesuffix("\n")
+    print(_NOT_SPACING.sub(lambda found: printable(found[0]), text))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

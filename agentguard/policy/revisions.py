@@ -118,7 +118,7 @@ class Revisions:
 
         def change(current: Revision) -> Revision:
             if current.text == text:
-                raise AlreadyDone(f"This policy is in force already ({current})")
+                raise AlreadyDone(f"This policy is published already ({current})")
             return replace(current, text=text, data=data, summary=f"Applied {name}")
 
         return self._publish(change, "policy_applied", None, by, reason)
@@ -144,7 +144,7 @@ class Revisions:
             if (earlier := self.get(number) if number else Revision()) is None:
                 raise ConfigError(f"There is no revision {number}. The latest is {current.number}.")
             if (earlier.text, earlier.disabled) == (current.text, current.disabled):
-                raise AlreadyDone(f"What revision {number} says is in force already ({current})")
+                raise AlreadyDone(f"What revision {number} says is published already ({current})")
             goal = f"revision {number}" if number else "before any was published"
             return replace(earlier, summary=f"Rolled back to {goal}{_switched(current, earlier)}")
 

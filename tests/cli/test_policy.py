@@ -13,6 +13,7 @@ import agentguard as ag
 from agentguard.audit.reader import Filter, open_log
 from agentguard.cli.app import app
 from agentguard.policy.workers import workers
+from agentguard.rules.setup.functions import OfferedNames
 
 
 @pytest.fixture
@@ -139,3 +140,58 @@ def test_a_worker_that_has_ended_is_not_waited_for_unless_it_was_out_of_sight(wo
     for namespace in ("another container's", None):
         client.transact([replace(running, process=ended.pid, namespace=namespace).operations()])
         assert {each.process for each in workers(guard._client)} == {running.process, ended.pid}
+
+
+def test_a_refused_policy_fails_each_apply_but_not_a_switch_which_workers_obey(worker, tmp_path):
+    guard = worker()
+    (tmp_path / "p.yaml").write_text("tools: {refund: {retry: 2}}")
+    cli("policy", "apply", "p.yaml", status=1)
+    again = cli("policy", "apply", "p.yaml", status=1)
+    assert ("never retried" in again, "in force" in again) == (True, False)
+    output = cli("tools", "disable", "refund")
+    assert ("1 of 1" in output, "never retried" in output) == (True, True)
+    assert within(guard, guard.refund)[0].violation.rule == "tool.disabled"
+    assert "1 of 1" in cli("tools", "enable", "refund")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n\t"budget": {"tool_calls": 5}\n}\n',
+        "tools:\n  refund:\n    claims: 已退款\u3000了\xa0a\u200cb\n",
+        "# mine\r\nshadow: true\r\n",
+    ],
+)
+def test_what_show_prints_means_what_was_applied(worker, tmp_path, text):
+    worker()
+    (tmp_path / "p.yaml").write_bytes(text.encode())
+    cli("policy", "apply", "p.yaml")
+    (tmp_path / "shown.yaml").write_text(cli("policy", "show"), "utf-8")
+    assert cli("policy", "check", "shown.yaml") == cli("policy", "check", "p.yaml")
+
+
+def test_show_escapes_what_a_terminal_would_obey(worker, tmp_path):
+    worker()
+    (tmp_path / "p.yaml").write_text("shadow: true # \u202e", "utf-8")
+    cli("policy", "apply", "p.yaml")
+    assert cli("policy", "show").endswith("# \\u202e\n")
+
+
+def test_the_state_that_show_printed_is_not_published_with_the_edited_copy(worker, tmp_path):
+    worker()
+    cli("tools", "disable", "refund")
+    edited = cli("policy", "show").replace("{}", "# mine\nshadow: true")
+    (tmp_path / "live.yaml").write_text(edited, "utf-8")
+    cli("policy", "apply", "live.yaml")
+    cli("tools", "enable", "refund")
+    shown = cli("policy", "show")
+    assert "Disabled" not in shown
+    assert shown.endswith("\n# mine\nshadow: true\n")
+
+
+def test_disable_warns_of_a_name_that_was_only_offered_to_a_model(worker):
+    guard = worker()
+    guard._config.shared(OfferedNames).add("transfer_to_billing")
+    eventually(lambda: "transfer_to_billing" in cli("tools", "list"))
+    assert "hand-off" in cli("tools", "disable", "transfer_to_*")
+    assert "hand-off" not in cli("tools", "disable", "refund")
