@@ -12,6 +12,8 @@ from agentguard.stores.client import StoreClient
 
 State = Literal["open", "half_open", "unknown", "closed"]
 _ORDER = ("open", "half_open", "unknown", "closed")
+_LAST_SHOWN = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
+"""A cool-down that is meant to last until a reset may end after the last date that there is."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,5 +60,5 @@ def _state(counter: Counter, paused: str | None, now: float) -> BreakerState:
         state,
         counter.total,
         label.get("failures"),
-        None if end is None else datetime.fromtimestamp(end, UTC),
+        None if end is None else datetime.fromtimestamp(min(end, _LAST_SHOWN), UTC),
     )

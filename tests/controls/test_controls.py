@@ -150,6 +150,14 @@ def test_a_breaker_goes_through_its_states_and_is_reset_for_every_worker(shared,
     ]
 
 
+def test_a_breaker_that_would_stay_open_for_ever_can_be_listed_and_reset(shared):
+    fail(reading(shared.guard, Script(ConnectionError()), breaker=ag.Breaker(1, 999_999_999_999)))
+    (breaker,) = shared.controls.breakers()
+    assert (breaker.state, breaker.until.year) == ("open", 9999)
+    shared.controls.reset_breaker(breaker.id, by="lee")
+    assert states(shared.controls) == [("t", "closed", 0)]
+
+
 @pytest.mark.parametrize("threshold", [1, 2], ids=["a probe", "a call"])
 def test_a_failure_that_began_before_the_reset_does_not_count(shared, clock, threshold):
     def body():
