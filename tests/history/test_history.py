@@ -125,6 +125,29 @@ def test_a_later_turn_has_only_the_names_and_outcomes_of_other_writes(store):
         assert run.history.last("cancel").result is None
 
 
+def test_a_write_that_failed_part_way_is_unknown_in_its_run_and_the_next(make):
+    guard = make()
+
+    @guard.tool(effect="write")
+    def pay() -> str:
+        raise ConnectionResetError
+
+    with guard.run("s") as run:
+        guard.toolset([pay]).dispatch("pay")
+        assert run.history.last("pay").outcome == "unknown"
+    with guard.run("s") as run:
+        assert run.history.last("pay").outcome == "unknown"
+
+
+@pytest.mark.parametrize(("session", "names"), [("s", ["get_booking"]), ("other", [])])
+def test_a_child_run_sees_its_parents_calls_only_in_the_same_session(make, session, names):
+    guard = make()
+    with guard.run("s"):
+        airline(guard).dispatch("get_booking", {"id": "I1"})
+        with make().run(session) as child:
+            assert [each.name for each in child.history.calls()] == names
+
+
 def test_sessions_principals_and_tenants_share_nothing(make):
     guard = make()
     tools = airline(guard, remember=True)

@@ -55,7 +55,12 @@ class McpResult(BaseModel):
 
 
 @pytest.mark.parametrize(
-    "value", [{"is_error": True, "text": "boom"}, McpResult(isError=True, text="boom")]
+    "value",
+    [
+        {"is_error": True, "text": "boom"},
+        {"isError": True, "text": "boom"},
+        McpResult(isError=True, text="boom"),
+    ],
 )
 def test_a_result_that_reports_an_error_is_a_failure(guard, run, value):
     result = guard.toolset([guard.tool(lambda: value, name="t", effect="read")]).dispatch("t")

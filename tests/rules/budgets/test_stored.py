@@ -213,6 +213,19 @@ def test_a_writes_fallback_spends_from_the_same_budget(make):
     assert backup.calls == [(90,)]
 
 
+def test_a_reads_fallback_spends_nothing_more(make):
+    guard = make()
+    look = guard.tool(
+        Script(ConnectionError()),
+        name="look",
+        effect="read",
+        fallback=lambda: "cached",
+        budget=ag.Budget(tool_calls=1, per="day"),
+    )
+    with guard.run():
+        assert look() == "cached"
+
+
 def test_large_sums_are_counted_exactly(make):
     guard = make()
     pay = guard.tool(lambda amount: 1, budget=ag.Budget(cost=10**10, per="day", weight=amount))
