@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import inspect
 import json
+import math
 import os
 import sys
 import tempfile
@@ -50,6 +51,11 @@ def _guards_stop_following(monkeypatch):
     yield
     for follower in started:
         follower._config = lambda: None
+
+
+@pytest.fixture
+def no_reading_of_policies(monkeypatch):
+    monkeypatch.setattr(Follower, "fresh_until", math.inf)
 
 
 @pytest.fixture

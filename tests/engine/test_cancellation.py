@@ -19,7 +19,11 @@ COOLDOWN = 5
 BREAKER = ag.Breaker(1, COOLDOWN)
 RETRY = ag.Retry(1, wait=COOLDOWN)  # so that a second attempt is a probe too
 
-pytestmark = pytest.mark.parametrize("store", ["memory", "sqlite"], indirect=True)
+pytestmark = [
+    pytest.mark.parametrize("store", ["memory", "sqlite"], indirect=True),
+    # Waiting for a reading suspends a varying number of times, which would shift the later points.
+    pytest.mark.usefixtures("no_reading_of_policies"),
+]
 
 
 class Watched(Coroutine):
