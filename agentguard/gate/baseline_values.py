@@ -140,7 +140,7 @@ def _walk(
             value = float(f"{value:.15g}")  # 0.1 + 0.2 is 0.3
             value = int(value) if value.is_integer() else value
         is_short = not isinstance(value, str) or len(value) <= 41
-        if is_short and isinstance(value, str) and _is_amount(path, value):
+        if is_short and isinstance(value, str) and _is_amount(_keys(path)[-1], value):
             value = _TRAILING_ZEROS.sub(r"\1", value)  # a Decimal comes as text
         yield path, value if is_short and _may_hold(path, value) else None
 
@@ -154,12 +154,12 @@ def _is_plain_key(key: str) -> bool:
 def _may_hold(path: tuple[str, ...], value: Value) -> bool:
     if isinstance(value, bool):
         return True
-    keys = [_words(key) for key in path if not key.isdecimal()] or [""]
+    keys = _keys(path)
     whole, name, text = " ".join(keys), keys[-1], str(value)
     last_word = name.rpartition(" ")[2]
     if isinstance(value, float) and not math.isfinite(value):
         return False
-    if _is_amount(path, text):
+    if _is_amount(name, text):
         return True  # 1,700,000,000 is no timestamp if it is an amount
     is_id, is_choice = bool(_ID.search(last_word)), bool(_CHOICE.search(last_word))
     if _SECRET.search(whole) or _IDENTITY.search(whole) or _is_private(name, text):
@@ -180,8 +180,12 @@ def _may_hold(path: tuple[str, ...], value: Value) -> bool:
     return bool(_SHORT_ID.fullmatch(text)) and "://" not in text
 
 
-def _is_amount(path: tuple[str, ...], text: str) -> bool:
-    name = next((_words(key) for key in reversed(path) if not key.isdecimal()), "")
+def _keys(path: tuple[str, ...]) -> list[str]:
+    """As words, and without a list's indexes. The last is the value's name."""
+    return [_words(key) for key in path if not key.isdecimal()] or [""]
+
+
+def _is_amount(name: str, text: str) -> bool:
     last_word = _AFTER_QUANTITY.sub("", name).rpartition(" ")[2]
     return bool(_QUANTITY.search(last_word) and _AMOUNT.fullmatch(text))
 
