@@ -40,6 +40,7 @@ _WHOLE_LINE_KEYS = re.compile("pattern|rubric|turns|messages")
 _COMMA = re.compile(r"(?<!\d)[,，]|[,，](?!\d{3}(?!\d))|\|")  # but not that of 1,000
 _ARROW = re.compile(r"\s*(?:-+>|=>|[→>＞,;|，；、])\s*")
 _SEPARATORS = ",;，；、"
+_SEMICOLON = re.compile("[;；、]")
 _BULLET = re.compile(r"[-*]\s+|[•·●]\s*")
 _NOT_IN_A_NAME = re.compile(r"""[\s()（）<>＞→"'“”‘’`。]|\.$|\A\d+\.""")
 _QUOTED_LIST = re.compile(r"\[\s*([\"'“‘{].*[\"'”’}]\s*,?\s*)?\]", re.DOTALL)
@@ -176,7 +177,8 @@ def _chains(text: str) -> Any:
     """Lines of ``a > b`` are a list each. Lines of one name each are one list."""
     if text.startswith(("[", "- ")):
         return _structure(text)
-    chains = [[*filter(None, _ARROW.split(line))] for line in _unmarked(text) or _lines(text)]
+    lines = _lines(text)
+    chains = [[*filter(None, _ARROW.split(line))] for line in _unmarked(lines) or lines]
     if any(_NOT_IN_A_NAME.search(name) for chain in chains for name in chain):
         raise ValueError("write the order as first > second")
     return chains if any(len(each) > 1 for each in chains) else [[n for c in chains for n in c]]
@@ -197,8 +199,10 @@ def _items(key: str, text: str, remark: Remark) -> Any:
             f'{clip(text, 60)} may be a list or text. Put each item in quotes, as ["a", "b"], or '
             'for text in brackets ["[a]"]'
         )
-    marked, is_whole_line = _unmarked(text), bool(_WHOLE_LINE_KEYS.search(key))
-    text = "\n".join(lines := marked or _lines(text))
+    lines, is_whole_line = _lines(text), bool(_WHOLE_LINE_KEYS.search(key))
+    if marked := _unmarked(lines):
+        lines = marked
+    text = "\n".join(lines)
     quoted = _QUOTED.findall(text) if _QUOTED_ITEMS.fullmatch(text) else []
     if len(quoted) > is_whole_line:  # a lone turn or rubric keeps its quotation marks
         remark("the quotation marks round an item are not part of it")
@@ -218,9 +222,8 @@ def _items(key: str, text: str, remark: Remark) -> Any:
     return _listed_phrases(lines, remark) if marked or len(lines) > 1 else _phrases(text, remark)
 
 
-def _unmarked(text: str) -> list[str]:
+def _unmarked(lines: list[str]) -> list[str]:
     """The lines of a list with bullets or numbers, without those. Empty if it is no such list."""
-    lines = _lines(text)
     marks = [_BULLET.match(line) for line in lines]
     if not all(marks):
         marks = [_list_number(n).match(line) for n, line in enumerate(lines, 1)]
@@ -242,7 +245,7 @@ def _listed_phrases(lines: list[str], remark: Remark) -> list[str]:
     if any(line.endswith((*_SEPARATORS,)) for line in lines[:-1]):
         lines = [*lines[:-1], lines[-1].rstrip(".。")]
     items = [item for line in lines if (item := line.rstrip(f"{_SEPARATORS} "))]
-    if any(_COMMA.search(item) or re.search("[;；、]", item) for item in items):
+    if any(_COMMA.search(item) or _SEMICOLON.search(item) for item in items):
         remark("each line is one item, whatever is in it")
     return items or lines
 
@@ -259,8 +262,8 @@ def _patterns(text: str) -> Any:
 
 
 def _phrases(line: str, remark: Remark) -> list[str]:
-    by_commas = not re.search("[;；、]", line)
-    items = _pieces(_COMMA if by_commas else "[;；、]", line)
+    by_commas = not _SEMICOLON.search(line)
+    items = _pieces(_COMMA if by_commas else _SEMICOLON, line)
     if len(items) < 2:
         return items or [line]
     is_sentence = line.endswith((*".!?。！？",))
