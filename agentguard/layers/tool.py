@@ -20,7 +20,7 @@ from agentguard.engine.rule import Rule
 from agentguard.engine.run import Run
 from agentguard.errors import ConfigError, UnresolvedAnnotation
 from agentguard.history.records import CallRecord
-from agentguard.layers.tool_options import Fitting, ToolOptions, ToolPolicies, validate
+from agentguard.layers.tool_options import FittingOptions, ToolOptions, ToolPolicies, validate
 from agentguard.options import names, require_type
 from agentguard.parsing.claims.tools import Tool, is_named_as_read
 from agentguard.parsing.findings import Mismatch
@@ -108,7 +108,7 @@ class ToolFunction(GuardedFunction):
     returns: Results
     misfit: str | None = None
     """Why it goes without some of the published policy's options."""
-    fitting: Fitting = None
+    fitting: FittingOptions = None
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class ToolFunction(GuardedFunction):
         self.fitting = self._fitting(published)
         return super()._build()
 
-    def _fitting(self, published: list[tuple[str, str]]) -> Fitting:
+    def _fitting(self, published: list[tuple[str, str]]) -> FittingOptions:
         """Each is tried on a copy, so that no call runs under only some of those that fit."""
         fitting: list[tuple[str, str]] = []
         for option in published:

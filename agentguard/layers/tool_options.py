@@ -152,7 +152,7 @@ class Stated(NamedTuple):
 
 _UNSTATED = Stated((), "", "")
 
-Fitting = Collection[tuple[str, str]] | None
+FittingOptions = Collection[tuple[str, str]] | None
 """The published options that a tool can take, each as pattern and name. ``None`` is all."""
 
 
@@ -189,7 +189,7 @@ class ToolPolicies:
         return any("effect" in options or options.get("once") for options in stated)
 
     def merged(
-        self, names: Sequence[str], own: ToolOptions, fitting: Fitting = None
+        self, names: Sequence[str], own: ToolOptions, fitting: FittingOptions = None
     ) -> ToolOptions:
         """Later options replace earlier ones, but checks add up: none may be dropped unseen."""
         stated = self.stated(names, own, fitting)
@@ -222,7 +222,7 @@ class ToolPolicies:
         return [*policies, Override("decorator", names[0], own)]
 
     def stated(
-        self, names: Sequence[str], own: ToolOptions, fitting: Fitting = None
+        self, names: Sequence[str], own: ToolOptions, fitting: FittingOptions = None
     ) -> dict[str, Stated]:
         stated: dict[str, Stated] = {}
         for source, pattern, options, _ in self.in_code(names, own):
